@@ -1,0 +1,1 @@
+"""Getting inputs by content: download, unpack, store."""
