@@ -1,0 +1,71 @@
+"""The `image-folder` loader."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from toolchain.worker.data.images import SUFFIXES, UNSUPPORTED_SUFFIXES, read_rgb
+from toolchain.worker.data.labels import labels_from_file
+from toolchain.worker.data.listing import File, find_samples, subfolders
+from toolchain.worker.data.transform import Normalize, Transform
+from toolchain.worker.errors import InputError
+
+_SPLITS = frozenset({"train", "training", "val", "valid", "validation", "test", "testing"})
+
+
+class ImageFolder:
+    """Images under a folder, labelled by a CSV file, by their class folders, or not at all."""
+
+    def __init__(
+        self,
+        root: Path,
+        *,
+        size: Sequence[int],
+        normalize: Normalize,
+        resize: int | None = None,
+        interpolation: str = "bilinear",
+        glob: str | None = None,
+        labels: str | Path | None = None,
+    ) -> None:
+        self._transform = Transform(size, normalize, resize, interpolation)
+        self._files = find_samples(root, glob, SUFFIXES + UNSUPPORTED_SUFFIXES, "image")
+        for file in self._files:
+            if file.id.lower().endswith(UNSUPPORTED_SUFFIXES):
+                raise InputError(
+                    f"{file.id}: this image format is not supported. Convert such files to JPEG "
+                    "or PNG, or leave them out with data.args.glob."
+                )
+        self._labels = (
+            _labels_from_folders(self._files)
+            if labels is None
+            else labels_from_file(root, labels, self._files)
+        )
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, int | None]:
+        file = self._files[index]
+        return self._transform(read_rgb(file)), self._labels.get(file.id)
+
+    def sample_id(self, index: int) -> str:
+        return self._files[index].id
+
+
+def _labels_from_folders(files: list[File]) -> dict[str, int]:
+    """Numbers the folders at the level where the images part ways; those above are wrappers."""
+    paths = [file.id.split("/") for file in files]
+    depth = len(os.path.commonprefix([path[:-1] for path in paths]))
+    used = {path[depth].lower() for path in paths if len(path) > depth + 1}
+    if used <= _SPLITS:
+        return {}
+    parent = File("/".join(paths[0][:depth]), str(files[0].path.parents[len(paths[0]) - depth - 1]))
+    # Folders that are empty or outside the glob keep their number, so the others do too.
+    classes = {folder.name: index for index, folder in enumerate(subfolders(parent))}
+    return {
+        file.id: classes[path[depth]]
+        for file, path in zip(files, paths, strict=True)
+        if len(path) > depth + 1
+    }

@@ -1,0 +1,93 @@
+"""Joins the rows of a label file to the images, so that each image has exactly one label."""
+
+import posixpath
+import unicodedata
+from collections import defaultdict
+from pathlib import Path, PureWindowsPath
+
+from toolchain.worker.data.images import SUFFIXES
+from toolchain.worker.data.label_table import Row, read_rows
+from toolchain.worker.data.listing import File, find_files, portable
+from toolchain.worker.errors import InputError, RecipeMismatch
+
+
+def labels_from_file(root: Path, labels: str | Path, images: list[File]) -> dict[str, int]:
+    """The label of every image, by its id."""
+    table = _locate(root, labels)
+    base = posixpath.dirname(table.id)
+    selected = _Index(images)
+    everything: _Index | None = None
+    rows: dict[str, Row] = {}
+    for row in read_rows(table):
+        where = f"{table.id}, line {row.line}"
+        name = posixpath.normpath(unicodedata.normalize("NFC", row.file).replace("\\", "/"))
+        exact = (posixpath.normpath(posixpath.join(base, name)), name)
+        found = selected.exactly(exact)
+        if not found:
+            # The row may be about an image that the glob leaves out.
+            everything = everything or _Index(find_files(File("", str(root)), SUFFIXES))
+            if everything.exactly(exact):
+                continue
+            found = selected.loosely(name)
+            if not found and everything.loosely(name):
+                continue
+        if not found:
+            raise InputError(
+                f"{where}: the data has no image {row.file!r}. Correct the name (images have "
+                f"names such as {images[0].id!r}), or remove the row."
+            )
+        if len(found) > 1:
+            raise InputError(
+                f"{where}: {row.file!r} could be {found[0]} or {found[1]}. "
+                "Write its path from the data root."
+            )
+        earlier = rows.setdefault(found[0], row)
+        if earlier.label != row.label:
+            raise InputError(
+                f"{where}: {found[0]} has the label {row.label} here and {earlier.label} on "
+                f"line {earlier.line}. Remove the wrong row."
+            )
+    if unlisted := [image.id for image in images if image.id not in rows]:
+        raise InputError(
+            f"{table.id}: there is no label for {unlisted[0]} ({len(unlisted)} of {len(images)} "
+            "images have none). Add a row for each, or leave them out with data.args.glob."
+        )
+    return {image: row.label for image, row in rows.items()}
+
+
+def _locate(root: Path, labels: str | Path) -> File:
+    if isinstance(labels, Path):
+        return File(portable(labels.name), str(labels))
+    name = posixpath.normpath(labels.replace("\\", "/"))
+    if (root / name).is_file():
+        return File(portable(name), str(root / name))
+    tables = [file.id for file in find_files(File("", str(root)), (".csv", ".tsv"))]
+    raise RecipeMismatch(
+        f"data.args.labels: the data has no file {labels!r}. Give its path from the data root "
+        f"(tables there: {', '.join(tables[:5]) or 'none'})."
+    )
+
+
+class _Index:
+    """Looks images up by the names that label files give them."""
+
+    def __init__(self, images: list[File]) -> None:
+        self._ids = {image.id for image in images}
+        self._by_ending: dict[str, list[str]] = defaultdict(list)
+        for image in images:
+            for ending in _endings(image.id):
+                self._by_ending[ending].append(image.id)
+
+    def exactly(self, names: tuple[str, ...]) -> list[str]:
+        return next(([name] for name in names if name in self._ids), [])
+
+    def loosely(self, name: str) -> list[str]:
+        """Images whose path ends in `name`, in any case."""
+        # A full path from another machine starts with folders that the data does not have.
+        endings = _endings(name) if PureWindowsPath(name).root else [name.lower()]
+        return next((self._by_ending[each] for each in endings if each in self._by_ending), [])
+
+
+def _endings(path: str) -> list[str]:
+    parts = path.lower().split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
