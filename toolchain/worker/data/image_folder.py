@@ -1,6 +1,6 @@
 """The `image-folder` loader."""
 
-import os
+import posixpath
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -57,11 +57,12 @@ class ImageFolder:
 def _labels_from_folders(files: list[File]) -> dict[str, int]:
     """Numbers the folders at the level where the images part ways; those above are wrappers."""
     paths = [file.id.split("/") for file in files]
-    depth = len(os.path.commonprefix([path[:-1] for path in paths]))
+    wrappers = posixpath.commonpath(list({posixpath.dirname(file.id) for file in files}))
+    depth = len(Path(wrappers).parts)
     used = {path[depth].lower() for path in paths if len(path) > depth + 1}
     if used <= _SPLITS:
         return {}
-    parent = File("/".join(paths[0][:depth]), str(files[0].path.parents[len(paths[0]) - depth - 1]))
+    parent = File(wrappers, str(files[0].path.parents[len(paths[0]) - depth - 1]))
     # Folders that are empty or outside the glob keep their number, so the others do too.
     classes = {folder.name: index for index, folder in enumerate(subfolders(parent))}
     return {

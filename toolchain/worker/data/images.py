@@ -36,8 +36,19 @@ def decode(file: File) -> Image.Image:
             image = Image.open(content)
         except UnidentifiedImageError as error:
             raise InputError(f"{file.id}: is empty, damaged or not an image. {_ADVICE}") from error
+        if image.format == "PNG" and "transparency" in image.info:
+            _scale_transparent_colour(image)
         image.load()
     return image
+
+
+def _scale_transparent_colour(image: Image.Image) -> None:
+    """Pillow brings these depths to 8 bits, but leaves the transparent colour as it is stored."""
+    stored, colour = image.tile[0][3], image.info["transparency"]
+    if stored == "RGB;16B":
+        image.info["transparency"] = tuple(value >> 8 for value in colour)
+    elif stored in ("L;2", "L;4"):
+        image.info["transparency"] = colour * (85 if stored == "L;2" else 17)
 
 
 def read_rgb(file: File, *, upright: bool = True) -> Image.Image:

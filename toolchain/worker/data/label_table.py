@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from itertools import islice
 from typing import NamedTuple
 
@@ -14,8 +15,9 @@ from toolchain.worker.errors import InputError
 _DELIMITERS = (",", ";", "\t", "|", " ")
 # In order of preference: beside `label`, a column `class` usually holds names.
 _LABEL_HEADERS = ("label", "labels", "classindex", "classidx", "classid", "target", "class")
-# Three zeros after the mark may be a thousand.
-_INDEX = re.compile(r"\+?([0-9]{1,9})(?:[.,](?!000$)0+)?")
+_ROW_NUMBER_HEADERS = ("id", "imageid", "row", "no", "unnamed0")
+# A mark before exactly three digits may separate thousands.
+_NUMBER = re.compile(r"\+?\d{1,9}([.,](?!\d{3}$)\d+)?(e\+?0?\d)?", re.IGNORECASE)
 
 
 class Row(NamedTuple):
@@ -27,17 +29,22 @@ class Row(NamedTuple):
 def read_rows(table: File) -> list[Row]:
     """The data rows. Whatever stands above the first of them is a title or the header."""
     text = _read_text(table)
-    delimiter = max(_DELIMITERS, key=lambda each: _score(_records(table, text, each)))
+    delimiter = max(_DELIMITERS, key=lambda each: _score(table, text, each))
     records = list(_records(table, text, delimiter))
-    start = next((at for at, (_, cells) in enumerate(records) if _is_data(cells)), None)
+    start = _first_data_row([cells for _, cells in records])
     if start is None:
         found = f" (line {records[-1][0]} is {records[-1][1]})" if records else ""
         raise InputError(
             f"{table.id}: no row has an image's file name and a label{found}. "
-            "Write rows such as `images/cat.jpg,281`, with the file's extension."
+            'Write rows such as `images/cat.jpg,281`, and save the file as "CSV UTF-8".'
         )
-    header = records[start - 1][1] if start else []
+    header_line, header = records[start - 1] if start else (0, [])
     file_at, label_at, width = _columns(table, header, *records[start])
+    if (name := "".join(_names(header)[label_at : label_at + 1])) in _ROW_NUMBER_HEADERS:
+        raise InputError(
+            f"{table.id}, line {header_line}: the column {name!r} seems to number the rows. "
+            "Name the column of class indexes `label`."
+        )
     rows = []
     for line, cells in records[start:]:
         if cells == header:
@@ -81,9 +88,28 @@ def _records(table: File, text: str, delimiter: str) -> Iterator[tuple[int, list
         ) from error
 
 
-def _score(records: Iterator[tuple[int, list[str]]]) -> tuple[int, int]:
-    rows = [cells for _, cells in islice(records, 100) if _is_data(cells)]
-    return sum(any(map(_INDEX.fullmatch, cells)) for cells in rows), len(rows)
+def _score(table: File, text: str, delimiter: str) -> tuple[int, int]:
+    rows = [cells for _, cells in islice(_records(table, text, delimiter), 100) if _is_data(cells)]
+    # Spaces also occur in names, so they count only where they set off a number.
+    return sum(map(_has_number, rows)), len(rows) if delimiter != " " else 0
+
+
+def _first_data_row(rows: list[list[str]]) -> int | None:
+    """A title may mention an image too, so prefer a row with a number, or under a known header."""
+    for at, cells in enumerate(rows):
+        headed = at > 0 and any(name in _LABEL_HEADERS for name in _names(rows[at - 1]))
+        if any(map(_is_image, cells)) and (headed or _has_number(cells)):
+            return at
+    return next((at for at, cells in enumerate(rows) if _is_data(cells)), None)
+
+
+def _names(header: list[str]) -> list[str]:
+    """Column names in a plain form. A single cell is a title, not a header."""
+    return [re.sub(r"[\W_]", "", cell.lower()) for cell in header] if len(header) > 1 else []
+
+
+def _has_number(cells: list[str]) -> bool:
+    return any(map(_NUMBER.fullmatch, cells))
 
 
 def _is_image(cell: str) -> bool:
@@ -97,21 +123,24 @@ def _is_data(cells: list[str]) -> bool:
 def _columns(table: File, header: list[str], line: int, first: list[str]) -> tuple[int, int, int]:
     """The file's column, the label's column, and how many columns there are."""
     file_at = next(at for at, cell in enumerate(first) if _is_image(cell))
-    names = [re.sub(r"[\W_]", "", cell.lower()) for cell in header]
+    names = _names(header)
     named = next((name for name in _LABEL_HEADERS if name in names), None)
     columns = [at for at, name in enumerate(names) if name == named and at != file_at]
     columns = columns or [at for at, cell in enumerate(first) if cell and at != file_at]
-    if len(columns) > 1:
+    if len(columns) != 1:
         raise InputError(
-            f"{table.id}, line {line}: more than one cell of {first} could be the label. "
+            f"{table.id}, line {line}: it is unclear which cell of {first} is the label. "
             "Add a header row that names exactly one column `label`."
         )
-    return file_at, columns[0], len(header) if named and len(header) > 1 else len(first)
+    return file_at, columns[0], len(header) if named else len(first)
 
 
 def _index(table: File, line: int, value: str) -> int:
-    if match := _INDEX.fullmatch(value):
-        return int(match[1])
+    if _NUMBER.fullmatch(value):
+        number = Decimal(value.replace(",", "."))
+        # A spreadsheet's 1.2E+03 has lost digits; 1.200E+03 has not.
+        if number == int(number) and int(number.as_tuple().exponent) <= 0:
+            return int(number)
     raise InputError(
         f"{table.id}, line {line}: the label {value!r} is not a class index. Write the class's "
         "position in the model's output as a plain whole number from 0, or remove the row."

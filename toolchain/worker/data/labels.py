@@ -15,27 +15,26 @@ def labels_from_file(root: Path, labels: str | Path, images: list[File]) -> dict
     """The label of every image, by its id."""
     table = _locate(root, labels)
     base = posixpath.dirname(table.id)
-    selected = _Index(images)
+    selected = {image.id for image in images}
     everything: _Index | None = None
     rows: dict[str, Row] = {}
     for row in read_rows(table):
         where = f"{table.id}, line {row.line}"
         name = posixpath.normpath(unicodedata.normalize("NFC", row.file).replace("\\", "/"))
         exact = (posixpath.normpath(posixpath.join(base, name)), name)
-        found = selected.exactly(exact)
-        if not found:
-            # The row may be about an image that the glob leaves out.
-            everything = everything or _Index(find_files(File("", str(root)), SUFFIXES))
-            if everything.exactly(exact):
-                continue
-            found = selected.loosely(name)
-            if not found and everything.loosely(name):
-                continue
-        if not found:
+        known = [each for each in exact if each in selected][:1]
+        if not known:
+            # The row may name its image another way, or name one that the glob leaves out.
+            everything = everything or _Index(root)
+            known = everything.find(exact, name)
+        if not known:
             raise InputError(
                 f"{where}: the data has no image {row.file!r}. Correct the name (images have "
                 f"names such as {images[0].id!r}), or remove the row."
             )
+        found = [each for each in known if each in selected]
+        if not found:
+            continue
         if len(found) > 1:
             raise InputError(
                 f"{where}: {row.file!r} could be {found[0]} or {found[1]}. "
@@ -71,21 +70,23 @@ def _locate(root: Path, labels: str | Path) -> File:
 class _Index:
     """Looks images up by the names that label files give them."""
 
-    def __init__(self, images: list[File]) -> None:
-        self._ids = {image.id for image in images}
+    def __init__(self, root: Path) -> None:
         self._by_ending: dict[str, list[str]] = defaultdict(list)
-        for image in images:
+        for image in find_files(File("", str(root)), SUFFIXES):
             for ending in _endings(image.id):
                 self._by_ending[ending].append(image.id)
 
-    def exactly(self, names: tuple[str, ...]) -> list[str]:
-        return next(([name] for name in names if name in self._ids), [])
-
-    def loosely(self, name: str) -> list[str]:
-        """Images whose path ends in `name`, in any case."""
+    def find(self, exact: tuple[str, ...], name: str) -> list[str]:
+        """The image at one of the `exact` paths, or else those whose path ends in `name`."""
         # A full path from another machine starts with folders that the data does not have.
-        endings = _endings(name) if PureWindowsPath(name).root else [name.lower()]
-        return next((self._by_ending[each] for each in endings if each in self._by_ending), [])
+        for path in (*exact, *(_endings(name) if PureWindowsPath(name).root else ())):
+            whole = [each for each in self._ending_in(path) if each.lower() == path.lower()]
+            if whole:
+                return [path] if path in whole else whole
+        return self._ending_in(name)
+
+    def _ending_in(self, path: str) -> list[str]:
+        return self._by_ending.get(path.lower(), [])
 
 
 def _endings(path: str) -> list[str]:

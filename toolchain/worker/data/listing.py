@@ -64,12 +64,7 @@ def find_files(folder: File, suffixes: tuple[str, ...], glob: str | None = None)
 
 def subfolders(folder: File) -> list[File]:
     """The folders directly in `folder`, in order, without links that lead back up."""
-    here = folder.path.resolve()
-    return sorted(
-        child
-        for child, entry in _entries(folder)
-        if entry.is_dir() and not (entry.is_symlink() and here.is_relative_to(child.path.resolve()))
-    )
+    return sorted(child for child, entry in _entries(folder) if _is_folder(entry))
 
 
 def _walk(folder: File, pattern: Pattern, above: frozenset[Path]) -> Iterator[File]:
@@ -79,14 +74,18 @@ def _walk(folder: File, pattern: Pattern, above: frozenset[Path]) -> Iterator[Fi
     for child, entry in _entries(folder):
         if entry.is_symlink() and (pattern.accepts(child.name) or pattern.inside(child.name)):
             _check_link(child)
-        if entry.is_symlink() and not child.path.exists():
-            continue  # Broken, but outside the glob.
-        if entry.is_dir():
-            leads_up = entry.is_symlink() and here.is_relative_to(child.path.resolve())
-            if not leads_up and (inner := pattern.inside(child.name)):
+        if _is_folder(entry):
+            if inner := pattern.inside(child.name):
                 yield from _walk(child, inner, above | {here})
         elif pattern.accepts(child.name) and entry.is_file():
             yield child
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    if not entry.is_symlink():
+        return entry.is_dir()
+    link = Path(entry.path)
+    return link.is_dir() and not link.parent.resolve().is_relative_to(link.resolve())
 
 
 def _entries(folder: File) -> list[tuple[File, os.DirEntry[str]]]:

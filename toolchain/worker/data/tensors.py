@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import torch
 
@@ -9,7 +10,7 @@ from toolchain.worker.data.arrays import SUFFIXES, read_arrays
 from toolchain.worker.data.listing import File, find_samples
 from toolchain.worker.errors import InputError, RecipeMismatch
 
-Label = int | torch.Tensor | None
+Label: TypeAlias = int | torch.Tensor | None
 
 
 class Tensors:
