@@ -1,5 +1,6 @@
 """Which download failures are worth another try, in words that quote no credential."""
 
+import re
 import ssl
 from http import HTTPStatus
 
@@ -71,6 +72,11 @@ def network_failure(error: Exception) -> Refused | Interrupted:
             "Check the URL, the proxy variables and HF_TOKEN."
         )
     for link in reversed(chain):
+        if tunnel := re.match(r"Tunnel connection failed: (\d{3})", str(link)):
+            cause += f": the proxy answered HTTP {tunnel[1]}"
+            if tunnel[1].startswith("4"):
+                return Refused(f"{cause}. Check HTTPS_PROXY, and its user and password.")
+            return Interrupted(cause)
         if isinstance(link, TimeoutError):
             return Interrupted(f"{cause}: the server went silent")
         if isinstance(link, OSError) and link.strerror:

@@ -1,17 +1,17 @@
 """A file that is still arriving, with the hash of what it holds so far."""
 
 import hashlib
+from io import BufferedRandom
 from pathlib import Path
-from typing import BinaryIO
 
 
 class Partial:
-    def __init__(self, file: BinaryIO, origin: Path) -> None:
+    def __init__(self, file: BufferedRandom, origin: Path) -> None:
         """`file` is open for reading and appending; `origin` records where its bytes came from."""
         self._file = file
         self._origin = origin
         file.seek(0)
-        self._hash = hashlib.file_digest(file, "sha256")  # type: ignore[arg-type]
+        self._hash = hashlib.file_digest(file, "sha256")
         self.size = file.tell()
 
     @property
