@@ -77,7 +77,7 @@ def test_two_builds_download_once(tmp_path, pin):
     with FaultServer(first(stall)) as server, child(server.url, tmp_path, pin) as one:
         wait_for_half(one, tmp_path)
         with child(server.url, tmp_path, pin) as two:
-            assert "Waiting for another build" in two.stdout.readline()
+            assert "waiting for another build" in two.stdout.readline()
             server.release.set()
             for process in (one, two):
                 assert process.stdout.read().splitlines()[-1] == str(tmp_path / sha256(DATA))

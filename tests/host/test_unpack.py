@@ -61,7 +61,7 @@ def unpacked(folder, content, keep=None):
 
 
 def refused(folder, content, words):
-    with pytest.raises(SourceError, match=f"Cannot unpack the data: .*{words}"):
+    with pytest.raises(SourceError, match=f"the data failed: .*{words}"):
         unpacked(folder, content)
     assert [path.name for path in folder.iterdir()] == ["archive"]
 

@@ -60,8 +60,7 @@ def download(
             return result
     except OSError as error:
         raise SourceError(
-            f"Cannot download {label} from {', '.join(map(public_url, urls))}: "
-            + disk_problem(error, folder)
+            f"{label} failed: {', '.join(map(public_url, urls))}: " + disk_problem(error, folder)
         ) from error
 
 
@@ -75,7 +74,7 @@ def _locked(path: Path, label: str, progress: Progress) -> Iterator[None]:
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
-        progress.note(f"Waiting for another build that is downloading {label}")
+        progress.note(f"{label}: waiting for another build that is fetching the same file")
         lock.acquire()
     try:
         yield
@@ -100,7 +99,7 @@ def _try_mirrors(mirrors: Sequence[Transfer], label: str, progress: Progress) ->
             problems.append(f"{public_url(mirror.url)}: {refusal}")
         else:
             return
-    raise SourceError("\n  ".join([f"Cannot download {label}:", *problems]))
+    raise SourceError("\n  ".join([f"{label} failed:", *problems]))
 
 
 def _fetch_verified(transfer: Transfer, label: str, progress: Progress) -> None:

@@ -42,7 +42,7 @@ def unpack(
             _extract(archive, _Tree(destination), label, progress, keep)
             undo.pop_all()
     except (Unacceptable, NotImplementedError) as error:
-        raise SourceError(f"Cannot unpack {label}: {error}. {_REPACK}") from error
+        raise SourceError(f"{label} failed: {error}. {_REPACK}") from error
     except (*DAMAGE, OSError) as error:
         # EINVAL is a seek to where a damaged zip says that a member is.
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
@@ -52,7 +52,7 @@ def unpack(
                 f"it is damaged, cut short, or not a tar or zip ({type(error).__name__}: {error}). "
                 "Get a fresh copy, and pin that one."
             )
-        raise SourceError(f"Cannot unpack {label}: {problem}") from error
+        raise SourceError(f"{label} failed: {problem}") from error
 
 
 def _extract(
