@@ -1,0 +1,60 @@
+"""The arguments of the built-in loaders, so that `check` can judge them without torch."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
+
+from toolchain.recipe.fields import Section, one_of
+
+_NORMALIZATIONS: dict[str, Any] = {
+    "imagenet": {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]},
+    "none": {"mean": [0, 0, 0], "std": [1, 1, 1]},
+}
+
+
+def _named_normalization(value: object) -> object:
+    if isinstance(value, dict):
+        return value
+    name = "none" if value is None else str(value)
+    return _NORMALIZATIONS[one_of("normalization", _NORMALIZATIONS)(name)]
+
+
+class Normalization(Section):
+    mean: tuple[float, float, float]
+    std: Annotated[list[Annotated[float, Field(gt=0)]], Field(min_length=3, max_length=3)]
+
+
+class _Images(Section):
+    size: Annotated[
+        tuple[PositiveInt, PositiveInt],
+        BeforeValidator(lambda size: [size, size] if isinstance(size, int) else size),
+    ]
+    normalize: Annotated[Normalization, BeforeValidator(_named_normalization)] = Field(
+        default=None, validate_default=True
+    )  # type: ignore[assignment]
+
+
+class ImageFolder(_Images):
+    resize: PositiveInt | None = None
+    interpolation: Annotated[
+        str, AfterValidator(one_of("interpolation", ("bilinear", "bicubic")))
+    ] = "bilinear"
+    glob: str | None = None
+    labels: str | None = None
+
+
+class VocSegmentation(_Images):
+    split: str = "val"
+
+
+class Tensors(Section):
+    glob: str | None = None
+    inputs: list[str] | None = None
+    label: str | None = None
+
+
+LOADER_ARGS: dict[str, type[Section]] = {
+    "image-folder": ImageFolder,
+    "voc-segmentation": VocSegmentation,
+    "tensors": Tensors,
+}

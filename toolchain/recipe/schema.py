@@ -1,0 +1,259 @@
+"""The recipe's keys and the rules between them."""
+
+import re
+from typing import Annotated, Any, Self
+
+from packaging.requirements import Requirement
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    Tag,
+    WithJsonSchema,
+    model_validator,
+)
+
+from toolchain.recipe import compat
+from toolchain.recipe.fields import (
+    REFERENCE,
+    TEXT_OR_NUMBER,
+    Duration,
+    KeyPath,
+    Keyword,
+    Name,
+    Reference,
+    Section,
+    Size,
+    Version,
+    WrongAt,
+    one_or_many,
+)
+from toolchain.recipe.loaders import LOADER_ARGS
+from toolchain.recipe.source import Source, Url
+from toolchain.recipe.spelling import unknown
+from toolchain.recipe.targets import Gates, Target
+
+VersionOrSource = Annotated[
+    Annotated[Version, Tag("<version>")] | Annotated[Source, Tag("<source>")],
+    Discriminator(lambda value: "<source>" if isinstance(value, dict | Source) else "<version>"),
+]
+
+
+def _requirement(text: str) -> str:
+    requirement = Requirement(text)
+    if requirement.url:
+        raise ValueError("a package comes from an index; add its index under `indexes`")
+    return str(requirement)
+
+
+def _loader(name: str) -> str:
+    if name not in LOADER_ARGS and not re.fullmatch(REFERENCE, name):
+        raise ValueError(unknown("loader", name, LOADER_ARGS) + ", or file.py:function")
+    return name
+
+
+def _format_version(value: object) -> int:
+    if str(value) != "1":
+        raise ValueError(f"this ptebuild reads version 1 recipes, not {value}; upgrade it")
+    return 1
+
+
+class Toolchain(Section):
+    executorch: VersionOrSource = compat.DEFAULT_EXECUTORCH
+    """A version, or a source that is a wheel."""
+    python: Version | None = None
+    torch: Version | None = None
+    torchvision: Version | None = None
+    qnn: VersionOrSource | None = None
+    """A known version, or a source that also has `version`."""
+    packages: list[Annotated[str, AfterValidator(_requirement)]] = []
+    indexes: list[Url] = []
+    """Package indexes to search before the default one."""
+    onednn: bool = True
+    """Turn it off on hosts where oneDNN crashes. That changes the bytes."""
+
+    @property
+    def executorch_version(self) -> str | None:
+        if isinstance(self.executorch, str):
+            return self.executorch + ".0" * (2 - self.executorch.count("."))
+        wheel = re.match(r"executorch-([^-]+)-", self.executorch.file_name)
+        return self.executorch.version or (wheel[1] if wheel else None)
+
+    @property
+    def tested(self) -> compat.TestedToolchain | None:
+        return compat.TOOLCHAINS.get((self.executorch_version or "").partition("+")[0])
+
+    @property
+    def qnn_source(self) -> Source:
+        if isinstance(self.qnn, Source):
+            return self.qnn
+        version = self.qnn or (self.tested or compat.TOOLCHAINS[compat.DEFAULT_EXECUTORCH]).qnn
+        return Source.model_validate({**compat.QNN_RELEASES[version], "version": version})
+
+    @model_validator(mode="after")
+    def _names_a_qnn_release(self) -> Self:
+        if isinstance(self.qnn, str) and self.qnn not in compat.QNN_RELEASES:
+            message = unknown("QNN version", self.qnn, compat.QNN_RELEASES)
+            raise WrongAt(f"{message}, or a source that also has `version`", "qnn")
+        if isinstance(self.qnn, Source) and not re.fullmatch(
+            r"\d+(\.\d+){1,3}", self.qnn.version or ""
+        ):
+            raise WrongAt("a QNN source also needs `version`, such as 2.51.0", "qnn")
+        return self
+
+
+class Slice(Section):
+    output: Annotated[str, TEXT_OR_NUMBER] | None = None
+    """By default the first."""
+    axis: int = -1
+    start: int | None = None
+    stop: int | None = None
+
+
+class _Call(Section):
+    args: dict[str, Any] = {}
+    files: dict[Keyword, Source] = {}
+    """Further sources, each passed as a keyword argument that is a Path."""
+
+    @model_validator(mode="after")
+    def _passes_each_name_once(self) -> Self:
+        for name in self.files:
+            if self.args.get(name) is not None:
+                raise WrongAt(f"{name!r} is also in `args`; keep one", "files", name)
+            if name == "source":
+                raise WrongAt("the name 'source' is taken; choose another", "files", name)
+        return self
+
+
+class Model(_Call):
+    factory: Reference | None = None
+    exported: Source | None = None
+    """A .pt2 file, in place of a factory. It is trusted as code."""
+    weights: Source | None = None
+    outputs: (
+        Annotated[list[str], Field(min_length=1), *one_or_many({"type": ["string", "integer"]})]
+        | None
+    ) = None
+    """The outputs to keep, by key or position."""
+    slices: dict[Name, Slice] = {}
+    """Parts of an output that are judged on their own as well."""
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if bool(self.factory) == bool(self.exported):
+            raise ValueError("a model needs exactly one of `factory` and `exported`")
+        if self.exported and (self.args or self.files or self.weights):
+            raise WrongAt("an exported model takes no `args`, `files` or `weights`", "exported")
+        return self
+
+
+class Data(_Call):
+    source: Source
+    loader: Annotated[str, AfterValidator(_loader)]
+    calibration: Annotated[int, Field(ge=1)] = 100
+    """Samples, drawn by the seed."""
+    evaluation: Annotated[int, Field(ge=0)] = 8
+    """Samples drawn from the rest; 0 skips evaluation."""
+    pte_evaluation: Annotated[int, Field(ge=1)] | None = None
+    """How many of those the .pte runs on; by default all."""
+    metric: Reference | None = None
+    """Scores one sample as metric(outputs, label); higher is better."""
+
+
+class Limits(Section):
+    open_files: Annotated[int, Field(ge=64, le=1_048_576)] = 1024
+    memory: Annotated[Size, Field(ge=2**28)] = 12 * 2**30
+    stage_timeout: Duration = 1800.0
+    stall_timeout: Duration = 300.0
+
+
+class Recipe(Section):
+    version: Annotated[int, BeforeValidator(_format_version), WithJsonSchema({"const": 1})] = 1
+    name: Name
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    toolchain: Toolchain = Toolchain()
+    include: list[str] = []
+    """Files that the user's code reads without importing them, as glob patterns."""
+    model: Model
+    data: Data
+    targets: Annotated[dict[Name, Target], Field(min_length=1)]
+    gates: Gates = Gates()
+    limits: Limits = Limits()
+
+    @property
+    def uses_qnn(self) -> bool:
+        return any(target.backend == "qnn" for target in self.targets.values())
+
+    def gates_for(self, target: str) -> Gates:
+        own = self.targets[target].gates.model_dump(exclude_none=True)
+        return self.gates.model_copy(update=own)
+
+    def units(self) -> list[tuple[str, str | None]]:
+        """The target and the SoC of each file."""
+        return [(name, soc) for name, it in self.targets.items() for soc in [*it.soc] or [None]]
+
+    def file_name(self, target: str, soc: str | None) -> str:
+        return "-".join(filter(None, (self.name, target, soc))) + ".pte"
+
+    def sources(self) -> dict[str, tuple[KeyPath, Source]]:
+        """Every source by its role, with the key that states it."""
+        toolchain, qnn = self.toolchain, self.toolchain.qnn_source
+        found: dict[str, tuple[KeyPath, object]] = {
+            "executorch": (("toolchain", "executorch"), toolchain.executorch),
+            # An SDK with no stated hash would have to be downloaded just to be locked.
+            "qnn": (("toolchain", "qnn"), qnn if self.uses_qnn or qnn.sha256 else None),
+            "model": (("model", "exported"), self.model.exported),
+            "weights": (("model", "weights"), self.model.weights),
+            "data": (("data", "source"), self.data.source),
+        }
+        for section, call in (("model", self.model), ("data", self.data)):
+            for name, source in call.files.items():
+                found[f"{section}.{name}"] = ((section, "files", name), source)
+        return {role: (at, it) for role, (at, it) in found.items() if isinstance(it, Source)}
+
+    @model_validator(mode="after")
+    def _can_be_built(self) -> Self:
+        executorch, qnn = self.toolchain.executorch_version, self.toolchain.qnn_source.version
+        if self.uses_qnn and executorch and qnn and (why := compat.why_unpaired(executorch, qnn)):
+            raise WrongAt(why, "toolchain", "qnn")
+        files: set[str] = set()
+        for name, soc in self.units():
+            if self.data.evaluation == 0:
+                self._check_needs_no_evaluation(name, self.targets[name])
+            if (file := self.file_name(name, soc).lower()) in files:
+                raise WrongAt(f"two targets would write {file}; rename one", "targets", name)
+            files.add(file)
+        return self
+
+    def _check_needs_no_evaluation(self, name: str, target: Target) -> None:
+        remedy = "needs samples, but `data.evaluation` is 0; raise that or remove this"
+        for key in target.gates.accuracy_keys:
+            raise WrongAt(f"this gate {remedy}", "targets", name, "gates", key)
+        for key in self.gates.accuracy_keys:
+            raise WrongAt(f"this gate {remedy}", "gates", key)
+        if target.precision == "auto":
+            raise WrongAt(f"auto {remedy}", "targets", name, "precision")
+
+
+def json_schema() -> dict[str, Any]:
+    """For editors. Under `extends` any key may be missing, and any may be null."""
+    schema = Recipe.model_json_schema()
+    schema["properties"]["extends"] = {
+        "type": "string",
+        "description": "A recipe to start from: a path, or a shipped recipe's name.",
+    }
+    for section in (schema, *schema["$defs"].values()):
+        section.pop("required", None)
+        _allow_null(section["properties"])
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+
+
+def _allow_null(properties: dict[str, Any]) -> None:
+    null = {"type": "null"}
+    for key, value in properties.items():
+        if isinstance(entry := value.get("additionalProperties"), dict):
+            value["additionalProperties"] = {"anyOf": [entry, null]}
+        if null not in value.get("anyOf", []):
+            notes = {name: value.pop(name) for name in ("description", "default") if name in value}
+            properties[key] = {"anyOf": [value, null], **notes}
