@@ -1,0 +1,130 @@
+"""Getting a source onto this machine, checked against its hash."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from toolchain.errors import SourceError
+from toolchain.progress import Progress
+from toolchain.recipe.compat import DEFAULT_PYTHON
+from toolchain.recipe.source import Source
+from toolchain.sources.cache import Cache, read_entry, remove_tree, write_whole
+from toolchain.sources.hashing import Content, hash_content
+
+QNN_LICENCE_NOTICE = (
+    "The QNN SDK is under Qualcomm's licence, which comes in the download and forbids passing the "
+    "SDK on by itself. ptebuild keeps it out of images and outputs; keep it out of shared caches."
+)
+
+
+@dataclass(frozen=True)
+class Fetched:
+    path: Path
+    content: Content
+
+
+@dataclass(frozen=True)
+class SourceStore:
+    cache: Cache
+    progress: Progress
+    offline: bool = False
+
+    def local(self, role: str, path: Path, sha256: str | None) -> Fetched:
+        content = hash_content(path, self.cache, self.progress, role)
+        if sha256 and content.sha256 != sha256:
+            raise SourceError(
+                f"{role}: {path} is not what was pinned. Restore it, or correct the pin.\n"
+                f"  expected sha256 {sha256}\n  found    sha256 {content.sha256}"
+            )
+        return Fetched(path, content)
+
+    def stored(self, role: str, sha256: str) -> Fetched | None:
+        path = self._folder(role) / sha256
+        if not path.is_file():
+            return None
+        content = hash_content(path, self.cache, self.progress, role)
+        if content.sha256 == sha256:
+            return Fetched(path, content)
+        self.progress.note(f"The cached copy of {role} is damaged, and has to be fetched again.")
+        path.unlink(missing_ok=True)
+        return None
+
+    def remote(self, role: str, source: Source, sha256: str | None, size: int | None) -> Fetched:
+        if sha256 and (found := self.stored(role, sha256)):
+            return found
+        if self.offline:
+            raise SourceError(missing_offline([f"{role} ({source.origin})"]))
+        from toolchain.sources.download import download
+
+        urls = source.url
+        if not urls:
+            url, sha256, size = self.find_on_index(source, sha256)
+            urls = [url]
+        if role == "qnn":
+            self.progress.note(QNN_LICENCE_NOTICE)
+        path = download(
+            urls,
+            self._folder(role),
+            sha256=sha256,
+            size=size,
+            label=f"download {role}",
+            progress=self.progress,
+        )
+        return Fetched(path, Content(path.name, path.stat().st_size))
+
+    def find_on_index(
+        self, source: Source, sha256: str | None
+    ) -> tuple[str, str | None, int | None]:
+        """The URL, hash and size of a `pypi` source."""
+        from toolchain.sources.uv import package_files, resolve_packages
+
+        if self.offline:
+            raise SourceError(missing_offline([f"the hash of {source.pypi}"]))
+        with self.cache.scratch() as scratch:
+            (package,) = resolve_packages([str(source.pypi)], DEFAULT_PYTHON, scratch, "--no-deps")
+        files = package_files(package)
+        offered = [file.get("hashes", {}).get("sha256") for file in files]
+        for file, stated in zip(files, offered, strict=True):
+            if "url" in file and (not sha256 or stated in (sha256, None)):
+                return file["url"], sha256 or stated, file.get("size")
+        raise SourceError(
+            f"The index has no file of {source.pypi} with the pinned hash. Correct the pin.\n"
+            f"  expected sha256 {sha256}\n  found    sha256 {', '.join(map(str, offered))}"
+        )
+
+    def unpacked(
+        self, role: str, archive: Fetched, keep: Callable[[str], bool] | None = None
+    ) -> Fetched:
+        """The archive's tree, under the archive's hash. A tree that changed is unpacked again."""
+        from toolchain.sources.unpack import unpack
+
+        name = archive.content.sha256 + ("-part" if keep else "")
+        folder = self.cache.folder("qnn/unpacked" if role == "qnn" else "unpacked") / name
+        note = folder.with_suffix(".json")
+        with self.cache.exclusive(name, self.progress):
+            expected = read_entry(note).get("tree")
+            if not folder.is_dir() or self._tree_hash(folder, role) != expected:
+                remove_tree(folder)
+                with self.cache.scratch() as scratch:
+                    draft, label = scratch / "tree", f"unpack {role}"
+                    unpack(archive.path, draft, label=label, progress=self.progress, keep=keep)
+                    draft.rename(folder)
+                tree = hash_content(folder, self.cache, self.progress, role)
+                write_whole(note, json.dumps({"tree": tree.sha256}))
+        return Fetched(folder, archive.content)
+
+    def _tree_hash(self, folder: Path, role: str) -> str:
+        try:
+            return hash_content(folder, self.cache, self.progress, role).sha256
+        except SourceError:  # a link whose file was deleted
+            return "damaged"
+
+    def _folder(self, role: str) -> Path:
+        # The SDK stands apart, so that a shared cache can leave it out.
+        return self.cache.folder("qnn/downloads" if role == "qnn" else "downloads")
+
+
+def missing_offline(missing: list[str]) -> str:
+    listed = "".join(f"\n  {item}" for item in missing)
+    return f"--offline, and the cache lacks:{listed}\nRun `ptebuild fetch` with a network first."
