@@ -7,3 +7,7 @@ class InputError(Exception):
 
 class RecipeMismatch(InputError):
     """The recipe names something that the model or the data does not have."""
+
+
+class NetworkRefused(BaseException):
+    """Not an Exception, so that a library's retries and fallbacks do not swallow it."""

@@ -1,0 +1,92 @@
+"""What both executors provide, and the variables that both give the worker."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from toolchain.environment.prefix import Installer
+from toolchain.environment.sdk import LIBRARIES
+from toolchain.protocol import Limits
+from toolchain.recipe.lock import Environment
+from toolchain.sources.cache import Cache
+
+PACKAGE = Path(__file__).resolve().parents[1]
+WORKER_ARGUMENTS = ("-B", "-s", "-m", "toolchain.worker")
+
+# One instruction set and one thread, so that every CPU rounds alike. See docs/reproducibility.md.
+_PINNED = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_CBWR": "COMPATIBLE",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "CUDA_VISIBLE_DEVICES": "",
+    "PYTHONHASHSEED": "0",
+    "PYTHONUTF8": "1",
+    "PYTHONSAFEPATH": "1",
+    "PYTHONUNBUFFERED": "1",
+    "LC_ALL": "C",
+    "TZ": "UTC",
+    "USER": "ptebuild",
+    "HOSTNAME": "ptebuild",
+    # Reuse freed activations instead of mapping and faulting them in again for every layer.
+    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 * 2**20),
+}
+
+
+@dataclass(frozen=True)
+class Launch:
+    work: Path  # the one folder that the worker may write to
+    readable: list[Path]
+    limits: Limits
+
+
+class Channel(Protocol):
+    def send(self, data: bytes) -> None: ...
+
+    def receive(self) -> Iterator[bytes]:
+        """The worker's standard output, in pieces of any size, until it ends."""
+
+    def hang_up(self) -> None:
+        """Close the worker's input, which tells it to end."""
+
+
+class Executor(Protocol):
+    name: str
+    not_isolated: tuple[str, ...]
+
+    def is_ready(self, environment: Environment, cache: Cache) -> bool:
+        """Whether it can start this environment without a network."""
+
+    def start(self, installer: Installer, launch: Launch) -> AbstractContextManager[Channel]:
+        """Run the worker. Nothing that it started outlives the block."""
+
+    def facts(self) -> dict[str, str]:
+        """For the record."""
+
+
+def worker_variables(prefix: Path, work: Path) -> dict[str, str]:
+    return _PINNED | {
+        "PATH": f"{prefix}/bin",
+        "HOME": f"{work}/home",
+        "TMPDIR": f"{work}/tmp",
+        "PYTHONPATH": f"{work}/python",
+        "QNN_SDK_ROOT": f"{work}/qnn",
+        "LD_LIBRARY_PATH": f"{work}/qnn/{LIBRARIES}:{prefix}/lib:{work}/lib",
+    }
+
+
+def furnish(work: Path, prefix: Path) -> None:
+    """Make the folders that `worker_variables` names."""
+    for name in ("home", "tmp", "python", "lib"):
+        (work / name).mkdir(exist_ok=True)
+    # The SDK zip asks for LLVM's unwinder, which conda-forge lacks; GCC's has the same interface.
+    (work / "lib/libunwind.so.1").symlink_to(prefix / "lib/libgcc_s.so.1")
+    # A link, so that the worker sees this package but not the host's other packages.
+    (work / "python/toolchain").symlink_to(PACKAGE)

@@ -1,0 +1,53 @@
+"""What the stages need from a backend."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from torch.fx import GraphModule
+
+from toolchain.protocol import Graph, Quantization
+from toolchain.worker.backends.overrides import Overrides
+from toolchain.worker.samples import Inputs
+
+
+@dataclass
+class Lowered:
+    edge: Any  # an EdgeProgramManager
+    config: Any  # its ExecutorchBackendConfig
+    refusals: dict[str, str]  # why the backend left a node or an op to the CPU
+
+
+class Backend(Protocol):
+    def set_up(self, graph: Graph) -> None:
+        """Check the backend's libraries and apply its fixes."""
+
+    def quantizer(
+        self, options: Quantization, observer: Any, overrides: Overrides, soc: str | None
+    ) -> tuple[Any, list[dict[str, Any]]]:
+        """The quantizer, and a list that it fills with the repairs that it makes."""
+
+    def lower(
+        self, module: GraphModule, example: Inputs, precision: str, soc: str | None
+    ) -> Lowered:
+        """Partition and compile."""
+
+
+@contextmanager
+def captured_log(name: str) -> Iterator[list[str]]:
+    """Partitioners give their reasons only in log lines."""
+    lines: list[str] = []
+
+    class Collector(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            lines.append(record.getMessage())
+
+    logger, collector = logging.getLogger(name), Collector()
+    logger.setLevel(logging.DEBUG)
+    logger.addHandler(collector)
+    try:
+        yield lines
+    finally:
+        logger.removeHandler(collector)

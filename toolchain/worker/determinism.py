@@ -1,0 +1,22 @@
+"""Seeds, and the settings that keep torch's arithmetic the same on every host."""
+
+import hashlib
+import random
+
+import numpy
+import torch
+
+
+def seed_everything(seed: int, purpose: str) -> None:
+    """Each purpose has its own stream, so what one draws never shifts another."""
+    value = int.from_bytes(hashlib.sha256(f"{seed}:{purpose}".encode()).digest()[:4])
+    random.seed(value)
+    numpy.random.seed(value)
+    torch.default_generator.manual_seed(value)
+
+
+def pin_torch() -> None:
+    torch.set_num_threads(1)
+    # Left on, torch picks a library by CPU and shape. `kernels` calls oneDNN by name instead.
+    torch.backends.mkldnn.enabled = False
+    torch.backends.nnpack.set_flags(False)

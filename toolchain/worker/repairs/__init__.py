@@ -1,0 +1,1 @@
+"""Changes to a graph that avert a known silent loss. Each returns what it changed."""
