@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Each test process runs a worker of up to 2 GB.
+PYTEST_FLAGS ?= -n auto --maxprocesses 4 --dist worksteal
+
+.PHONY: quickstart test test-all lint relock
+
+quickstart: .venv/.installed
+	$(BIN)/ptebuild build resnet18 --locked --out dist
+
+test: MARKS := not slow
+test test-all: lint
+	$(BIN)/python -m tests.in_environment -m pytest tests/worker -m "$(MARKS)"
+	$(BIN)/pytest $(PYTEST_FLAGS) -m "$(MARKS)"
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+relock: .venv/.installed
+	$(BIN)/python images/relock.py
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/.installed-dev: .venv/.installed
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@

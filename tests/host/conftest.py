@@ -1,0 +1,10 @@
+import pytest
+
+from tests.project import Project
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """With an empty cache: nothing here may need an environment."""
+    monkeypatch.setenv("PTEBUILD_CACHE_DIR", str(tmp_path / "cache"))
+    return Project(tmp_path / "project", tmp_path / "cache")

@@ -1,0 +1,45 @@
+"""Run the locked environment's Python as the worker gets it, with pytest added.
+
+python -m tests.in_environment -m pytest tests/worker
+"""
+
+import os
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+from toolchain.environment.prefix import host_problem
+from toolchain.executors.base import furnish, worker_variables
+from toolchain.executors.native import locked_python
+from toolchain.pipeline.inputs import Inputs
+from toolchain.pipeline.locking import current_lock
+from toolchain.progress import Progress
+from toolchain.recipe.load import load_recipe
+from toolchain.sources.cache import Cache
+from toolchain.sources.store import SourceStore
+from toolchain.sources.uv import run_uv
+
+
+def main(arguments):
+    if problem := host_problem():
+        print(f"Skipped the worker's tests: {problem}")
+        return 0
+    loaded, store = load_recipe("resnet18"), SourceStore(Cache.default(), Progress())
+    inputs = Inputs(loaded.recipe, current_lock(loaded, store, locked=True), {}, {}, store)
+    with store.cache.scratch() as work:
+        prefix, release = inputs.installer(work).installed(), inputs.lock.environment.python
+        inputs.lay_out(["qnn"], work)
+        furnish(work, prefix)
+        tools = [f"{name}=={version(name)}" for name in ("pytest", "hypothesis")]
+        target = ["--python", prefix / "bin/python", "--target", work / "tools"]
+        run_uv(["install", *target, *tools], work, "install pytest")
+        variables = worker_variables(prefix, work)
+        variables["PYTHONPATH"] = f"{Path.cwd()}:{work}/tools"
+        variables["PTEBUILD_TEST_DATA"] = os.environ.get("PTEBUILD_TEST_DATA", "")
+        python = locked_python(prefix, release, variables["LD_LIBRARY_PATH"])
+        return subprocess.run([*python, "-B", *arguments], env=variables, check=False).returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

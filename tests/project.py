@@ -1,0 +1,95 @@
+"""A user's folder with a recipe in it, and the real command run on it."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import yaml
+
+from toolchain.recipe.load import merge
+
+FIXTURES = Path(__file__).parent / "fixtures"
+COMMAND = [sys.executable, "-m", "toolchain.cli"]
+
+NPU = {"backend": "qnn", "soc": ["SM8550"], "precision": "8a8w"}
+CPU = {"backend": "xnnpack", "precision": "int8"}
+FP32 = {"backend": "xnnpack", "precision": "fp32"}
+SMALL = {
+    "version": 1,
+    "model": {"factory": "nets.py:small"},
+    "data": {
+        "source": {"path": "data"},
+        "loader": "loaders.py:Noise",
+        "calibration": 6,
+        "evaluation": 2,
+    },
+    "targets": {"cpu": CPU},
+}
+
+
+@dataclass
+class Project:
+    folder: Path
+    cache: Path
+    variables: dict = field(default_factory=dict)
+
+    def __post_init__(self):
+        if self.folder.exists():
+            return
+        (self.folder / "data").mkdir(parents=True)
+        (self.folder / "data/note.txt").write_text("The loaders make their own samples.\n")
+        for file in FIXTURES.glob("*.py"):
+            shutil.copy(file, self.folder)
+
+    def recipe(self, name="small", **changes):
+        """Write SMALL with `changes` merged in, as `extends` would. `targets` is replaced whole."""
+        base = SMALL | {"targets": {}} if "targets" in changes else SMALL
+        path = self.folder / f"{name}.yaml"
+        path.write_text(yaml.safe_dump(merge(base, changes), sort_keys=False))
+        return path
+
+    @property
+    def environment(self):
+        inherited = {key: it for key, it in os.environ.items() if not key.startswith("GITHUB_")}
+        return inherited | {"PTEBUILD_CACHE_DIR": str(self.cache)} | self.variables
+
+    def run(self, *arguments, status=0, **options):
+        done = subprocess.run(
+            [*COMMAND, *map(str, arguments)],
+            cwd=self.folder,
+            env=self.environment,
+            capture_output=True,
+            text=True,
+            **options,
+        )
+        assert done.returncode == status, f"{done.stdout}\n{done.stderr}"
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    def build(self, *flags, name="small", executor="native", status=0, **options):
+        return self.run(
+            "build", f"{name}.yaml", "--executor", executor, *flags, status=status, **options
+        )
+
+    def manifest(self, name="small", out="dist"):
+        return json.loads((self.folder / out / name / "manifest.json").read_text())
+
+    def artifacts(self, name="small", out="dist"):
+        """By target, or by target:SoC where a target has several."""
+        listed = self.manifest(name, out)["artifacts"]
+        names = [artifact["target"] for artifact in listed]
+        return {
+            it["target"] if names.count(it["target"]) == 1 else f"{it['target']}:{it['soc']}": it
+            for it in listed
+        }
+
+    def hashes(self, name="small", out="dist"):
+        return {label: it["sha256"] for label, it in self.artifacts(name, out).items()}
+
+    def stages_run(self, name="small", out="dist"):
+        stages = self.manifest(name, out)["run"]["stages"]
+        return sorted(stage["stage"] for stage in stages if not stage["cached"])

@@ -1,0 +1,88 @@
+"""The public functions. They print nothing, and raise the errors of `toolchain.errors`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from toolchain.errors import UsageError, VerificationError
+from toolchain.executors.choose import ExecutorName
+from toolchain.pipeline.build import BuildOptions, BuildResult, build_recipe
+from toolchain.pipeline.rebuild import Rebuilt
+from toolchain.pipeline.rebuild import rebuild as rebuild_output
+from toolchain.progress import Progress
+from toolchain.recipe.load import load_recipe
+from toolchain.record.manifest import Manifest
+from toolchain.record.verify import verify_folder
+
+_Path = str | os.PathLike[str]
+
+
+def build(
+    recipe: _Path,
+    *,
+    out: _Path = "dist",
+    executor: ExecutorName = "auto",
+    targets: Sequence[str] = (),
+    jobs: int | None = None,
+    locked: bool = False,
+    offline: bool = False,
+    no_cache: bool = False,
+    baseline: _Path | None = None,
+    progress: Progress | None = None,
+) -> BuildResult:
+    """Build a recipe, given by path or by shipped name, as `ptebuild build` does."""
+    if jobs is not None and jobs < 1:
+        raise UsageError("`jobs` has to be at least 1.")
+    options = BuildOptions(
+        out=Path(out),
+        executor=executor,
+        targets=[targets] if isinstance(targets, str) else targets,
+        jobs=jobs,
+        locked=locked,
+        offline=offline,
+        no_cache=no_cache,
+        baseline=None if baseline is None else Path(baseline),
+    )
+    result = build_recipe(load_recipe(recipe), options, progress or Progress())
+    if result.error:
+        raise result.error
+    return result
+
+
+@dataclass(frozen=True)
+class Verification:
+    manifest: Manifest
+    rebuilt: list[Rebuilt]  # empty without `rebuild`
+
+
+def verify(
+    folder: _Path,
+    *,
+    rebuild: bool = False,
+    sources: Mapping[str, _Path] | None = None,
+    executor: ExecutorName = "auto",
+    jobs: int | None = None,
+    offline: bool = False,
+    progress: Progress | None = None,
+) -> Verification:
+    """Check an output, as `ptebuild verify` does. `sources` says where local sources now are."""
+    manifest = verify_folder(Path(folder))
+    if not rebuild:
+        return Verification(manifest, [])
+    rebuilt = rebuild_output(
+        Path(folder),
+        manifest,
+        progress or Progress(),
+        sources={role: Path(path).expanduser() for role, path in (sources or {}).items()},
+        executor=executor,
+        jobs=jobs,
+        offline=offline,
+    )
+    if any(each.verdict == "different" for each in rebuilt):
+        listed = "".join(f"\n  {it.file}: {it.verdict}. {it.detail}".rstrip() for it in rebuilt)
+        raise VerificationError(
+            f"The rebuild does not match {folder}:{listed}\nTo see more, build "
+            f"{Path(folder, manifest.recipe_file)} and compare with `ptebuild diff`."
+        )
+    return Verification(manifest, rebuilt)

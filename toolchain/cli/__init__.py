@@ -1,0 +1,73 @@
+"""The command line: parse, call, print. Nothing else prints or exits.
+
+Each command imports what it needs when it runs, so that `check` and a cached build start fast.
+"""
+
+import errno
+import signal
+import sys
+from types import FrameType
+from typing import Annotated
+
+import typer
+
+from toolchain import __version__
+from toolchain.cli import build, machine, outputs, recipes, shards
+from toolchain.cli.console import say, show_error
+from toolchain.errors import INTERRUPTED, TERMINATED, BuildError, PtebuildError
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for _command in (
+    build.build,
+    recipes.check,
+    recipes.lock,
+    recipes.fetch,
+    recipes.init,
+    recipes.schema,
+    outputs.verify,
+    outputs.diff,
+    outputs.inspect,
+    shards.matrix,
+    shards.merge,
+    machine.doctor,
+    machine.cache,
+):
+    app.command()(_command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        say(f"ptebuild {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Build ExecuTorch .pte files from a pinned recipe, the same bytes every time."""
+
+
+def _stop(number: int, frame: FrameType | None) -> None:
+    """Unwind, so that every container, process and temporary file is removed on the way."""
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, signal.SIG_IGN)
+    sys.exit(INTERRUPTED if number == signal.SIGINT else TERMINATED)
+
+
+def main() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    try:
+        app(prog_name="ptebuild")
+    except PtebuildError as error:
+        show_error(error)
+        sys.exit(error.exit_status)
+    except OSError as error:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        step = "Free some disk" if is_full else "Check that path and its permissions"
+        show_error(BuildError(f"{type(error).__name__}: {error}\n{step}; see `ptebuild doctor`."))
+        sys.exit(BuildError.exit_status)

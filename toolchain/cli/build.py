@@ -1,0 +1,134 @@
+"""The `build` command."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from toolchain.cli import actions
+from toolchain.cli.console import say, say_json, show_error, table
+from toolchain.cli.display import Display
+from toolchain.cli.options import (
+    ExecutorOption,
+    JobsOption,
+    Json,
+    Locked,
+    Offline,
+    Out,
+    Recipes,
+    load_all,
+    require_distinct_names,
+)
+from toolchain.errors import PtebuildError
+from toolchain.recipe.units import format_size
+
+if TYPE_CHECKING:
+    from toolchain.pipeline.build import BuildOptions, BuildResult
+    from toolchain.recipe.load import RecipeFile
+    from toolchain.record.manifest import Manifest
+
+
+def build(
+    recipes: Recipes,
+    out: Out = Path("dist"),
+    executor: ExecutorOption = "auto",
+    target: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME[:SOC]", help="Build only this; may be repeated."),
+    ] = None,
+    jobs: JobsOption = None,
+    locked: Locked = False,
+    offline: Offline = False,
+    no_cache: Annotated[
+        bool,
+        typer.Option("--no-cache", help="Redo the stages, not the downloads or the environment."),
+    ] = False,
+    baseline: Annotated[
+        Path | None, typer.Option(help="An earlier output, for the max_size_growth gate.")
+    ] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Say what a build will run and why, and stop.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Lock, fetch, calibrate, lower, evaluate and record."""
+    from toolchain.pipeline.build import BuildOptions, build_recipe
+    from toolchain.pipeline.plan import select_units
+
+    options = BuildOptions(out, executor, target or (), jobs, locked, offline, no_cache, baseline)
+    loaded = load_all(recipes)
+    require_distinct_names(loaded)
+    for each in loaded.values():
+        select_units(each.recipe, options.targets)
+    if explain:
+        return _explain(list(loaded.values()), options, as_json)
+    reports, statuses = [], []
+    for each in loaded.values():
+        report: dict[str, object] = {"name": each.recipe.name, "folder": None, "manifest": None}
+        try:
+            with actions.group(f"ptebuild {each.recipe.name}"):
+                result = build_recipe(each, options, Display())
+        except PtebuildError as stopped:
+            error: PtebuildError | None = stopped
+            show_error(stopped)
+            actions.summarize(f"{each.recipe.name}: failed", [], [str(stopped)])
+        else:
+            error = result.error
+            report |= {"folder": result.folder, "manifest": result.manifest.model_dump()}
+            _show(each, result, as_json)
+        reports.append(report | {"error": error and str(error)})
+        statuses += [error.exit_status] if error else []
+    if as_json:
+        say_json(reports)
+    raise typer.Exit(min(statuses, default=0))
+
+
+def artifact_rows(manifest: "Manifest") -> list[list[str]]:
+    rows = [["file", "precision", "status", "size", "partitions", "SQNR", "metric", "sha256"]]
+    return rows + [
+        [
+            it.file,
+            it.precision,
+            it.status,
+            format_size(it.bytes) if it.bytes else "-",
+            "-" if it.partitions is None else str(it.partitions),
+            "not run" if it.sqnr_db is None else f"{it.sqnr_db:.1f} dB",
+            it.metric or "-",
+            (it.sha256 or "-")[:12],
+        ]
+        for it in manifest.artifacts
+    ]
+
+
+def _show(loaded: "RecipeFile", result: "BuildResult", as_json: bool) -> None:
+    manifest, run = result.manifest, result.manifest.run
+    rows = artifact_rows(manifest)
+    if not as_json:
+        cached = sum(stage["cached"] for stage in run["stages"])
+        say(table(rows))
+        say(
+            f"{result.folder}: {run['seconds']:.1f} s, {run['executor']} executor, {cached} of "
+            f"{len(run['stages'])} stages cached, peak {format_size(run['peak_memory_bytes'])} and "
+            f"{run['peak_open_files']} of {run['open_files_limit']} descriptors"
+        )
+    problems = [f"{it.label}: {text}" for it in manifest.artifacts for text in it.problems]
+    actions.summarize(f"{manifest.name}: {'failed' if problems else 'passed'}", rows, problems)
+    if result.error:
+        show_error(result.error, annotate=False)
+    for artifact in manifest.artifacts:
+        target = ("targets", artifact.target)
+        faults = [(it.gate, f"{it.gate}: {it.detail}") for it in artifact.gates if not it.passed]
+        for gate, text in [("", artifact.error)] if artifact.error else faults:
+            keys = ((*target, "gates", gate), ("gates", gate), target)
+            at = loaded.problem(next(key for key in keys if key in loaded.document.origins), "")
+            actions.annotate(f"{artifact.label}: {text}", at.file, at.line)
+
+
+def _explain(loaded: "list[RecipeFile]", options: "BuildOptions", as_json: bool) -> None:
+    from toolchain.pipeline.build import explain_recipe
+
+    plans = {each.recipe.name: explain_recipe(each, options, Display()) for each in loaded}
+    if as_json:
+        return say_json({name: [asdict(entry) for entry in plan] for name, plan in plans.items()})
+    say(table([[name, it.step, it.action, it.why] for name, plan in plans.items() for it in plan]))

@@ -1,0 +1,135 @@
+"""The commands that read what was built: verify, diff and inspect."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from toolchain.cli.console import say, say_json, table
+from toolchain.cli.display import Display
+from toolchain.cli.options import ExecutorOption, JobsOption, Json, Offline
+from toolchain.errors import UsageError, VerificationError
+from toolchain.recipe.units import format_size
+
+if TYPE_CHECKING:
+    from toolchain.record.manifest import Artifact
+
+_Output = Annotated[Path, typer.Argument(metavar="DIR", help="An output, such as dist/resnet18.")]
+
+
+def verify(
+    folder: _Output,
+    rebuild: Annotated[
+        bool,
+        typer.Option("--rebuild", help="Build again and compare. This runs the output's code."),
+    ] = False,
+    source: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ROLE=PATH", help="Where a source is now, such as data=./photos."),
+    ] = None,
+    executor: ExecutorOption = "auto",
+    jobs: JobsOption = None,
+    offline: Offline = False,
+    as_json: Json = False,
+) -> None:
+    """Check an output's files against its record."""
+    from toolchain import api
+
+    sources = {role: path for role, _, path in (it.partition("=") for it in source or [])}
+    if not all(sources.values()) or (sources and not rebuild):
+        raise UsageError("--source goes with --rebuild, and is written like data=./photos.")
+    try:
+        result = api.verify(
+            folder,
+            rebuild=rebuild,
+            sources=sources,
+            executor=executor,
+            jobs=jobs,
+            offline=offline,
+            progress=Display(),
+        )
+    except VerificationError as error:
+        if as_json:
+            say_json({"verified": False, "error": str(error)})
+        raise
+    files = [asdict(each) for each in result.rebuilt] or [
+        {"file": it.file, "verdict": "matches the record", "detail": ""}
+        for it in result.manifest.artifacts
+    ]
+    if as_json:
+        return say_json({"verified": True, "files": files})
+    say(table([list(file.values()) for file in files]))
+
+
+def diff(first: _Output, second: _Output, as_json: Json = False) -> None:
+    """Name the first thing that differs between two outputs. Exits 5 if their files differ."""
+    from toolchain.record.diff import compare_outputs
+
+    comparison = compare_outputs(first, second)
+    differences = comparison.differences
+    if as_json:
+        files = [
+            {"target": it.label, "first": _brief(it.first), "second": _brief(it.second)}
+            for it in comparison.files
+        ]
+        cause = differences[0].what if differences else None
+        report = {"cause": cause, "differences": [asdict(it) for it in differences], "files": files}
+        say_json({"identical": comparison.is_identical} | report)
+    else:
+        for position, difference in enumerate(differences):
+            say(f"{'Then' if position else 'First difference'}: {difference.what}")
+            say("\n".join(f"  {detail}" for detail in difference.details))
+        rows = [["target", "side", "bytes", "SQNR", "metric", "sha256"]]
+        for pair in comparison.files:
+            rows += [[pair.label, "A", *_row(pair.first)], [pair.label, "B", *_row(pair.second)]]
+        say(table(rows))
+        say("The files are identical." if comparison.is_identical else "The files differ.")
+    raise typer.Exit(0 if comparison.is_identical else VerificationError.exit_status)
+
+
+def _brief(artifact: "Artifact | None") -> dict[str, Any] | None:
+    if artifact is None:
+        return None
+    return artifact.model_dump(include={"bytes", "sha256", "sqnr_db"}) | {"metric": artifact.metric}
+
+
+def _row(artifact: "Artifact | None") -> list[str]:
+    if not (artifact and artifact.sha256):
+        return ["not built", "-", "-", "-"]
+    sqnr = "not run" if artifact.sqnr_db is None else f"{artifact.sqnr_db:.1f} dB"
+    return [f"{artifact.bytes:,}", sqnr, artifact.metric or "-", artifact.sha256[:12]]
+
+
+def inspect(
+    file: Annotated[Path, typer.Argument(metavar="FILE.pte")], as_json: Json = False
+) -> None:
+    """Show what any .pte file takes, gives and needs."""
+    from toolchain.record.pte import inspect_pte
+
+    facts = inspect_pte(file)
+    if as_json:
+        return say_json(facts)
+    say(f"{file}: {facts['bytes']:,} bytes")
+    if facts["named_data_bytes"]:
+        say(f"weights outside the delegates' payloads: {format_size(facts['named_data_bytes'])}")
+    for method in facts["methods"]:
+        say(f"method {method['name']}")
+        say(table([[f"  {name}", text] for name, text in _method_rows(method)]))
+
+
+def _method_rows(method: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for kind in ("input", "output"):
+        for position, value in enumerate(method[f"{kind}s"]):
+            text = value["dtype"] + ("" if value["shape"] is None else f" {value['shape']}")
+            text += " at most" * value.get("dynamic", False)
+            order = value.get("dim_order")
+            yield f"{kind} {position}", text + (f", dim order {order}" if order else "")
+    for position, delegate in enumerate(method["delegates"]):
+        text = f"{delegate['backend']}, {format_size(delegate['bytes'])}"
+        if qnn := delegate.get("qnn"):
+            text += f", {qnn['soc']}, HTP {qnn['htp']}, VTCM {qnn['vtcm_mb']} MB"
+            text += f", SDK {qnn['sdk_build_id'] or 'unknown'}"
+        yield f"delegate {position}", text
+    yield "CPU kernels", ", ".join(method["cpu_kernels"]) or "none"

@@ -1,0 +1,92 @@
+"""The commands that prepare a recipe: init, schema, check, lock and fetch."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from toolchain.cli.console import say, say_json, table
+from toolchain.cli.display import Display
+from toolchain.cli.options import ExecutorOption, Json, Locked, Offline, Recipes, load_all
+from toolchain.errors import UsageError
+from toolchain.recipe.shipped import RECIPES
+
+
+def init(
+    path: Annotated[Path, typer.Argument(help="The recipe to write.")] = Path("recipe.yaml"),
+) -> None:
+    """Write a recipe that builds as it is, to edit into your own."""
+    if path.is_dir():
+        path /= "recipe.yaml"
+    elif not path.suffix:
+        path = path.with_suffix(".yaml")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with path.open("xb") as file:
+            file.write((RECIPES / "resnet18.yaml").read_bytes())
+    except FileExistsError:
+        raise UsageError(f"{path} exists already; give another name.") from None
+    say(f"Wrote {path}. Build it with: ptebuild build {path}")
+
+
+def schema() -> None:
+    """Print the recipe's JSON Schema, for editors."""
+    from toolchain.recipe.schema import json_schema
+
+    say_json(json_schema())
+
+
+def check(recipes: Recipes, as_json: Json = False) -> None:
+    """Validate recipes, without network, Docker or torch."""
+    from toolchain.recipe.code import collect_code
+
+    found = []
+    for given, loaded in load_all(recipes).items():
+        collect_code(loaded)
+        loaded.local_paths()
+        recipe = loaded.recipe
+        files = [recipe.file_name(*unit) for unit in recipe.units()]
+        found.append({"recipe": given, "name": recipe.name, "files": files})
+        if not as_json:
+            say(f"{given}: ok, builds {', '.join(files)}")
+    if as_json:
+        say_json(found)
+
+
+def lock(
+    recipes: Recipes, locked: Locked = False, offline: Offline = False, as_json: Json = False
+) -> None:
+    """Pin the toolchain and every source by hash, in <recipe>.lock."""
+    from toolchain.pipeline.locking import current_lock, lock_path
+    from toolchain.sources.cache import Cache
+    from toolchain.sources.store import SourceStore
+
+    store, found = SourceStore(Cache.default(), Display(), offline), []
+    for loaded in load_all(recipes).values():
+        environment = current_lock(loaded, store, locked=locked).environment.digest
+        found.append({"lock": str(lock_path(loaded, store.cache)), "environment": environment})
+    if as_json:
+        return say_json(found)
+    say(table([[it["lock"], f"environment {it['environment'][:24]}"] for it in found]))
+
+
+def fetch(
+    recipes: Recipes,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(help="data, weights, qnn, environment or another source; may be repeated."),
+    ] = None,
+    executor: ExecutorOption = "auto",
+    locked: Locked = False,
+    as_json: Json = False,
+) -> None:
+    """Download and install all that a build needs, so that it can run with --offline."""
+    from toolchain.pipeline.fetch import fetch_recipe
+
+    places = {
+        given: fetch_recipe(loaded, Display(), only=only or (), executor=executor, locked=locked)
+        for given, loaded in load_all(recipes).items()
+    }
+    if as_json:
+        return say_json(places)
+    say(table([[given, *entry] for given, parts in places.items() for entry in parts.items()]))

@@ -1,0 +1,1 @@
+"""The commands as plain functions: locking, planning, running stages and judging files."""

@@ -1,0 +1,164 @@
+"""`ptebuild build`: from a recipe to its output folder."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+from toolchain.errors import BuildError, GateError, PtebuildError, UsageError
+from toolchain.executors.base import Executor
+from toolchain.executors.choose import ExecutorName, available_cores, choose_executor
+from toolchain.pipeline import explain
+from toolchain.pipeline.inputs import Inputs
+from toolchain.pipeline.locking import current_lock
+from toolchain.pipeline.making import Made, Maker
+from toolchain.pipeline.plan import roles_for, select_units
+from toolchain.pipeline.recording import record, run_facts
+from toolchain.pipeline.runner import StageRunner
+from toolchain.pipeline.stage_store import StageStore
+from toolchain.progress import Progress
+from toolchain.protocol import LOG_FILE
+from toolchain.recipe.code import collect_code
+from toolchain.recipe.load import RecipeFile
+from toolchain.record.manifest import MANIFEST_FILE, Manifest, read_manifest
+from toolchain.record.output import output_folders, publish, require_replaceable
+from toolchain.sources.cache import Cache
+from toolchain.sources.store import SourceStore
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    out: Path = Path("dist")
+    executor: ExecutorName | Executor = "auto"
+    targets: Sequence[str] = ()
+    jobs: int | None = None
+    locked: bool = False
+    offline: bool = False
+    no_cache: bool = False
+    baseline: Path | None = None
+
+
+@dataclass(frozen=True)
+class BuildResult:
+    folder: Path
+    manifest: Manifest
+    error: PtebuildError | None
+
+
+def build_recipe(loaded: RecipeFile, options: BuildOptions, progress: Progress) -> BuildResult:
+    """A target's failure is the result's `error`. Whatever stops all of them is raised."""
+    started, recipe = datetime.now(UTC), loaded.recipe
+    units = select_units(recipe, options.targets)
+    _require_usable_out(loaded, options.out)
+    executor = choose_executor(options.executor, progress)
+    jobs = options.jobs or available_cores()
+    with _maker(loaded, options, progress, jobs=jobs, write_lock=True) as maker:
+        runner, cache = maker.runner, maker.runner.inputs.store.cache
+        chains = [partial(maker.make, unit) for unit in units]
+        made = runner.run_all(chains, executor, roles_for(recipe, units))
+        explain.remember(runner)
+        manifest, files = record(maker, made, run_facts(runner, executor, started, jobs))
+        log = runner.work / LOG_FILE
+        if not manifest.passed:
+            files[LOG_FILE] = log if log.exists() else b"Every stage came from the cache.\n"
+        elif log.exists():
+            kept = shutil.copyfile(log, cache.folder("logs") / f"{recipe.name}.log")
+            manifest.run["log"] = str(kept)
+        folder = publish(options.out, manifest, files)
+    for note in _notes(loaded, manifest):
+        progress.note(note)
+    return BuildResult(folder, manifest, _error(made, folder))
+
+
+def explain_recipe(
+    loaded: RecipeFile, options: BuildOptions, progress: Progress
+) -> list[explain.Entry]:
+    units = select_units(loaded.recipe, options.targets)
+    with _maker(loaded, options, progress, jobs=1, write_lock=False) as maker:
+        return explain.what_will_run(maker, units, options.no_cache)
+
+
+@contextmanager
+def _maker(
+    loaded: RecipeFile, options: BuildOptions, progress: Progress, *, jobs: int, write_lock: bool
+) -> Iterator[Maker]:
+    cache = Cache.default()
+    store = SourceStore(cache, progress, options.offline)
+    code, baseline = collect_code(loaded), _baseline(loaded, options.baseline, progress)
+    lock = current_lock(loaded, store, locked=options.locked, write=write_lock)
+    inputs = Inputs(loaded.recipe, lock, code, loaded.local_paths(), store)
+    with cache.scratch() as work:
+        stages = StageStore(cache.folder("stages"), work)
+        yield Maker(StageRunner(inputs, stages, jobs=jobs, reuse=not options.no_cache), baseline)
+
+
+def _require_usable_out(loaded: RecipeFile, out: Path) -> None:
+    require_replaceable(out, loaded.recipe.name)
+    for role, path in loaded.local_paths().items():
+        if out.resolve().is_relative_to(path):
+            raise UsageError(f"--out {out} lies inside the {role} source; choose another folder.")
+        if any(path.is_relative_to(it) for it in output_folders(out.resolve(), loaded.recipe.name)):
+            raise UsageError(f"The output would replace the {role} source; choose another --out.")
+
+
+def _baseline(loaded: RecipeFile, folder: Path | None, progress: Progress) -> Manifest | None:
+    """From one recipe's output, or from the --out folder of an earlier build."""
+    recipe = loaded.recipe
+    if folder is None:
+        if any(recipe.gates_for(name).max_size_growth for name in recipe.targets):
+            progress.note("max_size_growth compares nothing without --baseline.")
+        return None
+    if (folder / recipe.name / MANIFEST_FILE).is_file():
+        return read_manifest(folder / recipe.name)
+    if any(folder.glob(f"*/{MANIFEST_FILE}")):
+        progress.note(f"The baseline has no {recipe.name}, so its size is not compared.")
+        return None
+    return read_manifest(folder)
+
+
+def _notes(loaded: RecipeFile, manifest: Manifest) -> Iterator[str]:
+    data = loaded.recipe.data
+    calibrated, evaluated = len(manifest.calibration.samples), len(manifest.evaluation.samples)
+    if calibrated and calibrated + evaluated < data.calibration + data.evaluation:
+        yield (
+            f"The recipe asks for {data.calibration} + {data.evaluation} samples, and there are "
+            f"only {calibrated + evaluated}. All are used: {calibrated} calibrate, {evaluated} "
+            "evaluate."
+        )
+    if manifest.evaluation.floor_samples:
+        yield "The accuracy figures come from calibration samples, so they are optimistic."
+    if manifest.evaluation.waived:
+        yield "`evaluation: 0`: no file was run, and the accuracy floor is waived."
+    if unused := manifest.artifacts[0].unused_weights:
+        yield f"The model has no use for {len(unused)} of the weights' keys, such as {unused[0]}."
+    yield from (f"Warning: {warning}" for warning in manifest.run["warnings"])
+
+
+def _error(made: Sequence[Made], folder: Path) -> PtebuildError | None:
+    by_problem: dict[str, list[str]] = {}
+    for artifact in (each.artifact for each in made if each.artifact.status != "passed"):
+        lines = artifact.problems
+        if artifact.rungs:
+            lines = ["no precision passed:"]
+            lines += [f"{it.precision}: {text}" for it in artifact.rungs for text in it.problems]
+        if artifact.lost_in:
+            lines = [*lines, _ADVICE[artifact.lost_in]]
+        by_problem.setdefault("\n".join(lines).replace("\n", "\n  "), []).append(artifact.label)
+    if not by_problem:
+        return None
+    message = "\n".join(f"{', '.join(labels)}: {text}" for text, labels in by_problem.items())
+    if all(each.artifact.status != "error" for each in made):
+        return GateError(f"{message}\nNothing was shipped. The report: {folder / 'report.html'}")
+    kind = UsageError if any(each.blames_recipe for each in made) else BuildError
+    return kind(f"{message}\nThe full log: {folder / LOG_FILE}")
+
+
+_ADVICE = {
+    "quantization": "The loss comes from quantization: the quantized graph fails too. Try "
+    "`precision: auto`, or `overrides` for the report's worst layers.",
+    "lowering": "The loss comes from lowering: the graph passes before it is compiled. Check "
+    "that `repairs` are on, and try another precision.",
+}

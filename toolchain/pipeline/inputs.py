@@ -1,0 +1,136 @@
+"""A recipe's sources and code, laid out in the work folder under names made from their hashes."""
+
+import os
+import re
+import zipfile
+from collections.abc import Collection
+from dataclasses import dataclass
+from email.parser import BytesParser
+from pathlib import Path
+
+from toolchain.environment import sdk
+from toolchain.environment.prefix import Installer
+from toolchain.errors import SourceError, UsageError
+from toolchain.recipe.code import UserCode
+from toolchain.recipe.fields import KeyPath
+from toolchain.recipe.lock import Lock
+from toolchain.recipe.schema import Recipe
+from toolchain.recipe.source import Source
+from toolchain.sources.store import Fetched, SourceStore, missing_offline
+
+_ARCHIVE_NAME = re.compile(r".*\.(zip|whl|tar|tgz|tbz2|txz|tar\.(gz|bz2|xz))", re.IGNORECASE)
+_MOST_SINGLE_MOUNTS = 32
+
+
+@dataclass(frozen=True)
+class Inputs:
+    recipe: Recipe
+    lock: Lock
+    code: dict[KeyPath, UserCode]
+    paths: dict[str, Path]  # of the sources that are on this machine
+    store: SourceStore
+
+    def source(self, role: str) -> Source:
+        return self.recipe.sources()[role][1]
+
+    def name(self, role: str) -> str:
+        """Where the worker finds a source. The file's own name counts only where code sees it."""
+        file_name = self.source(role).file_name
+        is_seen = "." in role or (role == "data" and self._is_lone_file(role))
+        return f"inputs/{self.lock.sources[role].sha256}/{role}" + f"-{file_name}" * is_seen
+
+    def _is_lone_file(self, role: str) -> bool:
+        """Checkpoints and .npz files are zips too, so the name has the first word."""
+        name = self.source(role).file_name
+        if (role in self.paths and self.paths[role].is_dir()) or _ARCHIVE_NAME.fullmatch(name):
+            return False
+        return "." in name or role not in ("data", "qnn")
+
+    def require_cached(self, roles: Collection[str], environment_is_ready: bool) -> None:
+        """Under --offline, name all that is missing at once."""
+        if not self.store.offline:
+            return
+        missing = [
+            f"{role} ({self.source(role).origin})"
+            for role in roles
+            if role not in self.paths
+            and not self.store.stored(role, self.lock.sources[role].sha256)
+        ]
+        if not environment_is_ready:
+            missing.append(f"the environment {self.lock.environment.digest[:24]}")
+        if missing:
+            raise SourceError(missing_offline(missing))
+
+    def download(self, role: str) -> Fetched:
+        locked = self.lock.sources[role]
+        if role in self.paths:
+            return self.store.local(role, self.paths[role], locked.sha256)
+        return self.store.remote(role, self.source(role), locked.sha256, locked.size)
+
+    def fetch(self, role: str) -> Fetched:
+        from toolchain.sources.unpack import is_archive
+
+        found = self.download(role)
+        if found.path.is_dir() or role == "executorch":
+            return found
+        is_named_so = _ARCHIVE_NAME.fullmatch(self.source(role).file_name)
+        if role == "qnn":
+            return self.store.unpacked(role, found, sdk.is_needed)
+        if is_named_so or (not self._is_lone_file(role) and is_archive(found.path)):
+            return self.store.unpacked(role, found)
+        return found
+
+    def installer(self, scratch: Path) -> Installer:
+        own = self.download("executorch") if "executorch" in self.lock.sources else None
+        wheel = named_wheel(own.path, scratch) if own else None
+        return Installer(self.lock.environment, self.store, self.recipe.toolchain.indexes, wheel)
+
+    def lay_out(self, roles: Collection[str], work: Path) -> list[Path]:
+        """Returns the paths outside `work` that the worker has to read."""
+        readable = []
+        for role in roles:
+            if role == "executorch":
+                continue
+            found = self.fetch(role)
+            readable += [found.path, *_link_targets(found)]
+            if role == "qnn":
+                sdk.link_sdk(found.path, work / "qnn")
+                continue
+            link = work / self.name(role)
+            if role == "data" and found.path.is_file():
+                link /= self.source(role).file_name
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(found.path)
+        for code in self.code.values():
+            code.write_into(work / "code" / code.sha256)
+        return readable
+
+
+def _link_targets(found: Fetched) -> set[Path]:
+    """Each step of the links that lead out of a folder, as Hugging Face's cache and DVC make."""
+    targets = set()
+    for link in found.content.links:
+        while link.is_symlink():
+            link = Path(os.path.normpath(link.parent.resolve() / link.readlink()))
+            if not link.is_relative_to(found.path):
+                targets.add(link)
+    if len(targets) > _MOST_SINGLE_MOUNTS:
+        targets = {target if target.is_dir() else target.parent for target in targets}
+    return {target for target in targets if not any(above in targets for above in target.parents)}
+
+
+def named_wheel(file: Path, scratch: Path) -> Path:
+    """A link to a wheel under the name that installers insist on, which the store has dropped."""
+    try:
+        with zipfile.ZipFile(file) as wheel:
+            pattern = re.compile(r"(executorch-[\w.+!]+)\.dist-info/WHEEL")
+            (info,) = filter(None, map(pattern.fullmatch, wheel.namelist()))
+            tag = BytesParser().parsebytes(wheel.read(info[0]))["Tag"]
+    except (zipfile.BadZipFile, ValueError, IsADirectoryError) as error:
+        raise UsageError(
+            f"`toolchain.executorch` is not a wheel of executorch ({type(error).__name__}: "
+            f"{error}). Point it at a file such as executorch-1.6.0-cp312-...-x86_64.whl."
+        ) from error
+    link = scratch / Path(f"{info[1]}-{tag}.whl").name
+    link.symlink_to(file)
+    return link

@@ -1,0 +1,115 @@
+"""Keeping a recipe's lock current."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from toolchain.environment.resolve import resolve_environment
+from toolchain.errors import UsageError
+from toolchain.pipeline.inputs import named_wheel
+from toolchain.recipe.load import RecipeFile
+from toolchain.recipe.lock import Lock, LockedSource, Request, lock_text, read_lock, source_request
+from toolchain.recipe.source import Source
+from toolchain.record.diff import changes
+from toolchain.sources.cache import Cache, write_whole
+from toolchain.sources.store import Fetched, SourceStore
+
+
+def lock_path(loaded: RecipeFile, cache: Cache) -> Path:
+    beside = loaded.path.with_suffix(".lock")
+    if loaded.is_shipped and not beside.exists():
+        return cache.folder("locks") / beside.name
+    return beside
+
+
+def current_lock(
+    loaded: RecipeFile, store: SourceStore, *, locked: bool = False, write: bool = True
+) -> Lock:
+    path = lock_path(loaded, store.cache)
+    old = read_lock(path, Lock) if path.exists() else None
+    sources = {role: source for role, (_, source) in loaded.recipe.sources().items()}
+    local = {
+        role: store.local(role, where, sources[role].sha256)
+        for role, where in loaded.local_paths().items()
+    }
+    request = Request.of(loaded.recipe.toolchain)
+    stale = list(_staleness(old, request, sources, local)) if old else []
+    if old and not stale:
+        return old
+    listed = "".join(f"\n  {change}" for change in stale)
+    if locked:
+        state = f"is stale:{listed}\n" if old else "does not exist. "
+        raise UsageError(f"--locked, and {path} {state}Run `ptebuild lock` and commit the result.")
+    lock = _new_lock(loaded, old, request, sources, local, store)
+    if write and not (loaded.is_shipped and old and path.parent == loaded.path.parent):
+        write_whole(path, lock_text(lock))
+        store.progress.note(f"Updated {path}:{listed}" if old else f"Wrote {path}.")
+    return lock
+
+
+def _staleness(
+    old: Lock, request: Request, sources: dict[str, Source], local: dict[str, Fetched]
+) -> Iterator[str]:
+    yield from changes(old.toolchain.model_dump(), request.model_dump(), "toolchain")
+    yield from (f"{role}: no longer in the recipe" for role in old.sources if role not in sources)
+    for role, source in sources.items():
+        if (entry := old.sources.get(role)) is None:
+            yield f"{role}: new in the recipe"
+            continue
+        sha256 = local[role].content.sha256 if role in local else source.sha256 or entry.sha256
+        before = {"origin": entry.origin, "version": entry.version, "sha256": entry.sha256}
+        now = {"origin": source.origin, "version": source.version, "sha256": sha256}
+        changed = list(changes(before, now, role))
+        if not changed and entry.request != source_request(source):
+            changed = [f"{role}: its URLs or its stated sha256 changed"]
+        yield from changed
+
+
+def _new_lock(
+    loaded: RecipeFile,
+    old: Lock | None,
+    request: Request,
+    sources: dict[str, Source],
+    local: dict[str, Fetched],
+    store: SourceStore,
+) -> Lock:
+    bases = (path.with_suffix(".lock") for path in loaded.files[1:])
+    earlier = [*filter(None, [old]), *(read_lock(path, Lock) for path in bases if path.exists())]
+    entries = {
+        role: _lock_source(role, source, local.get(role), earlier, store)
+        for role, source in sources.items()
+    }
+    own = entries.get("executorch")
+    if old and old.toolchain == request and old.sources.get("executorch") == own:
+        return old.model_copy(update={"sources": entries})
+    with store.cache.scratch() as scratch:
+        wheel = None
+        if own:
+            source = sources["executorch"]
+            file = local.get("executorch") or store.remote(
+                "executorch", source, own.sha256, own.size
+            )
+            wheel = named_wheel(file.path, scratch)
+        indexes = loaded.recipe.toolchain.indexes
+        environment = resolve_environment(
+            request, store, indexes=indexes, wheel=wheel, earlier=earlier
+        )
+    return Lock(toolchain=request, environment=environment, sources=entries)
+
+
+def _lock_source(
+    role: str, source: Source, local: Fetched | None, earlier: list[Lock], store: SourceStore
+) -> LockedSource:
+    request, sha256, size = source_request(source), source.sha256, source.size
+    known = (lock.sources[role] for lock in earlier if role in lock.sources)
+    if local:
+        sha256, size = local.content.sha256, local.content.size
+    elif not sha256 and (same := next((it for it in known if it.request == request), None)):
+        sha256, size = same.sha256, same.size
+    elif not sha256 and source.pypi:
+        _, sha256, size = store.find_on_index(source, None)
+    if not sha256:
+        content = store.remote(role, source, None, size).content
+        sha256, size = content.sha256, content.size
+    return LockedSource(
+        origin=source.origin, request=request, version=source.version, sha256=sha256, size=size
+    )

@@ -1,0 +1,132 @@
+"""`verify --rebuild`: make each file again from the output's own recipe, and compare."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from toolchain.errors import BuildError, SourceError, UsageError
+from toolchain.executors.base import Executor
+from toolchain.executors.choose import ExecutorName, available_cores, choose_executor
+from toolchain.pipeline.inputs import Inputs
+from toolchain.pipeline.making import Made, Maker
+from toolchain.pipeline.plan import Unit, roles_for, select_units
+from toolchain.pipeline.runner import StageRunner
+from toolchain.pipeline.stage_store import StageStore, worker_digest
+from toolchain.progress import Progress
+from toolchain.recipe.code import collect_code
+from toolchain.recipe.load import load_recipe
+from toolchain.recipe.lock import Lock, read_lock
+from toolchain.recipe.schema import Recipe
+from toolchain.recipe.shipped import RECIPES
+from toolchain.recipe.spelling import unknown
+from toolchain.record.manifest import Artifact, Manifest
+from toolchain.record.ranges import describe_shifts, range_shifts
+from toolchain.sources.cache import Cache
+from toolchain.sources.store import SourceStore
+
+RANGE_TOLERANCE = 1e-3  # of a range's width: a quarter of one 8-bit step
+SQNR_TOLERANCE_DB = 0.5
+# The runtime picks its float kernels by CPU, and above this SQNR their rounding is all there is.
+_SQNR_CEILING_DB = 60.0
+
+Verdict = Literal["identical", "identical from recorded ranges", "different"]
+
+
+@dataclass(frozen=True)
+class Rebuilt:
+    file: str
+    verdict: Verdict
+    detail: str = ""
+
+
+def rebuild(
+    folder: Path,
+    manifest: Manifest,
+    progress: Progress,
+    *,
+    sources: Mapping[str, Path],
+    executor: ExecutorName | Executor = "auto",
+    jobs: int | None = None,
+    offline: bool = False,
+) -> list[Rebuilt]:
+    loaded, cache = load_recipe(folder / manifest.recipe_file), Cache.default()
+    recipe, lock = loaded.recipe, read_lock(folder / manifest.lock_file, Lock)
+    units = select_units(recipe, [artifact.label for artifact in manifest.artifacts])
+    roles = roles_for(recipe, units)
+    paths = _find_paths(recipe, roles, manifest, sources)
+    inputs = Inputs(
+        recipe, lock, collect_code(loaded), paths, SourceStore(cache, progress, offline)
+    )
+    chosen = choose_executor(executor, progress)
+    if manifest.builder["worker_sha256"] != worker_digest():
+        progress.note(f"Another ptebuild ({manifest.builder['version']}) made this output.")
+    with cache.scratch() as work:
+        (work / "stages").mkdir()
+        store = StageStore(work / "stages", work)
+        maker = Maker(StageRunner(inputs, store, jobs=jobs or available_cores(), reuse=False))
+        chains = [partial(_rebuild_one, maker, unit, manifest, folder) for unit in units]
+        return maker.runner.run_all(chains, chosen, roles)
+
+
+def _find_paths(
+    recipe: Recipe, roles: list[str], manifest: Manifest, given: Mapping[str, Path]
+) -> dict[str, Path]:
+    for role, path in given.items():
+        if role not in roles:
+            raise UsageError(f"--source: {unknown('source', role, roles)}")
+        if not path.exists():
+            raise UsageError(f"--source {role}: there is no {path}.")
+    paths = {role: path.resolve() for role, path in given.items()}
+    for role, (_, source) in recipe.sources().items():
+        if source.path and role in roles and role not in paths:
+            original = Path(manifest.run.get("source_paths", {}).get(role, source.path))
+            places = [original] + [RECIPES / source.path] * (original.parent.name == RECIPES.name)
+            if not (found := next(filter(Path.exists, places), None)):
+                raise SourceError(
+                    f"The {role} source was {original}, which is not on this machine. Point at a "
+                    f"copy with `--source {role}=PATH`; its sha256 has to be {source.sha256}."
+                )
+            paths[role] = found.resolve()
+    return paths
+
+
+def _rebuild_one(maker: Maker, unit: Unit, manifest: Manifest, folder: Path) -> Rebuilt:
+    recorded = next(it for it in manifest.artifacts if it.label == unit.label)
+    fresh = _require_built(maker.make_at(unit, recorded.precision))
+    if fresh.artifact.sha256 == recorded.sha256:
+        return _with_accuracy(recorded, fresh.artifact, "identical", "")
+    different = partial(Rebuilt, recorded.file, "different")
+    seen = [sample["sha256"] for sample in maker.draw().values["calibration"]]
+    if seen != manifest.calibration.sample_sha256:
+        return different("the calibration samples decode to other tensors")
+    hashes = f"sha256 {fresh.artifact.sha256}, recorded {recorded.sha256}"
+    if not (fresh.ranges and recorded.ranges_file):
+        return different(hashes)
+    shifts, total = range_shifts(folder / recorded.ranges_file, fresh.ranges)
+    if not shifts:
+        return different(f"the same ranges lower to {hashes}")
+    detail = describe_shifts(shifts, total)
+    if max(shifts.values()) > RANGE_TOLERANCE:
+        return different(f"{detail}; the tolerance is {RANGE_TOLERANCE:g}")
+    again = _require_built(maker.make_at(unit, recorded.precision, folder / recorded.ranges_file))
+    if again.artifact.sha256 != recorded.sha256:
+        return different(f"even the recorded ranges lower to sha256 {again.artifact.sha256}")
+    return _with_accuracy(recorded, again.artifact, "identical from recorded ranges", detail)
+
+
+def _require_built(made: Made) -> Made:
+    if made.artifact.error:
+        raise BuildError(f"{made.artifact.label}: {made.artifact.error}")
+    return made
+
+
+def _with_accuracy(recorded: Artifact, fresh: Artifact, verdict: Verdict, detail: str) -> Rebuilt:
+    before, now = recorded.sqnr_db, fresh.sqnr_db
+    if before is not None and (
+        now is None
+        or abs(min(before, _SQNR_CEILING_DB) - min(now, _SQNR_CEILING_DB)) > SQNR_TOLERANCE_DB
+    ):
+        return Rebuilt(recorded.file, "different", f"the same bytes give {now} dB, not {before} dB")
+    return Rebuilt(recorded.file, verdict, detail)

@@ -1,0 +1,93 @@
+"""Stage results by key: plain files, checked by hash whenever they are read."""
+
+import hashlib
+import json
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from toolchain.executors.base import PACKAGE
+from toolchain.protocol import RESULT_FILE, Job, Result, Stage, Usage, digest
+from toolchain.sources.cache import read_entry, remove_tree
+from toolchain.sources.hashing import sha256_of
+
+_ENTRY_FILE = "entry.json"
+
+
+@cache
+def worker_digest() -> str:
+    """Of the worker's code, and of the variables that it runs under."""
+    files = [
+        PACKAGE / "protocol.py",
+        PACKAGE / "executors/base.py",
+        *PACKAGE.glob("worker/**/*.py"),
+    ]
+    return digest({file.relative_to(PACKAGE).as_posix(): sha256_of(file) for file in files})
+
+
+def stage_key(environment: str, stage: Stage, job: Job) -> str:
+    return digest([environment, worker_digest(), stage, job])
+
+
+@dataclass(frozen=True)
+class StageResult:
+    """Its files are this build's own copies, so another build cannot change them."""
+
+    work: Path
+    hashes: dict[str, str]
+    usage: Usage
+    is_cached: bool
+
+    def name(self, file: str) -> str:
+        return f"results/{self.hashes[file]}"
+
+    def path(self, file: str) -> Path:
+        return self.work / self.name(file)
+
+    @property
+    def values(self) -> Result:
+        result: Result = json.loads(self.path(RESULT_FILE).read_bytes())
+        return result
+
+
+def adopt(file: Path, work: Path) -> str:
+    """Copy a file into the work folder under its hash, which is returned."""
+    draft = work / "results" / hashlib.sha256(bytes(file)).hexdigest()[:16]
+    draft.parent.mkdir(exist_ok=True)
+    shutil.copyfile(file, draft)
+    sha256 = sha256_of(draft)
+    draft.replace(draft.with_name(sha256))
+    return sha256
+
+
+@dataclass(frozen=True)
+class StageStore:
+    folder: Path
+    work: Path
+
+    def get(self, key: str) -> StageResult | None:
+        """None for an entry that is missing or damaged."""
+        entry = read_entry(self.folder / key / _ENTRY_FILE)
+        if entry.pop("seal", None) != digest([key, entry]):
+            return None
+        with suppress(FileNotFoundError):
+            files = (self.folder / key / Path(name).name for name in entry["files"])
+            if {file.name: adopt(file, self.work) for file in files} == entry["files"]:
+                return StageResult(self.work, entry["files"], entry["usage"], is_cached=True)
+        return None
+
+    def put(self, key: str, out: Path, usage: Usage) -> StageResult:
+        hashes = {file.name: adopt(file, self.work) for file in sorted(out.iterdir())}
+        entry = {"files": hashes, "usage": usage}
+        (out / _ENTRY_FILE).write_text(json.dumps(entry | {"seal": digest([key, entry])}))
+        with suppress(FileNotFoundError):
+            (self.folder / key).rename(out.with_suffix(".old"))
+        try:
+            out.rename(self.folder / key)
+        except OSError:
+            if not (self.folder / key).is_dir():  # else another build has just stored the same
+                raise
+        remove_tree(out.with_suffix(".old"))
+        return StageResult(self.work, hashes, usage, is_cached=False)

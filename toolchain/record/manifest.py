@@ -1,0 +1,141 @@
+"""manifest.json. All that may differ between two builds of one recipe is under `run`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+
+from toolchain.errors import UsageError, VerificationError
+
+MANIFEST_FILE = "manifest.json"
+RECIPE_FOLDER = "recipe"
+
+Status = Literal["passed", "gate-failed", "error"]
+# A manifest can come from a stranger, and these become paths.
+_FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(extra="allow", defer_build=True)
+
+
+class GateResult(_Part):
+    gate: str
+    passed: bool
+    detail: str
+    is_floor: bool = False  # it applies because the recipe sets no such gate
+
+
+class Rung(_Part):
+    precision: str
+    status: Status
+    bytes: int | None
+    sqnr_db: float | None
+    problems: list[str]
+
+
+class Artifact(_Part):
+    file: _FileName
+    target: str
+    backend: str
+    soc: str | None
+    precision: str
+    status: Status
+    bytes: int | None = None
+    sha256: str | None = None
+    partitions: int | None = None
+    sqnr_db: float | None = None
+    stages: dict[str, _FileName] = {}
+    error: str | None = None
+    gates: list[GateResult] = []
+    lost_in: Literal["quantization", "lowering"] | None = None
+    rungs: list[Rung] = []
+    repairs: list[dict[str, Any]] = []
+    cpu_ops: list[dict[str, Any]] = []
+    outputs: list[str] = []
+    unused_weights: list[str] = []
+    evaluation: dict[str, Any] | None = None
+    pte: dict[str, Any] | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.target}:{self.soc}" if self.soc else self.target
+
+    @property
+    def ranges_file(self) -> str | None:
+        digest = self.stages.get("calibrate")
+        return f"ranges/{digest[:16]}.json" if digest else None
+
+    @property
+    def problems(self) -> list[str]:
+        failed = [f"{it.gate}: {it.detail}" for it in self.gates if not it.passed]
+        return [self.error] if self.error else failed
+
+    @property
+    def metric(self) -> str | None:
+        """The file's main metric beside the float model's, on the same samples."""
+        figures = (self.evaluation or {}).get("pte") or {"metrics": {}}
+        for name, value in figures["metrics"].items():
+            reference, count = figures["reference_metrics"][name], figures["scored_samples"]
+            return f"{name} {value:.4g} (float {reference:.4g}, {count} samples)"
+        return None
+
+
+class Drawn(_Part):
+    samples: list[str] = []
+    inputs_sha256: str | None = None
+    sample_sha256: list[str] = []
+
+
+class Evaluation(Drawn):
+    waived: bool = False
+    floor_samples: list[str] = []  # calibration samples that stood in, since no others were left
+
+
+class Manifest(_Part):
+    format: Literal[1] = 1
+    name: _FileName
+    seed: int
+    builder: dict[str, str]
+    toolchain: dict[str, str | None]
+    sources: dict[str, dict[str, Any]]
+    recipe_files: dict[str, str]  # the sha256 of each file in the recipe folder
+    all_targets: list[str]  # of the recipe, built here or not
+    calibration: Drawn
+    evaluation: Evaluation
+    artifacts: list[Artifact]
+    run: dict[str, Any]
+
+    @property
+    def passed(self) -> bool:
+        return all(artifact.status == "passed" for artifact in self.artifacts)
+
+    @property
+    def recipe_file(self) -> str:
+        return f"{RECIPE_FOLDER}/{self.name}.yaml"
+
+    @property
+    def lock_file(self) -> str:
+        return f"{RECIPE_FOLDER}/{self.name}.lock"
+
+    def text(self) -> str:
+        return json.dumps(self.model_dump(), indent=2) + "\n"
+
+
+def read_manifest(folder: Path) -> Manifest:
+    file = folder / MANIFEST_FILE
+    if not file.is_file():
+        if (folder / "SHA256SUMS").is_file():
+            raise VerificationError(f"{file} is missing.")
+        inside = sorted(folder.glob(f"*/{MANIFEST_FILE}"))
+        hint = f"Did you mean {inside[0].parent}?" if inside else "Name one, such as dist/resnet18."
+        raise UsageError(f"{folder} is not a build's output: it has no {MANIFEST_FILE}. {hint}")
+    try:
+        return Manifest.model_validate_json(file.read_bytes())
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise VerificationError(
+            f"{file} is damaged, or from a newer ptebuild: "
+            f"{'.'.join(map(str, first['loc']))} {first['msg']}"
+        ) from error

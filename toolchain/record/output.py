@@ -1,0 +1,75 @@
+"""Writing an output folder, and putting it in the old one's place whole."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from toolchain.errors import UsageError
+from toolchain.recipe.lock import Lock, read_lock
+from toolchain.record.manifest import MANIFEST_FILE, Manifest
+from toolchain.sources.cache import remove_tree
+from toolchain.sources.hashing import sha256_of
+
+SUMS_FILE = "SHA256SUMS"
+
+
+def output_folders(out: Path, name: str) -> tuple[Path, Path]:
+    """Where a build goes when it passes, and when it fails."""
+    return out / name, out / f"{name}.failed"
+
+
+def require_replaceable(out: Path, name: str) -> None:
+    if out.exists() and not out.is_dir():
+        raise UsageError(f"{out} is a file; choose a folder for --out.")
+    for folder in output_folders(out, name):
+        is_ours = (folder / SUMS_FILE).is_file() and (folder / "recipe").is_dir()
+        is_empty = folder.is_dir() and not any(folder.iterdir())
+        if folder.is_symlink() or (folder.exists() and not is_ours and not is_empty):
+            raise UsageError(
+                f"{folder} is not an earlier output, and a build would replace it. Move it, or "
+                "choose another --out."
+            )
+
+
+def publish(out: Path, manifest: Manifest, files: Mapping[str, Path | bytes]) -> Path:
+    require_replaceable(out, manifest.name)
+    passed, failed = output_folders(out, manifest.name)
+    folder = passed if manifest.passed else failed
+    draft, old = (out / f".{folder.name}.{suffix}" for suffix in ("new", "old"))
+    if old.exists() and not folder.exists():  # a build was killed between the two renames
+        old.rename(folder)
+    try:
+        for leftover in (draft, old):
+            remove_tree(leftover)
+        _write(draft, manifest, files)
+        if folder.exists():
+            folder.rename(old)
+        draft.rename(folder)
+    finally:
+        if old.exists() and not folder.exists():
+            old.rename(folder)
+        remove_tree(draft)
+        remove_tree(old)
+    if manifest.passed:
+        remove_tree(failed)
+    return folder
+
+
+def _write(folder: Path, manifest: Manifest, files: Mapping[str, Path | bytes]) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, Path):
+            shutil.copyfile(content, folder / name)
+        else:
+            (folder / name).write_bytes(content)
+    derived = derived_files(manifest, read_lock(folder / manifest.lock_file, Lock))
+    for name, text in (derived | {MANIFEST_FILE: manifest.text()}).items():
+        (folder / name).write_bytes(text.encode())
+    names = sorted([*files, *derived, MANIFEST_FILE])
+    sums = "".join(f"{sha256_of(folder / name)}  {name}\n" for name in names)
+    (folder / SUMS_FILE).write_bytes(sums.encode())
+
+
+def derived_files(manifest: Manifest, lock: Lock) -> dict[str, str]:
+    """None of them reads `manifest.run`, so they are the same in every build of a recipe."""
+    return {}

@@ -1,0 +1,69 @@
+"""The recipe folder of an output: one self-contained recipe, its lock and the user's code."""
+
+from typing import Any
+
+import yaml
+
+from toolchain.errors import UsageError
+from toolchain.recipe.code import UserCode
+from toolchain.recipe.fields import KeyPath
+from toolchain.recipe.lock import Lock, lock_text, source_request
+from toolchain.recipe.schema import Recipe
+from toolchain.recipe.source import Source
+from toolchain.recipe.urls import public_url
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes all text that begins like a number, so that it is read back as text."""
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        style = "'" if data[:1].isdigit() or data[:1] in "+-." else None
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def recipe_folder(recipe: Recipe, lock: Lock, code: dict[KeyPath, UserCode]) -> dict[str, bytes]:
+    """Holds no credential and no path of the machine that built it."""
+    values = recipe.model_dump(mode="json", exclude_none=True)
+    values["toolchain"]["indexes"] = [public_url(index) for index in recipe.toolchain.indexes]
+    values["include"] = sorted({name for it in code.values() for name in it.included})
+    locked = {}
+    for role, (key, source) in recipe.sources().items():
+        pinned = _pinned(source, lock.sources[role].sha256)
+        locked[role] = lock.sources[role].model_copy(update={"request": source_request(pinned)})
+        _set(values, key, pinned.model_dump(exclude_none=True))
+    files: dict[str, bytes] = {}
+    for key, each in code.items():
+        _set(values, key, each.reference)
+        files |= each.files
+    text = yaml.dump(values, Dumper=_Dumper, sort_keys=False, default_flow_style=None, width=100)
+    own = {
+        f"{recipe.name}.yaml": text.encode(),
+        f"{recipe.name}.lock": lock_text(lock.model_copy(update={"sources": locked})).encode(),
+    }
+    if clash := own.keys() & files.keys():
+        raise UsageError(
+            f"`include` matches {min(clash)}, a name that the output needs; narrow it."
+        )
+    return files | own
+
+
+def _pinned(source: Source, sha256: str) -> Source:
+    return source.model_copy(
+        update={
+            "url": source.url and [public_url(url) for url in source.url],
+            "path": source.path and source.file_name,
+            "sha256": sha256,
+        }
+    )
+
+
+def _set(values: dict[Any, Any], key: KeyPath, value: object) -> None:
+    for part in key[:-1]:
+        values = values[part]
+    values[key[-1]] = value
