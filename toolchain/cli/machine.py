@@ -8,7 +8,7 @@ import typer
 from toolchain.cli.console import say, say_json, table
 from toolchain.cli.options import Json
 from toolchain.errors import BuildError
-from toolchain.recipe.units import format_size
+from toolchain.recipe.units import format_size, parse_size
 
 
 def doctor(as_json: Json = False) -> None:
@@ -32,15 +32,23 @@ def cache(
             metavar="PART", help="Delete a listed part, `all` of them, or Docker `images`."
         ),
     ] = None,
+    trim: Annotated[
+        int | None,
+        typer.Option(
+            metavar="SIZE", parser=parse_size, help="Cut stages and downloads to SIZE each."
+        ),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Show where the cache is and what it holds."""
-    from toolchain.pipeline.housekeeping import cache_sizes, clear_cache
+    from toolchain.pipeline.housekeeping import cache_sizes, clear_cache, trim_cache
     from toolchain.sources.cache import Cache
 
     folder = Cache.default()
     if clear:
         clear_cache(folder, clear)
+    if trim is not None:
+        trim_cache(folder, trim)
     sizes = cache_sizes(folder)
     if as_json:
         return say_json({"folder": folder.root, "bytes": sizes})

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from toolchain.errors import RecipeError, UsageError
+from toolchain.errors import Problem, RecipeError, UsageError
 from toolchain.recipe.shipped import shipped_recipes
 
 if TYPE_CHECKING:
@@ -44,7 +44,8 @@ def load_all(names: list[str]) -> "dict[str, RecipeFile]":
     """Every recipe is read before any work starts, and all their faults are shown together."""
     from toolchain.recipe.load import load_recipe
 
-    loaded, problems = {}, []
+    loaded = {}
+    problems: list[Problem] = []
     for name in names:
         try:
             loaded[name] = load_recipe(name)

@@ -44,7 +44,7 @@ def _flat(value: Any) -> Any:
         return value.split("/")[1]
     if not isinstance(value, dict):
         return value
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, item in value.items():
         if key in ("graph", "calibrated"):
             flat |= _flat(item)

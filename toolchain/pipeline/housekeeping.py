@@ -1,6 +1,7 @@
 """`ptebuild cache`: what the cache holds, and clearing parts of it."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from toolchain.errors import UsageError
 from toolchain.recipe.spelling import unknown
@@ -10,9 +11,25 @@ PARTS = ("downloads", "unpacked", "qnn", "environments", "stages", "hashes", "lo
 
 
 def cache_sizes(cache: Cache) -> dict[str, int]:
-    return {
-        part: sum(it.lstat().st_size for it in (cache.root / part).rglob("*")) for part in PARTS
-    }
+    return {part: _size(cache.root / part) for part in PARTS}
+
+
+def _size(entry: Path) -> int:
+    files = entry.rglob("*") if entry.is_dir() else [entry] * entry.exists()
+    return sum(file.lstat().st_size for file in files)
+
+
+def trim_cache(cache: Cache, size: int) -> None:
+    """Cut `stages` and `downloads` to `size` each, keeping what was used or fetched last."""
+    with cache.scratch() as scratch:
+        for part in ("stages", "downloads"):
+            entries = (it for it in cache.folder(part).iterdir() if it.name != "partial")
+            kept = 0
+            for entry in sorted(entries, key=lambda it: it.stat().st_mtime_ns, reverse=True):
+                if kept + (own := _size(entry)) <= size:
+                    kept += own
+                else:
+                    entry.rename(scratch / f"{part}-{entry.name}")
 
 
 def clear_cache(cache: Cache, parts: Sequence[str]) -> None:

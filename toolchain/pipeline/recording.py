@@ -35,7 +35,7 @@ def record(
     calibration, evaluation = Drawn(), Evaluation(waived=recipe.data.evaluation == 0)
     with suppress(StageFailed):  # every artifact carries that failure
         drawn = maker.draw().values
-        calibration = Drawn(**_drawn(drawn["calibration"]), available=drawn["available"])
+        calibration = Drawn(**_drawn(drawn["calibration"]))
         evaluation = evaluation.model_copy(update=_drawn(drawn["evaluation"]))
         if not drawn["evaluation"]:
             evaluation.floor_samples = [sample["id"] for sample in maker.evaluation_samples()]

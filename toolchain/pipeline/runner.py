@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from toolchain.executors.base import Executor, Launch
 from toolchain.executors.session import Session, open_session
@@ -103,7 +103,9 @@ class StageRunner:
             return [chain() for chain in chains]
         inputs, limits = self.inputs, self.inputs.recipe.limits
         inputs.require_cached(roles, executor.is_ready(inputs.lock.environment, inputs.store.cache))
-        launch = Launch(self.work, inputs.lay_out(roles, self.work), Limits(**limits.model_dump()))
+        launch = Launch(
+            self.work, inputs.lay_out(roles, self.work), cast(Limits, limits.model_dump())
+        )
         # The session ends first, which releases every thread that still waits on it.
         with (
             ThreadPoolExecutor(len(chains)) as pool,

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
@@ -75,6 +76,7 @@ class StageStore:
         with suppress(FileNotFoundError):
             files = (self.folder / key / Path(name).name for name in entry["files"])
             if {file.name: adopt(file, self.work) for file in files} == entry["files"]:
+                os.utime(self.folder / key)  # `cache --trim` keeps what was used last
                 return StageResult(self.work, entry["files"], entry["usage"], is_cached=True)
         return None
 

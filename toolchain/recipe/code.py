@@ -59,7 +59,8 @@ def collect_code(loaded: RecipeFile) -> dict[KeyPath, UserCode]:
 
 
 def _included(loaded: RecipeFile) -> dict[str, Path]:
-    folder, found = loaded.folder_of(("include",)), {}
+    folder = loaded.folder_of(("include",))
+    found: dict[str, Path] = {}
     for position, pattern in enumerate(loaded.recipe.include):
         is_inside = Path(pattern).parts and not Path(pattern).anchor and ".." not in pattern
         matches = [path for path in folder.glob(pattern) if path.is_file()] if is_inside else []

@@ -31,7 +31,7 @@ class _Images(Section):
     ]
     normalize: Annotated[Normalization, BeforeValidator(_named_normalization)] = Field(
         default=None, validate_default=True
-    )  # type: ignore[assignment]
+    )
 
 
 class ImageFolder(_Images):

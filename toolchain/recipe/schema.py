@@ -191,7 +191,7 @@ class Recipe(Section):
 
     def units(self) -> list[tuple[str, str | None]]:
         """The target and the SoC of each file."""
-        return [(name, soc) for name, it in self.targets.items() for soc in [*it.soc] or [None]]
+        return [(name, soc) for name, it in self.targets.items() for soc in it.soc or (None,)]
 
     def file_name(self, target: str, soc: str | None) -> str:
         return "-".join(filter(None, (self.name, target, soc))) + ".pte"

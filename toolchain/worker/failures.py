@@ -68,7 +68,7 @@ def _headline(error: BaseException) -> str:
         return str(error)
     lines = str(error).strip()[:2000].splitlines()
     text = "\n".join(lines[:_MAX_LINES]) + ("\n..." if len(lines) > _MAX_LINES else "")
-    if isinstance(error, OSError) and error.errno in errno.errorcode:
+    if isinstance(error, OSError) and error.errno and error.errno in errno.errorcode:
         text += f" ({errno.errorcode[error.errno]})"
     return f"{type(error).__name__}: {text}"
 

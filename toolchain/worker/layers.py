@@ -33,6 +33,12 @@ def _is_quantization(node: Node) -> bool:
     return getattr(node.target, "namespace", None) == "quantized_decomposed"
 
 
+def _only_moves_values(node: Node) -> bool:
+    """A view or a pool keeps its input's scale. Its error is the one that it was handed."""
+    source, user = node.all_input_nodes[0], next(iter(node.users), node)
+    return len(node.all_input_nodes) == 1 and source.args[1:] == user.args[1:]
+
+
 class _SideBySide(PinnedInterpreter):
     def __init__(self, twin: GraphModule, quantized: GraphModule, onednn: bool) -> None:
         super().__init__(twin, onednn)
@@ -53,7 +59,8 @@ class _SideBySide(PinnedInterpreter):
         return result
 
     def _run_alone(self, node: Node, counterpart: Node) -> torch.Tensor | None:
-        if not any(map(_is_quantization, counterpart.all_input_nodes)):
+        sources = counterpart.all_input_nodes
+        if not any(map(_is_quantization, sources)) or _only_moves_values(counterpart):
             return None
         floats = {source.name: self.env[source] for source in node.all_input_nodes}
 

@@ -42,7 +42,7 @@ class DescriptorGuard:
             self._context.reporter.warning(f"the loader keeps up to {held} files open")
             self._is_bounded = True
 
-    def _probe(self, _: Sequence[None]) -> Iterator[int]:
+    def _probe(self, once: Sequence[None]) -> Iterator[int]:
         limit = self._context.limits["open_files"]
         counts = [open_file_count(os.getpid())]
         for _ in self._reload():

@@ -101,7 +101,7 @@ def _named_tensors(value: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
 
 
 def _choose(outputs: dict[str, torch.Tensor], wanted: list[str]) -> dict[str, torch.Tensor]:
-    chosen = {}
+    chosen: dict[str, torch.Tensor] = {}
     for key in wanted:
         names = [name for name in outputs if f"{name}.".startswith(f"{key}.")]
         if not names and key.isdecimal():
