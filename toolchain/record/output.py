@@ -1,5 +1,7 @@
 """Writing an output folder, and putting it in the old one's place whole."""
 
+import hashlib
+import json
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,6 +9,9 @@ from pathlib import Path
 from toolchain.errors import UsageError
 from toolchain.recipe.lock import Lock, read_lock
 from toolchain.record.manifest import MANIFEST_FILE, Manifest
+from toolchain.record.provenance import BOUND_MANIFEST, PROVENANCE_FILE, manifest_digest, statement
+from toolchain.record.report import REPORT_FILE, render_report
+from toolchain.record.sbom import SBOM_FILE, bill
 from toolchain.sources.cache import remove_tree
 from toolchain.sources.hashing import sha256_of
 
@@ -72,4 +77,11 @@ def _write(folder: Path, manifest: Manifest, files: Mapping[str, Path | bytes]) 
 
 def derived_files(manifest: Manifest, lock: Lock) -> dict[str, str]:
     """None of them reads `manifest.run`, so they are the same in every build of a recipe."""
-    return {}
+    files = {REPORT_FILE: render_report(manifest)}
+    if not manifest.passed:
+        return files
+    bound = manifest_digest(manifest.model_dump(exclude={"run"}))
+    files[SBOM_FILE] = json.dumps(bill(manifest, lock, bound), indent=2) + "\n"
+    hashes = {name: hashlib.sha256(text.encode()).hexdigest() for name, text in files.items()}
+    provenance = statement(manifest, lock, hashes | {BOUND_MANIFEST: bound})
+    return files | {PROVENANCE_FILE: json.dumps(provenance, indent=2) + "\n"}

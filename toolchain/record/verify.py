@@ -1,35 +1,63 @@
 """Checking an output folder against its own record, without torch or Docker."""
 
+import json
 import re
+from collections import Counter
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
-from toolchain.errors import VerificationError
+from toolchain.errors import UsageError, VerificationError
+from toolchain.recipe.lock import Lock, read_lock
 from toolchain.record.manifest import MANIFEST_FILE, RECIPE_FOLDER, Manifest, read_manifest
 from toolchain.record.output import SUMS_FILE
+from toolchain.record.provenance import (
+    BOUND_MANIFEST,
+    PROVENANCE_FILE,
+    manifest_digest,
+    statement,
+    statement_facts,
+)
+from toolchain.record.report import REPORT_FILE
+from toolchain.record.sbom import SBOM_FILE, bill, bill_facts
 from toolchain.sources.hashing import is_clutter, sha256_of
 
 _SUMS_LINE = re.compile(r"([0-9a-f]{64}) [ *](.+)")
+_MOST_FACTS = 6
+
+_Facts = Callable[[Any], Iterable[tuple[object, ...]]]
 
 
 def verify_folder(folder: Path) -> Manifest:
-    manifest = read_manifest(folder)
-    found = {
-        path.relative_to(folder).as_posix(): sha256_of(path)
-        for path in sorted(folder.rglob("*"))
-        if path.is_file() and not any(map(is_clutter, path.relative_to(folder).parts))
-    }
-    problems = _against_sums(folder, found) + _against_manifest(folder, manifest, found)
-    problems += [
-        f"{artifact.file} did not pass its build ({artifact.status})"
-        for artifact in manifest.artifacts
-        if artifact.status != "passed"
-    ]
+    try:
+        manifest = read_manifest(folder)
+        problems = _problems(folder, manifest)
+    except OSError as error:
+        raise VerificationError(
+            f"{folder} cannot be read ({type(error).__name__}: {error})."
+        ) from error
     if problems:
         listed = "".join(f"\n  {problem}" for problem in dict.fromkeys(problems))
         raise VerificationError(
             f"{folder} does not match its record:{listed}\nGet a fresh copy, or build it again."
         )
     return manifest
+
+
+def _problems(folder: Path, manifest: Manifest) -> list[str]:
+    found = {
+        path.relative_to(folder).as_posix(): sha256_of(path)
+        for path in sorted(folder.rglob("*"))
+        if path.is_file() and not any(map(is_clutter, path.relative_to(folder).parts))
+    }
+    problems = _against_sums(folder, found) + _against_manifest(folder, manifest, found)
+    if manifest.passed:
+        return problems + _against_provenance(folder, manifest, found)
+    return problems + [
+        f"{artifact.file} did not pass its build ({artifact.status})"
+        for artifact in manifest.artifacts
+        if artifact.status != "passed"
+    ]
 
 
 def _against_sums(folder: Path, found: dict[str, str]) -> list[str]:
@@ -56,6 +84,52 @@ def _against_manifest(folder: Path, manifest: Manifest, found: dict[str, str]) -
         if artifact.file in found and (folder / artifact.file).stat().st_size != artifact.bytes:
             problems.append(f"{artifact.file} does not have the size that {MANIFEST_FILE} states")
     return problems + _compare(expected, found, MANIFEST_FILE)
+
+
+def _against_provenance(folder: Path, manifest: Manifest, found: dict[str, str]) -> list[str]:
+    needed = (manifest.lock_file, PROVENANCE_FILE, SBOM_FILE, REPORT_FILE)
+    if missing := [f"{name} is missing" for name in needed if name not in found]:
+        return missing
+    try:
+        lock = read_lock(folder / manifest.lock_file, Lock)
+    except (UsageError, RecursionError) as error:
+        return [_damaged(manifest.lock_file, error.__cause__ or error)]
+    try:
+        bound = manifest_digest(json.loads((folder / MANIFEST_FILE).read_bytes()))
+    except ValueError as error:
+        return [_damaged(MANIFEST_FILE, error)]
+    byproducts = {BOUND_MANIFEST: bound} | {name: found[name] for name in (SBOM_FILE, REPORT_FILE)}
+    return [
+        *_untrue(folder / PROVENANCE_FILE, statement_facts, statement(manifest, lock, byproducts)),
+        *_untrue(folder / SBOM_FILE, bill_facts, bill(manifest, lock, bound)),
+    ]
+
+
+def _untrue(file: Path, facts_of: _Facts, true: object) -> list[str]:
+    """Compares facts only: another release may order, lay out and annotate them differently."""
+
+    def facts(document: object) -> Counter[str]:
+        return Counter(
+            " ".join(
+                [str(kind), *(json.dumps(it, sort_keys=True) for it in rest if it is not None)]
+            )
+            for kind, *rest in facts_of(document)
+        )
+
+    try:
+        stated = facts(json.loads(file.read_bytes()))
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        return [_damaged(file.name, error)]
+    expected = facts(true)
+    problems = [f"{file.name} wrongly states the {it}" for it in stated - expected]
+    problems += [f"{file.name} lacks the {it}" for it in expected - stated]
+    more = len(problems) - _MOST_FACTS
+    return problems[:_MOST_FACTS] + [f"{file.name} has {more} more such faults"] * (more > 0)
+
+
+def _damaged(name: str, error: BaseException) -> str:
+    reason = str(error).partition("\n")[0]
+    return f"{name} is damaged, or from a newer ptebuild ({type(error).__name__}: {reason})"
 
 
 def _compare(expected: dict[str, str], found: dict[str, str], stated_in: str) -> list[str]:
