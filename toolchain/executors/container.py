@@ -141,7 +141,7 @@ class DockerExecutor:
                 )
                 streams = dict.fromkeys(("stdin", "stdout", "stderr", "stream"), 1)
                 stream: Any = engine.attach_socket(container, streams)
-                with closing(stream._response), closing(stream), closing(stream._sock):
+                with closing(stream._response):
                     stream._sock.settimeout(None)
                     engine.start(container)
                     yield _Attachment(stream._sock, launch.work / LOG_FILE)

@@ -82,7 +82,9 @@ def _find_paths(
     for role, (_, source) in recipe.sources().items():
         if source.path and role in roles and role not in paths:
             original = Path(manifest.run.get("source_paths", {}).get(role, source.path))
-            places = [original] + [RECIPES / source.path] * (original.parent.name == RECIPES.name)
+            # A shipped recipe's files lie wherever this ptebuild is installed.
+            shipped = (it for it in original.parents if it.name == RECIPES.name)
+            places = [original, *(RECIPES / original.relative_to(it) for it in shipped)]
             if not (found := next(filter(Path.exists, places), None)):
                 raise SourceError(
                     f"The {role} source was {original}, which is not on this machine. Point at a "

@@ -67,8 +67,9 @@ def prepare(exported: Exported, graph: Graph, observer: Any, soc: str | None) ->
     if options["precision"] in FLOAT_PRECISIONS:
         return Prepared(exported, exported.module)
     overrides = Overrides(options["overrides"])
-    quantizer, repairs = BACKENDS[options["backend"]].quantizer(options, observer, overrides, soc)
-    module = prepare_pt2e(exported.module, quantizer)
+    backend = BACKENDS[options["backend"]]
+    repairs = backend.repair(exported.module, options)
+    module = prepare_pt2e(exported.module, backend.quantizer(options, observer, overrides, soc))
     overrides.require_all_used(module)
     return Prepared(exported, module, repairs)
 

@@ -18,19 +18,23 @@ class Lowered:
     edge: Any  # an EdgeProgramManager
     config: Any  # its ExecutorchBackendConfig
     refusals: dict[str, str]  # why the backend left a node or an op to the CPU
+    repairs: list[dict[str, Any]]
 
 
 class Backend(Protocol):
     def set_up(self, graph: Graph) -> None:
         """Check the backend's libraries and apply its fixes."""
 
+    def repair(self, module: GraphModule, options: Quantization) -> list[dict[str, Any]]:
+        """Change the float graph before it is annotated, and say what changed."""
+
     def quantizer(
         self, options: Quantization, observer: Any, overrides: Overrides, soc: str | None
-    ) -> tuple[Any, list[dict[str, Any]]]:
-        """The quantizer, and a list that it fills with the repairs that it makes."""
+    ) -> Any:
+        """A PT2E quantizer."""
 
     def lower(
-        self, module: GraphModule, example: Inputs, precision: str, soc: str | None
+        self, module: GraphModule, example: Inputs, options: Quantization, soc: str | None
     ) -> Lowered:
         """Partition and compile."""
 

@@ -17,6 +17,7 @@ from toolchain.worker.backends.base import Lowered, captured_log
 from toolchain.worker.backends.overrides import Overrides
 from toolchain.worker.errors import RecipeMismatch
 from toolchain.worker.fixes import node_order, qnn_stamp
+from toolchain.worker.repairs import casts
 from toolchain.worker.samples import Inputs
 
 # A SoC decides what is valid, never how a graph is annotated, so one calibration serves all.
@@ -41,9 +42,13 @@ def is_release(build_id: str, version: str) -> bool:
     return built[: len(wanted[:3])] == wanted[:3] and built[-1].startswith("".join(wanted[3:]))
 
 
+def repair(module: GraphModule, options: Quantization) -> list[dict[str, Any]]:
+    return casts.select_instead_of_bool_casts(module) if options["repair_casts"] else []
+
+
 def quantizer(
     options: Quantization, observer: Any, overrides: Overrides, soc: str | None
-) -> tuple[Any, list[dict[str, Any]]]:
+) -> Any:
     def config(precision: str) -> ModuleQConfig:
         return ModuleQConfig(
             QuantDtype[f"use_{precision}"],
@@ -60,14 +65,15 @@ def quantizer(
     result.set_submodule_qconfig_list(
         [(partial(is_at, precision), config(precision)) for precision in overrides.precisions]
     )
-    return result, []
+    return result
 
 
-def lower(module: GraphModule, example: Inputs, precision: str, soc: str | None) -> Lowered:
+def lower(module: GraphModule, example: Inputs, options: Quantization, soc: str | None) -> Lowered:
     specs = utils.generate_qnn_executorch_compiler_spec(
         soc_model=QcomChipset[soc],
-        backend_options=utils.generate_htp_compiler_spec(use_fp16=precision == "fp16"),
+        backend_options=utils.generate_htp_compiler_spec(use_fp16=options["precision"] == "fp16"),
     )
+    repairs = casts.quantize_after_integer_casts() if options["repair_casts"] else []
     with captured_log(qnn_partitioner.__name__) as lines:
         edge = utils.to_edge_transform_and_lower_to_qnn(module, example, specs)
     qnn_stamp.replace_clock_stamps(edge)
@@ -76,4 +82,4 @@ def lower(module: GraphModule, example: Inputs, precision: str, soc: str | None)
         for match in filter(None, map(_REFUSAL.search, lines))
     }
     config = ExecutorchBackendConfig(segment_alignment=utils.get_qnn_context_binary_alignment())
-    return Lowered(edge, config, refusals)
+    return Lowered(edge, config, refusals, repairs)

@@ -32,9 +32,13 @@ def set_up(graph: Graph) -> None:
     pass
 
 
+def repair(module: GraphModule, options: Quantization) -> list[dict[str, Any]]:
+    return []
+
+
 def quantizer(
     options: Quantization, observer: Any, overrides: Overrides, soc: str | None
-) -> tuple[Any, list[dict[str, Any]]]:
+) -> Any:
     def is_at(precision: str, node: Node) -> bool:
         return (overrides.precision_of(node) or options["precision"]) == precision
 
@@ -45,7 +49,7 @@ def quantizer(
         for precision in dict.fromkeys([*overrides.precisions, options["precision"]])
         if precision != "fp32"
     ]
-    return parts[0] if len(parts) == 1 else ComposableQuantizer(parts), []
+    return parts[0] if len(parts) == 1 else ComposableQuantizer(parts)
 
 
 def _config(precision: str, per_channel: bool, observer: Any) -> Any:
@@ -58,7 +62,7 @@ def _config(precision: str, per_channel: bool, observer: Any) -> Any:
     return dataclasses.replace(config, input_activation=activation, output_activation=activation)
 
 
-def lower(module: GraphModule, example: Inputs, precision: str, soc: str | None) -> Lowered:
+def lower(module: GraphModule, example: Inputs, options: Quantization, soc: str | None) -> Lowered:
     with captured_log("executorch.backends.xnnpack.partition") as lines:
         edge = to_edge_transform_and_lower(
             torch.export.export(module, example, strict=False),
@@ -67,4 +71,4 @@ def lower(module: GraphModule, example: Inputs, precision: str, soc: str | None)
             compile_config=get_xnnpack_edge_compile_config(),
         )
     refusals = {match[1]: match[2] for match in filter(None, map(_REFUSAL.search, lines))}
-    return Lowered(edge, ExecutorchBackendConfig(), refusals)
+    return Lowered(edge, ExecutorchBackendConfig(), refusals, [])

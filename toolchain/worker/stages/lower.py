@@ -21,7 +21,7 @@ def run(job: LowerJob, context: Context) -> Result:
     options = graph["quantization"]
     prepared = restore(export_for(graph), job["calibrated"], job["soc"])
     backend, exported = BACKENDS[options["backend"]], prepared.exported
-    lowered = backend.lower(convert(prepared), exported.example, options["precision"], job["soc"])
+    lowered = backend.lower(convert(prepared), exported.example, options, job["soc"])
     cpu_ops = _cpu_ops(lowered)
     program = lowered.edge.to_executorch(lowered.config)
     _require_kernels(program)
@@ -30,7 +30,7 @@ def run(job: LowerJob, context: Context) -> Result:
     return {
         "outputs": exported.outputs,
         "unused_weights": exported.unused_weights,
-        "repairs": prepared.repairs,
+        "repairs": prepared.repairs + lowered.repairs,
         "cpu_ops": cpu_ops,
     }
 
