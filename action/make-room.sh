@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# GitHub promises 14 GB of disk, and the environment, its image and `docker load`'s copy of that
+# take 5.5 GB each. Deletes preinstalled SDKs until 25 GB are free, on GitHub's own runners only.
+set -euo pipefail
+
+[ "${RUNNER_ENVIRONMENT:-}" = github-hosted ] || exit 0
+for folder in /usr/local/lib/android /usr/local/.ghcup /usr/share/dotnet /usr/share/swift; do
+  [ "$(df --output=avail --block-size=GB / | tr -dc 0-9)" -lt 25 ] || break
+  sudo rm -rf "$folder"
+done
+df -h /
