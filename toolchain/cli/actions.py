@@ -41,6 +41,9 @@ def group(title: str) -> Iterator[None]:
 
 
 def annotate(message: str, file: Path | None = None, line: int = 1) -> None:
+    # The runner copies the message into the log, whose viewer obeys colour codes and `##[`.
+    shown = (it if it.isprintable() or it == "\n" else ascii(it)[1:-1] for it in message)
+    message = without_commands("".join(shown))
     workspace = Path(os.environ.get("GITHUB_WORKSPACE", ".")).resolve()
     if file and file.resolve().is_relative_to(workspace):
         _command("error", message, file=file.resolve().relative_to(workspace).as_posix(), line=line)
