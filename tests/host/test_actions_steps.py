@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -121,3 +122,20 @@ def test_a_missing_lock_is_refused(project, step):
     project.recipe()
     assert "ptebuild lock" in run_step(project, step, {"recipes": "small.yaml"}, status=2)["log"]
     assert not (project.folder / "small.lock").exists()
+
+
+@pytest.mark.parametrize("chosen", ["", "/elsewhere"])
+def test_the_cache_folder_ends_with_the_job_unless_one_is_chosen(tmp_path, chosen):
+    # In place of Python: `-I -m venv DIR` leaves a `python` whose pip does nothing.
+    stub = tmp_path / "python3"
+    stub.write_text('#!/bin/sh\n[ "$3" != venv ] || install -D "$0" "$4/bin/python"\n')
+    stub.chmod(0o755)
+    files = {f"GITHUB_{it}": tmp_path / it for it in ("ENV", "PATH", "OUTPUT")}
+    files["GITHUB_ENV"].touch()
+    runner = {"RUNNER_TEMP": tmp_path, "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    variables = files | runner | {"PTEBUILD_CACHE_DIR": chosen}
+    subprocess.run([ROOT / "action/install.sh"], env=variables, check=True)
+    default = f"PTEBUILD_CACHE_DIR={tmp_path}/ptebuild-cache\n"
+    assert files["GITHUB_ENV"].read_text() == ("" if chosen else default)
+    on_path = Path(files["GITHUB_PATH"].read_text().strip())
+    assert [it.name for it in on_path.iterdir()] == ["ptebuild"]
