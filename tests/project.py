@@ -5,9 +5,11 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import docker
 import yaml
 
 from toolchain.recipe.load import merge
@@ -93,3 +95,26 @@ class Project:
     def stages_run(self, name="small", out="dist"):
         stages = self.manifest(name, out)["run"]["stages"]
         return sorted(stage["stage"] for stage in stages if not stage["cached"])
+
+    def log(self, name="small"):
+        """Of the last build that passed."""
+        return Path(self.manifest(name)["run"]["log"]).read_text()
+
+    def leftovers(self):
+        """Temporary files and processes, in a container or not, that stem from this project."""
+        found = list((self.cache / "tmp").glob("*"))
+        return found + self.processes()
+
+    def processes(self):
+        marker = f"HOME={self.cache}/tmp/".encode()
+        found = []
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if marker in (process / "environ").read_bytes():
+                    found.append(process)
+        return found
+
+    def containers(self):
+        with closing(docker.from_env()) as client:
+            ours = client.api.containers(all=True, filters={"label": "ptebuild.work"})
+        return [it for it in ours if it["Labels"]["ptebuild.work"].startswith(str(self.cache))]

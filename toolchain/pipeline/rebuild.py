@@ -81,7 +81,7 @@ def _find_paths(
     paths = {role: path.resolve() for role, path in given.items()}
     for role, (_, source) in recipe.sources().items():
         if source.path and role in roles and role not in paths:
-            original = Path(manifest.run.get("source_paths", {}).get(role, source.path))
+            original = Path((manifest.run.get("source_paths") or {}).get(role, source.path))
             # A shipped recipe's files lie wherever this ptebuild is installed.
             shipped = (it for it in original.parents if it.name == RECIPES.name)
             places = [original, *(RECIPES / original.relative_to(it) for it in shipped)]

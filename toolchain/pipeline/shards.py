@@ -87,8 +87,11 @@ def _join(shards: list[tuple[Path, Manifest]]) -> tuple[Manifest, dict[str, Path
             f"{first.name}: no shard holds {', '.join(missing)}. Add its output."
         )
     runs = [manifest.run for _, manifest in shards]
-    peaks = {key: max(run[key] for run in runs) for key in ("peak_open_files", "peak_memory_bytes")}
-    kept = {key: first.run[key] for key in ("executor", "open_files_limit", "source_paths")}
+    peaks = {
+        key: max(run.get(key, 0) for run in runs)
+        for key in ("peak_open_files", "peak_memory_bytes")
+    }
+    kept = {key: first.run.get(key) for key in ("executor", "open_files_limit", "source_paths")}
     ordered = [artifacts[label] for label in first.all_targets]
     run = kept | peaks | {"shards": runs}
     return first.model_copy(update={"artifacts": ordered, "run": run}), files

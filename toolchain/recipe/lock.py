@@ -116,15 +116,18 @@ _Lock = TypeVar("_Lock", bound=ToolchainLock)
 def read_lock(path: Path, kind: type[_Lock]) -> _Lock:
     try:
         return kind.model_validate(json.loads(path.read_bytes()))
-    except ValueError as error:
-        detail = str(error)
-        if isinstance(error, ValidationError):
-            first = error.errors()[0]
-            detail = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    except (ValueError, RecursionError) as error:
         raise UsageError(
-            f"{path} is not a lock that this ptebuild can read ({detail}). Restore it, upgrade "
-            "ptebuild if a newer one wrote it, or delete it and run `ptebuild lock`."
+            f"{path} is not a lock that this ptebuild can read ({first_fault(error)}). Restore "
+            "it, upgrade ptebuild if a newer one wrote it, or delete it and run `ptebuild lock`."
         ) from error
+
+
+def first_fault(error: Exception) -> str:
+    if not isinstance(error, ValidationError):
+        return str(error)
+    first = error.errors()[0]
+    return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
 
 
 def lock_text(lock: ToolchainLock) -> str:

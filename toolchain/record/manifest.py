@@ -1,12 +1,14 @@
 """manifest.json. All that may differ between two builds of one recipe is under `run`."""
 
 import json
+from math import nan
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+from pydantic import BaseModel, ConfigDict, StringConstraints
 
 from toolchain.errors import UsageError, VerificationError
+from toolchain.recipe.lock import first_fault
 
 MANIFEST_FILE = "manifest.json"
 RECIPE_FOLDER = "recipe"
@@ -33,6 +35,12 @@ class Rung(_Part):
     bytes: int | None
     sqnr_db: float | None
     problems: list[str]
+
+
+class _Scores(_Part):
+    scored_samples: int = 0
+    metrics: dict[str, float] = {}
+    reference_metrics: dict[str, float] = {}
 
 
 class Artifact(_Part):
@@ -75,9 +83,9 @@ class Artifact(_Part):
     @property
     def metric(self) -> str | None:
         """The file's main metric beside the float model's, on the same samples."""
-        figures = (self.evaluation or {}).get("pte") or {"metrics": {}}
-        for name, value in figures["metrics"].items():
-            reference, count = figures["reference_metrics"][name], figures["scored_samples"]
+        figures = _Scores.model_validate((self.evaluation or {}).get("pte") or {})
+        for name, value in figures.metrics.items():
+            reference, count = figures.reference_metrics.get(name, nan), figures.scored_samples
             return f"{name} {value:.4g} (float {reference:.4g}, {count} samples)"
         return None
 
@@ -132,10 +140,7 @@ def read_manifest(folder: Path) -> Manifest:
         hint = f"Did you mean {inside[0].parent}?" if inside else "Name one, such as dist/resnet18."
         raise UsageError(f"{folder} is not a build's output: it has no {MANIFEST_FILE}. {hint}")
     try:
-        return Manifest.model_validate_json(file.read_bytes())
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise VerificationError(
-            f"{file} is damaged, or from a newer ptebuild: "
-            f"{'.'.join(map(str, first['loc']))} {first['msg']}"
-        ) from error
+        return Manifest.model_validate(json.loads(file.read_bytes()))
+    except (ValueError, RecursionError) as error:
+        message = f"{file} is damaged, or from a newer ptebuild: {first_fault(error)}"
+        raise VerificationError(message) from error

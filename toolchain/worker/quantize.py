@@ -17,6 +17,7 @@ from toolchain.worker.constants import constant_value
 from toolchain.worker.determinism import pin_torch
 from toolchain.worker.model import Exported, export_model
 from toolchain.worker.repairs.biases import widen_saturating_weights
+from toolchain.worker.speedups import apply_speedups
 from toolchain.worker.user_code import WORK
 
 FLOAT_PRECISIONS = ("fp16", "fp32")
@@ -57,6 +58,7 @@ def has_range(observer: Any) -> bool:
 
 def export_for(graph: Graph) -> Exported:
     pin_torch()
+    apply_speedups()
     BACKENDS[graph["quantization"]["backend"]].set_up(graph)
     return export_model(graph)
 

@@ -46,9 +46,7 @@ def repair(module: GraphModule, options: Quantization) -> list[dict[str, Any]]:
     return casts.select_instead_of_bool_casts(module) if options["repair_casts"] else []
 
 
-def quantizer(
-    options: Quantization, observer: Any, overrides: Overrides, soc: str | None
-) -> Any:
+def quantizer(options: Quantization, observer: Any, overrides: Overrides, soc: str | None) -> Any:
     def config(precision: str) -> ModuleQConfig:
         return ModuleQConfig(
             QuantDtype[f"use_{precision}"],

@@ -36,9 +36,7 @@ def repair(module: GraphModule, options: Quantization) -> list[dict[str, Any]]:
     return []
 
 
-def quantizer(
-    options: Quantization, observer: Any, overrides: Overrides, soc: str | None
-) -> Any:
+def quantizer(options: Quantization, observer: Any, overrides: Overrides, soc: str | None) -> Any:
     def is_at(precision: str, node: Node) -> bool:
         return (overrides.precision_of(node) or options["precision"]) == precision
 

@@ -1,0 +1,190 @@
+"""The main job, on both backends and both executors."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+
+import pytest
+
+from tests.project import CPU, FP32, NPU
+from tests.voc_tree import write_voc
+
+VOC_ARGS = {"split": "val", "size": [16, 16], "normalize": "imagenet"}
+
+
+def test_the_output_follows_the_contract(built):
+    folder, manifest = built.folder / "dist/small", built.manifest()
+    assert [it["file"] for it in manifest["artifacts"]] == [
+        "small-npu-SM8550.pte",
+        "small-cpu.pte",
+        "small-float.pte",
+    ]
+    assert (manifest["format"], manifest["name"], manifest["seed"]) == (1, "small", 0)
+    assert manifest["toolchain"]["qnn"] == "2.51.0"
+    calibration, evaluation = (manifest[it]["samples"] for it in ("calibration", "evaluation"))
+    assert (len(calibration), len(evaluation), len({*calibration, *evaluation})) == (6, 2, 8)
+    sums = (folder / "SHA256SUMS").read_text()
+    for artifact in manifest["artifacts"]:
+        content = (folder / artifact["file"]).read_bytes()
+        assert artifact["sha256"] == hashlib.sha256(content).hexdigest()
+        assert f"{artifact['sha256']}  {artifact['file']}\n" in sums
+        assert (artifact["status"], artifact["bytes"]) == ("passed", len(content))
+        assert artifact["partitions"] >= 1
+    sqnr = {name: it["sqnr_db"] for name, it in built.artifacts().items()}
+    assert 20 < sqnr["npu"] < 60 and 20 < sqnr["cpu"] < 60 and sqnr["float"] > 100
+    assert manifest["run"]["open_files_limit"] == 1024
+    assert 3 < manifest["run"]["peak_open_files"] < 64
+    assert 2e8 < manifest["run"]["peak_memory_bytes"] < 3e9
+    assert manifest["run"]["warnings"] == [] and manifest["run"]["not_isolated"]
+    assert built.leftovers() == []
+
+
+def test_no_path_of_the_builder_is_in_the_output(built):
+    for file in filter(os.path.isfile, (built.folder / "dist/small").rglob("*")):
+        content = file.read_bytes()
+        if file.name == "manifest.json":
+            content = json.dumps(json.loads(content) | {"run": None}).encode()
+        assert bytes(built.folder.parent) not in content and b"site-packages" not in content
+        assert file.suffix != ".pte" or b".py" not in content
+
+
+def test_docker_in_another_folder_on_one_core_gives_the_same_output(built, project, docker_engine):
+    shutil.copy(built.folder / "small.yaml", project.folder)
+    done = project.build("--jobs", "1", "--no-cache", executor="docker")
+    assert project.manifest() | {"run": None} == built.manifest() | {"run": None}
+    run = project.manifest()["run"]
+    assert (run["executor"], run["not_isolated"]) == ("docker", [])
+    assert "small-npu-SM8550.pte" in done.stdout and "lower npu" in done.stderr
+    assert "QnnDsp" not in done.stdout + done.stderr
+    assert project.leftovers() == [] and project.containers() == []
+
+
+def test_the_hosts_settings_change_no_byte(built, new_project, tmp_path):
+    """Also: a target built alone equals that target built after others."""
+    project = new_project(tmp_path / "ein längerer Pfad, mit Leerzeichen")
+    shutil.copy(built.folder / "small.yaml", project.folder)
+    (project.folder / "sitecustomize.py").write_text(
+        "import sys\nassert sys.version_info[1] != 0\n"
+    )
+    project.variables = {
+        "OMP_NUM_THREADS": "7",
+        "MKL_NUM_THREADS": "3",
+        "MKL_CBWR": "AUTO",
+        "ATEN_CPU_CAPABILITY": "default",
+        "ONEDNN_MAX_CPU_ISA": "SSE41",
+        "PYTHONHASHSEED": "77",
+        "PYTHONOPTIMIZE": "1",
+        "LC_ALL": "tr_TR.UTF-8",
+        "TZ": "Pacific/Chatham",
+        "USER": "somebody",
+        "SOURCE_DATE_EPOCH": "1",
+        "QNN_SDK_ROOT": "/nowhere",
+        "LD_LIBRARY_PATH": "/nowhere",
+    }
+    one_core = {min(os.sched_getaffinity(0))}
+    project.build(
+        "--target", "npu", umask=0o077, preexec_fn=lambda: os.sched_setaffinity(0, one_core)
+    )
+    assert project.hashes() == {"npu": built.hashes()["npu"]}
+    assert project.manifest()["run"]["jobs"] == 1
+
+
+def test_what_the_worker_can_see_and_do(project, executor):
+    project.recipe(
+        data={"loader": "loaders.py:Surroundings", "evaluation": 0},
+        model={"factory": "torch.nn:Identity", "outputs": ["no such output"]},
+        targets={"npu": NPU},
+    )
+    project.variables = {"SECRET_OF_THE_HOST": "1", "LD_LIBRARY_PATH": "/of/the/host"}
+    failed = project.build(executor=executor, status=2)
+    assert "'no such output', and the model's outputs are: 0" in failed.stderr
+    log = (project.folder / "dist/small.failed/build.log").read_text()
+    seen = json.loads(re.search("surroundings (.*)", log)[1])
+    assert seen["open_files"] == [1024, 1024] and seen["glibc"] == "glibc 2.39"
+    assert "SECRET_OF_THE_HOST" not in seen["variables"]
+    assert "/of/the/host" not in seen["variables"]["LD_LIBRARY_PATH"]
+    assert seen["uid"] == os.getuid()
+    if executor == "docker":
+        assert seen["capabilities"] == 0 and "eth0" not in seen["interfaces"]
+        assert seen["read_only"] == ["root", "data", "worker", "sdk"]
+
+
+def test_a_large_voc_set_opens_only_the_drawn_samples(project, docker_engine):
+    write_voc(project.folder / "voc", 1449)
+    data = {"source": {"path": "voc"}, "loader": "loaders.py:watched_voc", "args": VOC_ARGS}
+    project.recipe(data=data | {"calibration": 100, "evaluation": 0})
+    project.build(executor="docker")
+    manifest = project.manifest()
+    opened = set(re.findall(r"opened (\w+)\.jpg", project.log()))
+    assert len(opened) == 100 and opened == set(manifest["calibration"]["samples"])
+    assert manifest["run"]["peak_open_files"] < 64
+    assert manifest["evaluation"]["waived"] and manifest["artifacts"][0]["sqnr_db"] is None
+
+
+def test_keeping_the_whole_voc_set_hits_errno_24(project, executor):
+    write_voc(project.folder / "voc", 1449)
+    project.recipe(data={"source": {"path": "voc"}, "loader": "loaders.py:keep_everything"})
+    said = project.build(executor=executor, status=1).stderr
+    assert "draw failed: OSError: [Errno 24] Too many open files" in said
+    assert "at loaders.py:" in said and "dist/small.failed/build.log" in said
+
+
+def test_another_seed_and_more_samples_than_exist(built, project):
+    data = {"args": {"count": 7}, "calibration": 100}
+    project.recipe(seed=1, data=data, targets={"float": FP32})
+    assert "there are only 7. All are used" in project.build().stderr
+    manifest = project.manifest()
+    assert sorted(manifest["calibration"]["samples"]) == list("0123456")
+    assert manifest["evaluation"]["samples"] == []
+    assert len(manifest["evaluation"]["floor_samples"]) == 2
+    assert project.hashes()["float"] != built.hashes()["float"]
+    project.recipe(seed=1, data=data, targets={"float": FP32}, gates={"min_sqnr_db": 10})
+    assert "leaves none for the gate min_sqnr_db" in project.build(status=2).stderr
+
+
+def test_without_an_engine_the_native_executor_steps_in(warm):
+    warm.variables = {"DOCKER_HOST": f"unix://{warm.folder}/no.sock"}
+    assert "uses the native executor" in warm.build(executor="auto").stderr
+    assert warm.manifest()["run"]["executor"] == "native"
+    assert "ptebuild doctor" in warm.build(executor="docker", status=1).stderr
+
+
+def test_lambdas_and_random_transforms_give_the_same_under_any_jobs(project):
+    target = CPU | {"observer": "moving-average"}
+    data = {"loader": "loaders.py:late_transforms", "calibration": 9, "evaluation": 0}
+    project.recipe(data=data, targets={"cpu": target})
+    project.build("--jobs", "1")
+    project.build("--jobs", "4", "--no-cache", "--out", "again")
+    assert project.manifest() | {"run": None} == project.manifest(out="again") | {"run": None}
+
+
+@pytest.mark.slow
+def test_another_user_gives_the_same_bytes(built, project, docker_engine, monkeypatch):
+    import toolchain
+
+    shutil.copy(built.folder / "small.yaml", project.folder)
+    if os.getuid():
+        pytest.skip("only root can hand the work folder to another user")
+    from toolchain.executors import container
+
+    furnish = container.furnish
+
+    def furnish_for_everyone(work, prefix):
+        furnish(work, prefix)
+        (work / "build.log").touch()
+        for path in (work, *work.iterdir()):
+            os.chown(path, 4321, 4321, follow_symlinks=False)
+
+    monkeypatch.setattr(container, "furnish", furnish_for_everyone)
+    monkeypatch.setattr(os, "getuid", lambda: 4321)
+    monkeypatch.setenv("PTEBUILD_CACHE_DIR", str(project.cache))
+    umask = os.umask(0)
+    try:
+        result = toolchain.build(
+            project.folder / "small.yaml", out=project.folder / "dist", executor="docker"
+        )
+    finally:
+        os.umask(umask)
+    assert {it.target: it.sha256 for it in result.manifest.artifacts} == built.hashes()

@@ -1,0 +1,223 @@
+"""Stage keys, gates, the matrix and the output folder: the logic that needs no worker."""
+
+import copy
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.project import CPU, FP32, NPU, Project
+from toolchain.errors import UsageError
+from toolchain.pipeline.gates import blame, judge
+from toolchain.pipeline.inputs import Inputs
+from toolchain.pipeline.locking import current_lock
+from toolchain.pipeline.plan import Jobs, select_units
+from toolchain.pipeline.shards import matrix_jobs
+from toolchain.pipeline.stage_store import stage_key
+from toolchain.progress import Progress
+from toolchain.recipe.code import collect_code
+from toolchain.recipe.compat import SOCS
+from toolchain.recipe.load import load_recipe, merge
+from toolchain.recipe.targets import Gates
+from toolchain.record.manifest import Artifact
+from toolchain.record.output import require_replaceable
+from toolchain.record.resolved import recipe_folder
+from toolchain.sources.cache import Cache
+from toolchain.sources.store import SourceStore
+
+
+def inputs_of(project, recipe):
+    loaded, store = load_recipe(recipe), SourceStore(Cache(project.cache), Progress(), offline=True)
+    return Inputs(
+        loaded.recipe,
+        current_lock(loaded, store),
+        collect_code(loaded),
+        loaded.local_paths(),
+        store,
+    )
+
+
+def keys_of(inputs):
+    """With each stage's result held fixed, so that a key moves only by what the stage reads."""
+    jobs, (unit,) = Jobs(inputs), select_units(inputs.recipe)
+    graph = jobs.graph(unit.target, unit.target.precision, "example")
+    calibrated = {"graph": graph, "ranges": "ranges", "repair_biases": unit.target.repairs.biases}
+    stages = {
+        "draw": jobs.draw(),
+        "calibrate": jobs.calibrate(graph, []),
+        "lower": {"calibrated": calibrated, "soc": unit.soc},
+        "evaluate": jobs.evaluate(calibrated, "pte", [{}] * 4),
+    }
+    return {
+        stage: stage_key(inputs.lock.environment.digest, stage, job)
+        for stage, job in stages.items()
+    }
+
+
+MODEL = {"calibrate", "lower", "evaluate"}
+DATA = {"draw", "calibrate", "evaluate"}
+# A change to the recipe or to a file, and the stages that read it.
+CHANGES = [
+    ({"seed": 1}, MODEL | DATA),
+    ({"toolchain": {"packages": ["timm"]}}, MODEL | DATA),
+    ({"toolchain": {"onednn": False}}, MODEL),
+    ({"toolchain": {"qnn": "2.47.0"}}, MODEL),
+    ({"model": {"args": {"classes": 3}}}, MODEL),
+    ({"model": {"outputs": ["0"]}}, MODEL),
+    ({"model": {"slices": {"part": {"stop": 1}}}}, {"evaluate"}),
+    ({"data": {"args": {"count": 9}}}, DATA),
+    ({"data": {"calibration": 3}}, {"draw"}),
+    ({"data": {"pte_evaluation": 1}}, {"evaluate"}),
+    ({"data": {"metric": "nets.py:negative_error"}}, {"evaluate"}),
+    ({"targets": {"npu": {"soc": ["SM8650"]}}}, {"lower"}),
+    ({"targets": {"npu": {"precision": "16a8w"}}}, MODEL),
+    ({"targets": {"npu": {"observer": "histogram"}}}, MODEL),
+    ({"targets": {"npu": {"per_channel": False}}}, MODEL),
+    ({"targets": {"npu": {"overrides": [{"op": "linear", "precision": "16a8w"}]}}}, MODEL),
+    ({"targets": {"npu": {"repairs": {"casts": False}}}}, MODEL),
+    ({"targets": {"npu": {"repairs": {"biases": False}}}}, {"lower", "evaluate"}),
+    ({"gates": {"max_size": "1MB"}}, set()),
+    ({"limits": {"open_files": 256}}, set()),
+    ("nets.py", MODEL),
+    ("helper.py", MODEL),
+    ("weights.bin", MODEL),
+    ("loaders.py", DATA),
+    ("data/note.txt", DATA),
+    ("vocabulary.txt", DATA),
+    ("unrelated.py", set()),
+]
+
+
+@settings(derandomize=True, deadline=None, max_examples=80, database=None)
+@given(st.permutations(CHANGES).map(lambda changes: changes[:4]))
+def test_a_key_moves_exactly_when_what_its_stage_reads_does(tmp_path_factory, changes):
+    folder = tmp_path_factory.mktemp("keys")
+    project = Project(folder / "project", folder / "cache")
+    for name in ("helper.py", "weights.bin", "vocabulary.txt", "unrelated.py"):
+        (project.folder / name).write_text("")
+    (project.folder / "nets.py").write_text("import helper\n")
+    recipe = {
+        "model": {"weights": {"path": "weights.bin"}},
+        "data": {"files": {"words": {"path": "vocabulary.txt"}}},
+        "targets": {"npu": NPU},
+    }
+    before = keys_of(inputs_of(project, project.recipe(**recipe)))
+    for change, readers in changes:
+        if isinstance(change, str):
+            with (project.folder / change).open("a") as file:
+                file.write("# edited\n")
+        else:
+            recipe = merge(recipe, change)
+        after = keys_of(inputs_of(project, project.recipe(**recipe)))
+        assert {stage for stage in after if after[stage] != before[stage]} == readers, change
+        before = after
+
+
+json_values = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers(-(2**63), 2**63)
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.text()
+    | st.sampled_from(["1e5", "007", "no", "null", "", "1.10", "<<", "=", "0x1F", "1:30"]),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3)
+    ),
+    max_leaves=6,
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=60, database=None)
+@given(json_values)
+def test_the_recorded_recipe_gives_the_same_jobs(tmp_path_factory, value):
+    folder = tmp_path_factory.mktemp("resolved")
+    project = Project(folder / "project", folder / "cache")
+    inputs = inputs_of(project, project.recipe(targets={"npu": NPU}))
+    inputs.recipe.model.args["value"] = value
+    stranger = Project(folder / "stranger", folder / "cache")
+    for name, content in recipe_folder(inputs.recipe, inputs.lock, inputs.code).items():
+        (stranger.folder / name).write_bytes(content)
+    assert keys_of(inputs_of(stranger, stranger.folder / "small.yaml")) == keys_of(inputs)
+
+
+def figures(sqnr_db, top1=80.0, count=50, nan=0):
+    return {
+        "samples": count,
+        "scored_samples": count,
+        "outputs": {
+            "good": {"sqnr_db": 50, "nan": 0, "inf": 0},
+            "0": {"sqnr_db": sqnr_db, "nan": nan, "inf": 0},
+        },
+        "metrics": {"top1": top1},
+        "reference_metrics": {"top1": 80.0},
+    }
+
+
+@pytest.mark.parametrize(
+    ("quantized", "pte", "gates", "failed", "lost_in"),
+    [
+        (figures(30), figures(6), {}, [], None),
+        (figures(30), figures(5.9), {}, ["min_sqnr_db"], "lowering"),
+        (figures(2), figures(2), {}, ["min_sqnr_db"], "quantization"),
+        (figures(2), figures(2, top1=0), {"min_sqnr_db": 0}, [], None),
+        (None, figures(-200, nan=3), {}, ["min_sqnr_db"], "lowering"),
+        (figures(20, 30), figures(20, 30), {}, ["max_metric_drop"], "quantization"),
+        (figures(20, 30), figures(20, 30, count=8), {}, [], None),
+        (figures(20), figures(20, 77), {"max_metric_drop": 3}, [], None),
+        (figures(20), figures(20, 76.9), {"max_metric_drop": 3}, ["max_metric_drop"], "lowering"),
+        (
+            figures(20),
+            figures(20) | {"metrics": {}},
+            {"max_metric_drop": 3},
+            ["max_metric_drop"],
+            None,
+        ),
+        (figures(30), None, {}, ["min_sqnr_db"], None),
+        (figures(30), None, {"max_metric_drop": 3}, ["max_metric_drop"], None),
+    ],
+)
+def test_accuracy_gates_and_their_floor(quantized, pte, gates, failed, lost_in):
+    evaluation = copy.deepcopy({"quantized": quantized, "pte": pte, "not_run": "no emulator"})
+    names = {"file": "f.pte", "target": "t", "backend": "qnn", "soc": None, "precision": "8a8w"}
+    artifact = Artifact(**names, status="error", bytes=1, partitions=1, evaluation=evaluation)
+    assert [it.gate for it in judge(artifact, Gates(**gates), None) if not it.passed] == failed
+    assert blame(artifact, Gates(**gates)) == lost_in
+
+
+def test_the_matrix_keeps_shared_calibrations_together(project):
+    targets = {
+        "a": NPU | {"soc": ["SM8550", "SM8650"]},
+        "b": NPU | {"precision": "16a8w"},
+        "cpu": CPU,
+        "auto": NPU | {"precision": "auto"},
+        "float": FP32,
+    }
+    jobs = matrix_jobs({"small.yaml": load_recipe(project.recipe(targets=targets))})
+    assert [job["targets"] for job in jobs] == [
+        "a:SM8550 a:SM8650 b:SM8550 auto:SM8550",
+        "cpu",
+        "float",
+    ]
+
+
+def test_the_matrix_stays_within_256_jobs_and_loses_no_target(project):
+    socs = [name for name, soc in SOCS.items() if soc.fp16]
+    targets = {f"t{n}": NPU | {"precision": "fp16", "soc": list(socs)} for n in range(20)}
+    loaded = load_recipe(project.recipe(targets=targets))
+    jobs = matrix_jobs({"small.yaml": loaded})
+    assert len(jobs) == len({job["id"] for job in jobs}) == 256
+    listed = sorted(label for job in jobs for label in job["targets"].split())
+    assert listed == sorted(unit.label for unit in select_units(loaded.recipe))
+
+
+def test_a_folder_of_the_users_is_never_replaced(tmp_path):
+    (tmp_path / "small").mkdir()
+    require_replaceable(tmp_path, "small")
+    (tmp_path / "small/thesis.txt").touch()
+    with pytest.raises(UsageError, match="not an earlier output"):
+        require_replaceable(tmp_path, "small")
+
+
+def test_an_unknown_target_gets_the_nearest_spelling(project):
+    said = project.run("build", "resnet18", "--target", "npu:SM8650", status=2).stderr
+    assert "did you mean 'npu:SM8550'?" in said

@@ -1,0 +1,245 @@
+"""Our tables, shortcuts and fixes, held against ExecuTorch's own behaviour."""
+
+import json
+import os
+import random
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+import torch
+from executorch.backends.qualcomm.quantizer.annotators.htp_rules import validate_16a16w_support
+from executorch.backends.qualcomm.serialization.qc_schema import _soc_info_table
+from safetensors.torch import save_file
+from torch import nn
+from torchao.quantization.pt2e import MinMaxObserver
+
+from tests.fixtures.nets import Small
+from tests.worker.forked import in_a_fork
+from toolchain.recipe import compat
+from toolchain.worker import speedups
+from toolchain.worker.backends import BACKENDS, qnn
+from toolchain.worker.fixes import node_order, qnn_stamp
+from toolchain.worker.quantize import convert, export_for, prepare
+from toolchain.worker.reports import Reporter
+from toolchain.worker.runtime import PteRunner
+from toolchain.worker.samples import Samples, inputs_digest
+from toolchain.worker.stages import calibrate
+from toolchain.worker.task import Context
+
+IMAGE = torch.randn(1, 3, 16, 16, generator=torch.Generator().manual_seed(0))
+
+
+def call(reference, **args):
+    return {"code": {"reference": reference, "folder": None}, "args": json.dumps(args), "files": {}}
+
+
+def graph_of(folder, factory="tests.fixtures.nets:Small", seed=0, **options):
+    save_file({"0": IMAGE}, folder / "example")
+    quantization = {"backend": "qnn", "precision": "8a8w", "observer": "min-max"}
+    quantization |= {"per_channel": True, "overrides": [], "repair_casts": False} | options
+    return {
+        "seed": seed,
+        "onednn": False,
+        "model": {"factory": call(factory), "exported": None, "weights": None, "outputs": None},
+        "example": str(folder / "example"),
+        "quantization": quantization,
+        "qnn": {"version": "2.51.0"},
+    }
+
+
+def pte_of(graph, soc="SM8550"):
+    prepared = prepare(export_for(graph), graph, MinMaxObserver, soc)
+    prepared.module(IMAGE)
+    options = graph["quantization"]
+    lowered = BACKENDS[options["backend"]].lower(convert(prepared), (IMAGE,), options, soc)
+    return lowered.edge.to_executorch(lowered.config).buffer
+
+
+def test_the_soc_table_is_executorchs():
+    theirs = {
+        soc.name: (soc.value, info.htp_info.htp_arch.value, validate_16a16w_support(info))
+        for soc, info in _soc_info_table.items()
+    }
+    ours = {
+        name: (soc.model, soc.htp, compat.why_unsupported(name, "16a16w") is None)
+        for name, soc in compat.SOCS.items()
+    }
+    assert ours == theirs
+
+
+def compiles_fp16(folder, soc):
+    graph = graph_of(folder, f"{__name__}:one_convolution", precision="fp16")
+    return b"QnnBackend" in pte_of(graph, soc)
+
+
+def one_convolution():
+    return nn.Conv2d(3, 4, 1)
+
+
+QUICK_SOCS = ("SM8550", "SM7675", "SM8350")
+
+
+@pytest.mark.parametrize(
+    "soc",
+    [pytest.param(it, marks=() if it in QUICK_SOCS else pytest.mark.slow) for it in compat.SOCS],
+)
+def test_the_fp16_column_is_the_compilers(tmp_path, soc):
+    try:
+        compiles = in_a_fork(compiles_fp16, tmp_path, soc)
+    except (AssertionError, RuntimeError):
+        compiles = False
+    assert compiles == compat.SOCS[soc].fp16
+
+
+def ranges_both_ways(folder, observer, backend, precision, factory):
+    os.chdir(folder)
+    Path("stacks").mkdir()
+    graph = graph_of(folder, factory, observer=observer, backend=backend, precision=precision)
+    context = Context(folder, 3, Reporter(os.open(os.devnull, os.O_WRONLY), 0), {})
+    data = {"root": ".", "loader": call("tests.fixtures.loaders:Noise")}
+    samples = Samples(data, 0, context)
+    inputs = [samples.load(index).inputs for index in range(7)]
+    drawn = [{"index": n, "id": str(n), "sha256": inputs_digest(it)} for n, it in enumerate(inputs)]
+    calibrate.run({"graph": graph, "data": data, "samples": drawn}, context)
+
+    plain = prepare(export_for(graph), graph, calibrate.OBSERVERS[observer], None)
+    for each in inputs:
+        plain.module(*each)
+    scales = {}
+    for name, watcher in plain.range_observers().items():
+        ours = MinMaxObserver(
+            dtype=watcher.dtype,
+            quant_min=watcher.quant_min,
+            quant_max=watcher.quant_max,
+            eps=float(watcher.eps),
+        )
+        ours(torch.tensor(json.loads(Path("ranges.json").read_text())[name]))
+        scales[name] = [[float(it) for it in side.calculate_qparams()] for side in (ours, watcher)]
+    return scales
+
+
+class Remembers(Small):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(1, 10))
+
+    def forward(self, image):
+        self.total.add_(super().forward(image))
+        return self.total * 2
+
+
+@pytest.mark.parametrize(
+    ("observer", "backend", "precision", "factory"),
+    [
+        ("moving-average", "qnn", "8a8w", "tests.fixtures.nets:Small"),
+        ("histogram", "xnnpack", "int8", "tests.fixtures.nets:Small"),
+        ("min-max", "xnnpack", "int8", f"{__name__}:Remembers"),
+    ],
+)
+def test_three_processes_give_the_scales_of_a_plain_loop(
+    tmp_path, observer, backend, precision, factory
+):
+    scales = in_a_fork(ranges_both_ways, tmp_path, observer, backend, precision, factory)
+    assert len(scales) > 5 and all(ours == plain for ours, plain in scales.values()), scales
+
+
+def lowered_with_stamp(graph, stamp):
+    if stamp == "clock":
+        qnn_stamp.restamped = lambda payload: payload
+    if stamp == "zero":
+        qnn_stamp.restamped = lambda payload: payload[:4] + bytes(8) + payload[12:]
+    return pte_of(graph)
+
+
+def answers(files):
+    runners = [PteRunner(file) for file in files]
+    return [runner((IMAGE,))[0].tolist() for runner in runners]
+
+
+@pytest.mark.parametrize(("stamp", "are_told_apart"), [("hash", True), ("zero", False)])
+def test_two_qnn_files_in_one_process_give_their_own_answers(tmp_path, stamp, are_told_apart):
+    files = [tmp_path / "first.pte", tmp_path / "second.pte"]
+    for seed, file in enumerate(files):
+        graph = graph_of(tmp_path, f"{__name__}:one_convolution", seed)
+        file.write_bytes(in_a_fork(lowered_with_stamp, graph, stamp))
+    alone = [in_a_fork(answers, [file])[0] for file in files]
+    assert alone[0] != alone[1]
+    assert (in_a_fork(answers, files) == alone) == are_told_apart
+
+
+@pytest.mark.parametrize(("stamp", "distinct"), [("hash", 1), ("clock", 2)])
+def test_the_clock_stamp_is_what_makes_two_files_differ(tmp_path, stamp, distinct):
+    graph = graph_of(tmp_path, f"{__name__}:one_convolution")
+    assert len({in_a_fork(lowered_with_stamp, graph, stamp) for _ in range(2)}) == distinct
+
+
+class Branches(nn.Module):
+    """One tensor whose users each need a transpose of their own."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem, self.side = nn.Conv2d(3, 4, 3), nn.Conv2d(4, 4, 1)
+        self.left, self.right = nn.Linear(14, 3), nn.Linear(14, 3)
+
+    def forward(self, image):
+        features = self.stem(image)
+        branches = [self.side(features), features.sigmoid(), features.tanh()]
+        return (
+            self.left(branches[1]),
+            self.right(branches[2]),
+            features.flatten(),
+            branches[0] + features,
+        )
+
+
+def lowered_at_other_addresses(graph, salt, is_fixed):
+    """Hashing nodes at random shuffles every set of them, as other memory addresses would."""
+    hashes, generator = {}, random.Random(salt)
+    torch.fx.Node.__hash__ = lambda node: hashes.setdefault(id(node), generator.getrandbits(60))
+    if not is_fixed:
+        node_order.apply_to_qnn = lambda: None
+    return pte_of(graph)
+
+
+@pytest.mark.parametrize(
+    ("backend", "precision", "is_fixed"),
+    [("qnn", "8a8w", True), ("qnn", "8a8w", False), ("xnnpack", "int8", True)],
+)
+def test_memory_addresses_change_no_byte(tmp_path, backend, precision, is_fixed):
+    graph = graph_of(tmp_path, f"{__name__}:Branches", backend=backend, precision=precision)
+    files = {in_a_fork(lowered_at_other_addresses, graph, salt, is_fixed) for salt in range(3)}
+    assert (len(files) == 1) == is_fixed
+
+
+@pytest.mark.parametrize(
+    ("pin", "expected"),
+    [
+        ("2.51.0", True),
+        ("2.51", True),
+        ("2.51.0.260929", True),
+        ("2.5", False),
+        ("2.51.0.250724", False),
+    ],
+)
+def test_a_build_id_is_matched_against_the_pin(pin, expected):
+    assert qnn.is_release("v2.51.0.260929181845", pin) == expected
+
+
+def lowered_with(graph, names):
+    speedups.ALL = [it for it in speedups.ALL if it.__name__.rpartition(".")[2] in names]
+    assert len(speedups.ALL) == len(names)
+    return pte_of(graph)
+
+
+@pytest.mark.parametrize(("backend", "precision"), [("qnn", "8a8w"), ("xnnpack", "int8")])
+def test_the_speedups_change_no_byte(tmp_path, backend, precision):
+    graph = graph_of(tmp_path, backend=backend, precision=precision)
+    names = [it.__name__.rpartition(".")[2] for it in speedups.ALL]
+    choices = [[], names, *([name] for name in names if backend == "qnn")]
+    assert len({in_a_fork(lowered_with, graph, chosen) for chosen in choices}) == 1
+
+
+def test_the_speedups_apply_to_the_default_toolchain():
+    for speedup in speedups.ALL:
+        assert {name: version(name) for name in speedup.VERSIONS} == speedup.VERSIONS

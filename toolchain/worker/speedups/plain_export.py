@@ -1,0 +1,22 @@
+"""The QNN lowering exports the converted graph through Dynamo, which interprets its bytecode.
+
+A graph that came out of `torch.export` has no Python left to interpret, so plain tracing gives
+the same program in half the time.
+"""
+
+from typing import Any
+
+import torch
+from executorch.backends.qualcomm.utils import utils
+
+VERSIONS = {"torch": "2.15.0", "executorch": "1.6.0"}
+
+_lower = utils.to_edge_transform_and_lower_to_qnn
+
+
+def _lower_exported(module: torch.fx.GraphModule, example: Any, specs: Any) -> Any:
+    return _lower(torch.export.export(module, example, strict=False), None, specs)
+
+
+def apply() -> None:
+    utils.to_edge_transform_and_lower_to_qnn = _lower_exported
