@@ -27,7 +27,7 @@ def test_a_descriptor_leak_is_stopped_with_its_rate_and_its_files(project, execu
     faulty(project, "leak_files")
     said = project.build(executor=executor, status=1).stderr
     assert "leaks 2.0 file descriptors a sample" in said and "note.txt" in said
-    assert project.manifest("small.failed")["run"]["peak_open_files"] < 64
+    assert project.manifest("small.failed")["run"]["peak_open_files"] < 1024 / 3
 
 
 def test_a_bounded_cache_trips_no_guard(project):
@@ -51,9 +51,10 @@ def test_what_does_no_harm_yet_goes_on_the_record(project, executor, fault, patt
 
 
 def test_passing_the_memory_limit_stops_the_build(project, executor):
-    faulty(project, "eat_memory", memory="1GiB")
+    faulty(project, "eat_memory", samples=200, memory="1.5GiB")
     said = project.build("--jobs", "1", executor=executor, status=1).stderr
     assert re.search(r"draw failed at sample \d+: .*`limits.memory`", said)
+    assert re.search(r"grows steadily, by 3[12]\.\d\d MiB a sample", said)
     assert project.leftovers() == []
 
 

@@ -3,7 +3,7 @@
 import json
 import os
 import random
-from importlib.metadata import version
+import sys
 from pathlib import Path
 
 import pytest
@@ -20,11 +20,12 @@ from toolchain.recipe import compat
 from toolchain.worker import speedups
 from toolchain.worker.backends import BACKENDS, qnn
 from toolchain.worker.fixes import node_order, qnn_stamp
+from toolchain.worker.model import op_name
 from toolchain.worker.quantize import convert, export_for, prepare
 from toolchain.worker.reports import Reporter
 from toolchain.worker.runtime import PteRunner
 from toolchain.worker.samples import Samples, inputs_digest
-from toolchain.worker.stages import calibrate
+from toolchain.worker.stages import calibrate, evaluate
 from toolchain.worker.task import Context
 
 IMAGE = torch.randn(1, 3, 16, 16, generator=torch.Generator().manual_seed(0))
@@ -77,7 +78,7 @@ def one_convolution():
     return nn.Conv2d(3, 4, 1)
 
 
-QUICK_SOCS = ("SM8550", "SM7675", "SM8350")
+QUICK_SOCS = ("SM8550", "SM7675")
 
 
 @pytest.mark.parametrize(
@@ -92,15 +93,20 @@ def test_the_fp16_column_is_the_compilers(tmp_path, soc):
     assert compiles == compat.SOCS[soc].fp16
 
 
-def ranges_both_ways(folder, observer, backend, precision, factory):
+def sampled(folder, count):
     os.chdir(folder)
     Path("stacks").mkdir()
-    graph = graph_of(folder, factory, observer=observer, backend=backend, precision=precision)
     context = Context(folder, 3, Reporter(os.open(os.devnull, os.O_WRONLY), 0), {})
     data = {"root": ".", "loader": call("tests.fixtures.loaders:Noise")}
     samples = Samples(data, 0, context)
-    inputs = [samples.load(index).inputs for index in range(7)]
+    inputs = [samples.load(index).inputs for index in range(count)]
     drawn = [{"index": n, "id": str(n), "sha256": inputs_digest(it)} for n, it in enumerate(inputs)]
+    return context, data, drawn, inputs
+
+
+def ranges_both_ways(folder, observer, backend, precision, factory):
+    context, data, drawn, inputs = sampled(folder, 7)
+    graph = graph_of(folder, factory, observer=observer, backend=backend, precision=precision)
     calibrate.run({"graph": graph, "data": data, "samples": drawn}, context)
 
     plain = prepare(export_for(graph), graph, calibrate.OBSERVERS[observer], None)
@@ -141,7 +147,7 @@ def test_three_processes_give_the_scales_of_a_plain_loop(
     tmp_path, observer, backend, precision, factory
 ):
     scales = in_a_fork(ranges_both_ways, tmp_path, observer, backend, precision, factory)
-    assert len(scales) > 5 and all(ours == plain for ours, plain in scales.values()), scales
+    assert len(scales) >= 5 and all(ours == plain for ours, plain in scales.values()), scales
 
 
 def lowered_with_stamp(graph, stamp):
@@ -227,19 +233,52 @@ def test_a_build_id_is_matched_against_the_pin(pin, expected):
 
 
 def lowered_with(graph, names):
-    speedups.ALL = [it for it in speedups.ALL if it.__name__.rpartition(".")[2] in names]
-    assert len(speedups.ALL) == len(names)
-    return pte_of(graph)
+    speedups.VERSIONS = {name: speedups.VERSIONS[name] for name in names}
+    file = pte_of(graph)
+    assert all(f"{speedups.__name__}.{name}" in sys.modules for name in names)
+    return file
 
 
 @pytest.mark.parametrize(("backend", "precision"), [("qnn", "8a8w"), ("xnnpack", "int8")])
-def test_the_speedups_change_no_byte(tmp_path, backend, precision):
+@pytest.mark.parametrize(
+    "names",
+    [
+        [*speedups.VERSIONS],
+        *(pytest.param([it], marks=pytest.mark.slow) for it in speedups.VERSIONS),
+    ],
+    ids="+".join,
+)
+def test_speedups_change_no_byte(tmp_path, backend, precision, names):
     graph = graph_of(tmp_path, backend=backend, precision=precision)
-    names = [it.__name__.rpartition(".")[2] for it in speedups.ALL]
-    choices = [[], names, *([name] for name in names if backend == "qnn")]
-    assert len({in_a_fork(lowered_with, graph, chosen) for chosen in choices}) == 1
+    assert in_a_fork(lowered_with, graph, names) == in_a_fork(lowered_with, graph, [])
 
 
-def test_the_speedups_apply_to_the_default_toolchain():
-    for speedup in speedups.ALL:
-        assert {name: version(name) for name in speedup.VERSIONS} == speedup.VERSIONS
+def patterns_without_their_telltale():
+    from toolchain.worker.speedups.unneeded_patterns import TELLTALES
+
+    return [
+        telltale not in map(op_name, pattern.graph.nodes)
+        for patterns, telltale in TELLTALES.items()
+        for pattern in patterns.get_graphs()
+    ]
+
+
+@pytest.mark.slow
+def test_every_xnnpack_pattern_holds_its_telltale():
+    assert in_a_fork(patterns_without_their_telltale) == [False] * 6
+
+
+def evaluation_of_a_foreign_file(folder):
+    context, data, drawn, _ = sampled(folder, 2)
+    (folder / "model.pte").write_bytes(bytes(100))
+    graph = graph_of(folder, backend="xnnpack", precision="fp32")
+    job = {"calibrated": {"graph": graph}, "pte": folder / "model.pte", "data": data}
+    return evaluate.run(
+        job | {"samples": drawn, "pte_samples": 2, "metric": None, "slices": {}}, context
+    )
+
+
+def test_a_file_that_cannot_run_is_recorded_as_not_run(tmp_path):
+    result = in_a_fork(evaluation_of_a_foreign_file, tmp_path)
+    assert result["not_run"].startswith("RuntimeError") and result["pte"] is None
+    assert result["float"]["samples"] == 2

@@ -4,6 +4,7 @@ Each command imports what it needs when it runs, so that `check` and a cached bu
 """
 
 import errno
+import io
 import signal
 import sys
 from types import FrameType
@@ -13,8 +14,8 @@ import typer
 
 from toolchain import __version__
 from toolchain.cli import build, machine, outputs, recipes, shards
-from toolchain.cli.console import say, show_error
-from toolchain.errors import INTERRUPTED, TERMINATED, BuildError, PtebuildError
+from toolchain.cli.console import say, show_error, tell
+from toolchain.errors import INTERRUPTED, TERMINATED, BuildError, PtebuildError, UsageError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
@@ -62,7 +63,13 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     try:
-        app(prog_name="ptebuild")
+        sys.exit(app(prog_name="ptebuild", standalone_mode=False))
+    except typer.TyperException as error:
+        # Shown here, because it quotes what was typed.
+        shown = io.StringIO()
+        error.show(shown)  # type: ignore[attr-defined]
+        tell(shown.getvalue().rstrip())
+        sys.exit(UsageError.exit_status)
     except PtebuildError as error:
         show_error(error)
         sys.exit(error.exit_status)

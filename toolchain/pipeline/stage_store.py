@@ -1,9 +1,9 @@
 """Stage results by key: plain files, checked by hash whenever they are read."""
 
-import hashlib
 import json
 import os
 import shutil
+import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -55,7 +55,7 @@ class StageResult:
 
 def adopt(file: Path, work: Path) -> str:
     """Copy a file into the work folder under its hash, which is returned."""
-    draft = work / "results" / hashlib.sha256(bytes(file)).hexdigest()[:16]
+    draft = work / "results" / uuid.uuid4().hex
     draft.parent.mkdir(exist_ok=True)
     shutil.copyfile(file, draft)
     sha256 = sha256_of(draft)

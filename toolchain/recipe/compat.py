@@ -6,21 +6,21 @@ from typing import NamedTuple
 class Soc(NamedTuple):
     model: int  # the number that a .pte stores
     htp: int
-    fp16: bool
+    fp16: bool  # whether QNN 2.51's compiler takes it
 
 
 SOCS = {
     "QCM6490": Soc(93, 68, False),
     "QCS9100": Soc(77, 73, True),
     "SA8255": Soc(52, 73, True),
-    "SA8295": Soc(39, 68, False),
-    "SA8540": Soc(62, 68, False),
+    "SA8295": Soc(39, 68, True),
+    "SA8540": Soc(62, 68, True),
     "SA8797": Soc(72, 81, True),
-    "SAR2230P": Soc(95, 81, True),
+    "SAR2230P": Soc(95, 81, False),
     "SC8380XP": Soc(60, 73, True),
     "SC8480XP": Soc(88, 81, True),
     "SM7675": Soc(70, 73, False),
-    "SM8350": Soc(30, 68, False),
+    "SM8350": Soc(30, 68, True),
     "SM8450": Soc(36, 69, True),
     "SM8475": Soc(42, 69, True),
     "SM8550": Soc(43, 73, True),
@@ -29,10 +29,10 @@ SOCS = {
     "SM8750": Soc(69, 79, True),
     "SM8845": Soc(97, 81, True),
     "SM8850": Soc(87, 81, True),
-    "SSG2115P": Soc(46, 73, True),
-    "SSG2125P": Soc(58, 73, True),
-    "SW6100": Soc(96, 81, True),
-    "SXR1230P": Soc(45, 73, True),
+    "SSG2115P": Soc(46, 73, False),
+    "SSG2125P": Soc(58, 73, False),
+    "SW6100": Soc(96, 81, False),
+    "SXR1230P": Soc(45, 73, False),
     "SXR2230P": Soc(53, 69, True),
     "SXR2330P": Soc(75, 79, True),
 }

@@ -76,16 +76,26 @@ class MemoryGuard:
     def __init__(self, context: Context) -> None:
         self._reporter = context.reporter
         self._used: list[int] = []
+        self._next_look = _MIN_WINDOW * _MEMORY_WINDOWS
 
     def after_sample(self) -> None:
         self._used.append(memory_field(os.getpid(), "status", "RssAnon"))
+        # A cache may yet level off, so for now this is shown only if memory runs out.
+        if len(self._used) >= self._next_look:
+            self._next_look += 1 + len(self._used) // 16
+            self._reporter.growth(self._growth())
 
     def report(self) -> None:
-        if rate := steady_growth(self._used):
-            self._reporter.warning(
-                f"memory grows steadily, by {rate / 2**20:.2f} MiB a sample over "
-                f"{len(self._used)} samples: the loader or the model keeps something"
-            )
+        if growth := self._growth():
+            self._reporter.warning(growth)
+
+    def _growth(self) -> str | None:
+        if not (rate := steady_growth(self._used)):
+            return None
+        return (
+            f"memory grows steadily, by {rate / 2**20:.2f} MiB a sample over {len(self._used)} "
+            "samples: the loader or the model keeps something"
+        )
 
 
 def steady_growth(used: Sequence[int]) -> float | None:

@@ -18,7 +18,7 @@ _MAX_TEXT = 300
 class Report(TypedDict):
     task: int
     pid: int
-    kind: Literal["started", "sample", "warning", "progress", "ended", "died"]
+    kind: Literal["started", "sample", "warning", "growth", "progress", "ended", "died"]
     open_files: NotRequired[int]
     text: NotRequired[str | None]
     done: NotRequired[int]
@@ -57,6 +57,9 @@ class Reporter:
 
     def warning(self, text: str) -> None:
         self._send("warning", text=text[:_MAX_TEXT])
+
+    def growth(self, text: str | None) -> None:
+        self._send("growth", text=text)
 
     def progress(self, done: int, total: int) -> None:
         self._send("progress", done=done, total=total, open_files=open_file_count(os.getpid()))

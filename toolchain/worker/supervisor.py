@@ -107,6 +107,8 @@ class _Supervisor:
                 watched.samples[report["pid"]] = report["text"]
             case "warning":
                 watched.warn(report["text"] or "")
+            case "growth":
+                watched.growth = report["text"]
             case "progress":
                 done, total = report["done"], report["total"]
                 event = Event(task=watched.id, kind="progress", done=done, total=total)

@@ -26,6 +26,7 @@ class Watched:
     cpu_seconds: float = 0.0
     samples: dict[int, str | None] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    growth: str | None = None
     peak_open_files: int = 0
     peak_memory: int = 0
     out_of_memory_kills: int = field(default_factory=processes.out_of_memory_kills)
@@ -37,6 +38,8 @@ class Watched:
     def failure(self, message: str, *, memory: bool = False, pid: int | None = None) -> Failure:
         current = [self.samples.get(pid)] if pid else list(self.samples.values())
         sample = ", ".join(filter(None, current)) or None
+        if memory and self.growth:
+            message += f"\n{self.growth}"
         return Failure(kind="memory" if memory else "error", message=message, sample=sample)
 
 
@@ -64,7 +67,7 @@ class Watchdog:
                 f"({self.limits['memory'] / 2**20:,.0f} MiB). Raise that limit, or free what the "
                 "model or the loader holds."
             )
-            yield youngest, youngest.failure("\n".join([message, *youngest.warnings]), memory=True)
+            yield youngest, youngest.failure(message, memory=True)
 
     def _overrun(self, watched: Watched, family: list[Process]) -> str | None:
         now, cpu = time.monotonic(), sum(process.cpu_seconds for process in family)
@@ -98,7 +101,7 @@ class Watchdog:
                 "the kernel killed the process: out of memory. Raise `limits.memory` "
                 f"({self.limits['memory'] / 2**20:,.0f} MiB), or use a machine with more."
             )
-            return watched.failure("\n".join([message, *watched.warnings]), memory=True, pid=pid)
+            return watched.failure(message, memory=True, pid=pid)
         stack = _saved_stack(pid or self.launcher)
         hint = "\nIf oneDNN crashes on this host, set `toolchain.onednn: false`."
         message = f"{processes.how_it_ended(status)}{hint * ('kernels.py' in stack)}\n{stack}"

@@ -1,17 +1,25 @@
 """Shortcuts through lowering's hot spots. None changes a byte.
 
-Each reaches into upstream's internals, so it applies only to the versions that it was tested on.
+Each reaches into upstream's internals, so it is imported only on the versions it was tested on.
 """
 
+import importlib
 from importlib.metadata import version
 
-from toolchain.worker.speedups import deferred_codegen, input_lookup, plain_export
-
-ALL = (deferred_codegen, input_lookup, plain_export)
+_ON_1_6 = {"torch": "2.15.0", "executorch": "1.6.0"}
+VERSIONS = {
+    "cpu_vendor": _ON_1_6,
+    "deferred_codegen": _ON_1_6,
+    "input_lookup": _ON_1_6,
+    "op_listing": _ON_1_6,
+    "plain_export": _ON_1_6,
+    "unneeded_patterns": _ON_1_6,
+}
 
 
 def apply_speedups() -> None:
-    installed = {name: version(name).partition("+")[0] for name in ("torch", "executorch")}
-    for speedup in ALL:
-        if speedup.VERSIONS.items() <= installed.items():
-            speedup.apply()
+    # Any other local version is somebody's own build, and may differ in any line.
+    installed = {name: version(name).removesuffix("+cpu") for name in ("torch", "executorch")}
+    for name, versions in VERSIONS.items():
+        if versions == installed:
+            importlib.import_module(f"{__name__}.{name}").apply()

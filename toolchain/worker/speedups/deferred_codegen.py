@@ -10,8 +10,6 @@ from typing import Any
 from torch.fx import GraphModule
 from torch.fx.graph import _PyTreeCodeGen
 
-VERSIONS = {"torch": "2.15.0", "executorch": "1.6.0"}
-
 _recompile_now = GraphModule.recompile
 _GENERATED = ("forward", "_code", "_lineno_map", "_prologue_start")
 

@@ -10,8 +10,6 @@ from executorch.backends.qualcomm.builders import utils
 from torch.export.graph_signature import InputKind, TensorArgument
 from torch.fx import Node
 
-VERSIONS = {"torch": "2.15.0", "executorch": "1.6.0"}
-
 _positions: dict[str, int] = {}
 
 

@@ -9,8 +9,6 @@ from typing import Any
 import torch
 from executorch.backends.qualcomm.utils import utils
 
-VERSIONS = {"torch": "2.15.0", "executorch": "1.6.0"}
-
 _lower = utils.to_edge_transform_and_lower_to_qnn
 
 
