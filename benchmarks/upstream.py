@@ -116,10 +116,8 @@ class Bench:
             f"{it['label']} {it['seconds']:.1f} s" for it in run["stages"] if not it["cached"]
         ]
         print(f"    {', '.join(stages) or 'all cached'}")
-        print(
-            f"    {first['bytes']:,} bytes, {first['partitions']} partition, {first['sha256'][:12]}; "
-            f"worker's peak {run['peak_memory_bytes'] / 1e9:.2f} GB, {run['peak_open_files']} descriptors"
-        )
+        print("   ", {key: first[key] for key in ("bytes", "partitions", "sha256")})
+        print("   ", {key: run[key] for key in ("peak_memory_bytes", "peak_open_files")})
         return result, manifest
 
     def photos(self, count: int, calibration: int) -> dict:

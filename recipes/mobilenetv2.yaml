@@ -34,3 +34,5 @@ data:
 targets:
   npu: {backend: qnn, soc: [SM8550], precision: 8a8w}
   cpu: {backend: xnnpack, precision: int8}
+
+gates: {max_size: 5MB, min_sqnr_db: 10, max_partitions: 1}

@@ -34,3 +34,5 @@ data:
 targets:
   npu: {backend: qnn, soc: [SM8550], precision: auto}
   cpu: {backend: xnnpack, precision: auto}
+
+gates: {max_size: 4MB, max_partitions: 1}

@@ -5,7 +5,7 @@ import struct
 import zlib
 
 
-def png(rows, color_type=2):
+def png(rows, color_type=2, exif=None):
     """`rows` are bytes of RGB pixels, or with color type 0, of grey ones."""
 
     def chunk(kind, body):
@@ -15,9 +15,8 @@ def png(rows, color_type=2):
     width = len(rows[0]) // (3 if color_type == 2 else 1)
     header = struct.pack(">IIBBBBB", width, len(rows), 8, color_type, 0, 0, 0)
     pixels = zlib.compress(b"".join(b"\0" + row for row in rows))
-    return (
-        b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", pixels) + chunk(b"IEND", b"")
-    )
+    chunks = [(b"IHDR", header), (b"eXIf", exif), (b"IDAT", pixels), (b"IEND", b"")]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(chunk(*it) for it in chunks if it[1] is not None)
 
 
 def noise_png(seed, side=16):

@@ -3,13 +3,16 @@
 import hashlib
 import json
 import os
+import random
 import re
 import shutil
+import struct
 
 import pytest
 
+from tests.docs import ROOT, blocks
 from tests.project import CPU, FP32, NPU
-from tests.voc_tree import write_voc
+from tests.voc_tree import png, write_voc
 
 VOC_ARGS = {"split": "val", "size": [16, 16], "normalize": "imagenet"}
 
@@ -65,9 +68,6 @@ def test_the_hosts_settings_change_no_byte(built, new_project, tmp_path):
     """Also: a target built alone equals that target built after others."""
     project = new_project(tmp_path / "ein längerer Pfad, mit Leerzeichen")
     shutil.copy(built.folder / "small.yaml", project.folder)
-    (project.folder / "sitecustomize.py").write_text(
-        "import sys\nassert sys.version_info[1] != 0\n"
-    )
     project.variables = {
         "OMP_NUM_THREADS": "7",
         "MKL_NUM_THREADS": "3",
@@ -188,3 +188,38 @@ def test_another_user_gives_the_same_bytes(built, project, docker_engine, monkey
     finally:
         os.umask(umask)
     assert {it.target: it.sha256 for it in result.manifest.artifacts} == built.hashes()
+
+
+def test_the_manuals_own_model_builds(project):
+    page = ROOT / "docs/models.md"
+    (project.folder / "nets.py").unlink()
+    for text in (*blocks(page, "python"), blocks(page, "yaml")[0]):
+        file = project.folder / text.split()[1]
+        file.parent.mkdir(exist_ok=True)
+        file.write_text(text)
+    (project.folder / "clips").mkdir()
+    for number in range(20):
+        values = (random.Random(f"{number} {at}").uniform(-1, 1) for at in range(64))
+        (project.folder / f"clips/{number}.txt").write_text(" ".join(map(str, values)))
+    project.build(name="keyword")
+    assert project.artifacts("keyword")["cpu"]["sqnr_db"] > 20
+    assert project.manifest("keyword")["calibration"]["samples"][0].endswith(".txt")
+
+
+def test_eight_orientations_behind_links_give_one_digest(project, executor):
+    """The links lead out of the source, as in Hugging Face's cache."""
+    pixels = [[bytes([40 * x, 60 * y, x * y]) for x in range(6)] for y in range(4)]
+    (project.folder / "blobs").mkdir()
+    for orientation in range(1, 9):
+        rows = [row[::-1] for row in pixels] if orientation in (2, 3, 6, 7) else pixels
+        rows = rows[::-1] if orientation in (3, 4, 7, 8) else rows
+        rows = zip(*rows, strict=True) if orientation > 4 else rows
+        exif = struct.pack(">2sHIHHHIHHI", b"MM", 42, 8, 1, 0x112, 3, 1, orientation, 0, 0)
+        picture = png([b"".join(row) for row in rows], exif=exif)
+        (project.folder / f"blobs/{orientation}").write_bytes(picture)
+        (project.folder / f"data/{orientation}.PNG").symlink_to(f"../blobs/{orientation}")
+    data = {"loader": "image-folder", "args": {"size": [4, 6]}, "calibration": 8}
+    project.recipe(data=data, model={"factory": "nets.py:the_draw_is_enough"})
+    assert "has no 'the_draw_is_enough'" in project.build(executor=executor, status=2).stderr
+    digests = project.manifest("small.failed")["calibration"]["sample_sha256"]
+    assert len(digests) == 8 and len(set(digests)) == 1

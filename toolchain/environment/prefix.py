@@ -4,7 +4,7 @@ import os
 import platform
 import subprocess
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -126,18 +126,20 @@ for name in sys.stdin.read().splitlines():
 
 def _compile(python: Path, library: Path, prefix: Path) -> None:
     sources = sorted(path.relative_to(prefix).as_posix() for path in library.rglob("*.py"))
-
-    def compile_shard(shard: int) -> None:
-        done = subprocess.run(
-            [python, "-B", "-S", "-X", "utf8", "-c", _COMPILER, prefix, HOME_IN_IMAGE],
-            input="\n".join(sources[shard::_COMPILE_SHARDS]),
-            env={"PYTHONHASHSEED": "0", "PYTHONSAFEPATH": "1", "PYTHONWARNINGS": "ignore"},
-            capture_output=True,
-            encoding="utf-8",
-            check=False,
-        )
-        if done.returncode:
-            raise BuildError(f"Could not compile the environment's bytecode:\n{done.stderr}")
-
-    with ThreadPoolExecutor(_COMPILE_SHARDS) as pool:
-        list(pool.map(compile_shard, range(_COMPILE_SHARDS)))
+    log = prefix.with_name("compile.log")
+    with ExitStack() as cleanup:
+        compilers = []
+        for shard in range(_COMPILE_SHARDS):
+            listing = prefix.with_name(f"sources-{shard}.txt")
+            listing.write_text("\n".join(sources[shard::_COMPILE_SHARDS]), "utf-8")
+            compiler = subprocess.Popen(
+                [python, "-B", "-S", "-X", "utf8", "-c", _COMPILER, prefix, HOME_IN_IMAGE],
+                stdin=cleanup.enter_context(listing.open("rb")),
+                stderr=cleanup.enter_context(log.open("ab")),
+                env={"PYTHONHASHSEED": "0", "PYTHONSAFEPATH": "1", "PYTHONWARNINGS": "ignore"},
+            )
+            compilers.append(cleanup.enter_context(compiler))
+            cleanup.callback(compiler.kill)
+        if any(compiler.wait() for compiler in compilers):
+            said = log.read_text("utf-8", "replace")
+            raise BuildError(f"Could not compile the environment's bytecode:\n{said}")

@@ -20,9 +20,10 @@ from toolchain.pipeline.recording import record, run_facts
 from toolchain.pipeline.runner import StageRunner
 from toolchain.pipeline.stage_store import StageStore
 from toolchain.progress import Progress
-from toolchain.protocol import LOG_FILE
+from toolchain.protocol import LOG_FILE, digest
 from toolchain.recipe.code import collect_code
 from toolchain.recipe.load import RecipeFile
+from toolchain.recipe.loaders import LOADER_ARGS
 from toolchain.record.manifest import MANIFEST_FILE, Manifest, read_manifest
 from toolchain.record.output import output_folders, publish, require_replaceable
 from toolchain.sources.cache import Cache
@@ -67,7 +68,8 @@ def build_recipe(loaded: RecipeFile, options: BuildOptions, progress: Progress) 
         elif log.exists():
             kept = shutil.copyfile(log, cache.folder("logs") / f"{recipe.name}.log")
             manifest.run["log"] = str(kept)
-        folder = publish(options.out, manifest, files)
+        with cache.exclusive(digest(str(options.out.resolve() / recipe.name)), progress):
+            folder = publish(options.out, manifest, files)
     for note in _notes(loaded, manifest):
         progress.note(note)
     return BuildResult(folder, manifest, _error(made, folder))
@@ -128,6 +130,9 @@ def _notes(loaded: RecipeFile, manifest: Manifest) -> Iterator[str]:
             f"only {calibrated + evaluated}. All are used: {calibrated} calibrate, {evaluated} "
             "evaluate."
         )
+    typed = loaded.document.values["data"].get("args", {})
+    if data.loader in LOADER_ARGS and "normalize" in data.args and not typed.get("normalize"):
+        yield "`data.args.normalize` is not set, so the model gets pixels from 0 to 1."
     if manifest.evaluation.floor_samples:
         yield "The accuracy figures come from calibration samples, so they are optimistic."
     if manifest.evaluation.waived:

@@ -18,7 +18,11 @@ from toolchain.recipe.schema import Recipe
 from toolchain.recipe.source import Source
 from toolchain.sources.store import Fetched, SourceStore, missing_offline
 
-_ARCHIVE_NAME = re.compile(r".*\.(zip|whl|tar|tgz|tbz2|txz|tar\.(gz|bz2|xz))", re.IGNORECASE)
+_ARCHIVE_NAME = re.compile(
+    # model_best.pth.tar is a checkpoint, by a habit from PyTorch's own examples.
+    r"(?!.*\.(pth|pt|ckpt)\.tar$).*\.(zip|whl|tar|tgz|tbz2|txz|tar\.(gz|bz2|xz))",
+    re.IGNORECASE,
+)
 _MOST_SINGLE_MOUNTS = 32
 
 

@@ -48,6 +48,8 @@ def read_document(file: Path) -> Document:
         mark = error.problem_mark or error.context_mark
         detail = ", ".join(filter(None, (error.context, error.problem)))
         hint = "; indent with spaces, not tabs" if "'\\t'" in detail else ""
+        if "\N{NO-BREAK SPACE}".encode() in content:
+            hint += "; the file holds no-break spaces, which have to be plain ones"
         line = mark.line + 1 if mark else 1
         raise RecipeError(Problem(file, line, f"not valid YAML: {detail}{hint}")) from error
     except yaml.reader.ReaderError as error:

@@ -1,5 +1,6 @@
 """The arguments of the built-in loaders, so that `check` can judge them without torch."""
 
+from pathlib import PureWindowsPath
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
@@ -17,6 +18,20 @@ def _named_normalization(value: object) -> object:
         return value
     name = "none" if value is None else str(value)
     return _NORMALIZATIONS[one_of("normalization", _NORMALIZATIONS)(name)]
+
+
+def _inside_the_data(path: str) -> str:
+    """What lies outside the source is not pinned, and the container does not see it."""
+    parsed = PureWindowsPath(path)  # takes both kinds of slash
+    if parsed.anchor or ".." in parsed.parts:
+        raise ValueError(
+            "this has to lie inside `data.source`; a label file from elsewhere goes in "
+            "`data.files`, as {labels: {path: ...}}"
+        )
+    return path
+
+
+_Inside = Annotated[str, AfterValidator(_inside_the_data)]
 
 
 class Normalization(Section):
@@ -39,8 +54,8 @@ class ImageFolder(_Images):
     interpolation: Annotated[
         str, AfterValidator(one_of("interpolation", ("bilinear", "bicubic")))
     ] = "bilinear"
-    glob: str | None = None
-    labels: str | None = None
+    glob: _Inside | None = None
+    labels: _Inside | None = None
 
 
 class VocSegmentation(_Images):
@@ -48,7 +63,7 @@ class VocSegmentation(_Images):
 
 
 class Tensors(Section):
-    glob: str | None = None
+    glob: _Inside | None = None
     inputs: list[str] | None = None
     label: str | None = None
 

@@ -8,7 +8,7 @@ import gc
 import importlib
 import json
 import select
-from functools import partial
+from functools import cache, partial
 
 from toolchain.protocol import Limits, Task
 from toolchain.worker import processes
@@ -33,21 +33,28 @@ def launch_tasks(tasks_in: int, reports: int, limits: Limits) -> None:
         ready, _, _ = select.select([requests], [], [], 0.1)
         for number in requests.read() if ready else []:
             task: Task = json.loads((notes_folder(number) / "task.json").read_text())
-            _import(_FOR_DRAWING)
+            error = _import(_FOR_DRAWING)
             if task["stage"] != "draw":
-                _import(_FOR_THE_REST)
+                error = error or _import(_FOR_THE_REST)
             reporter = Reporter(reports, number)
-            running[processes.fork(partial(run_task, task, reporter, limits))] = reporter
+            running[processes.fork(partial(run_task, task, reporter, limits, error))] = reporter
             _import(_FOR_THE_REST)  # while the samples are drawn
         for pid, status in processes.exited_children():
             if pid in running:
                 running.pop(pid).died(pid, status)
 
 
-def _import(modules: tuple[str, ...]) -> None:
+@cache
+def _import(modules: tuple[str, ...]) -> Exception | None:
+    """Returns the failure, for each task that needs these modules to report."""
     gc.disable()
-    for module in modules:
-        importlib.import_module(module)
-    # Later collections skip what is frozen, which also keeps its pages shared after a fork.
-    gc.freeze()
-    gc.enable()
+    try:
+        for module in modules:
+            importlib.import_module(module)
+    except Exception as error:
+        return error
+    finally:
+        # Later collections skip what is frozen, which also keeps its pages shared after a fork.
+        gc.freeze()
+        gc.enable()
+    return None

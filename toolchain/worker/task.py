@@ -26,7 +26,9 @@ class Context:
     limits: Limits
 
 
-def run_task(task: Task, reporter: Reporter, limits: Limits) -> None:
+def run_task(
+    task: Task, reporter: Reporter, limits: Limits, import_error: Exception | None
+) -> None:
     dump_stacks_on_request()
     reporter.started()
     sys.stderr.write(f"task {task['id']}: {task['label']}\n")
@@ -35,6 +37,8 @@ def run_task(task: Task, reporter: Reporter, limits: Limits) -> None:
     notes, out = notes_folder(task["id"]).resolve(), Path(task["out"]).resolve()
     failure: Failure | None = None
     try:
+        if import_error:
+            raise import_error
         stage = importlib.import_module(f"toolchain.worker.stages.{task['stage']}")
         result = stage.run(task["job"], Context(out, task["processes"], reporter, limits))
         (out / RESULT_FILE).write_text(json.dumps(result, allow_nan=False))

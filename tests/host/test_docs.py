@@ -1,0 +1,70 @@
+"""The manual's recipes load, its commands parse, its links resolve, and it names every key."""
+
+import re
+import shlex
+
+import pytest
+import typer
+import yaml
+
+from tests.docs import PAGES, ROOT, blocks
+from tests.project import SMALL
+from toolchain.cli import app
+from toolchain.recipe.load import load_recipe
+from toolchain.recipe.schema import Recipe, json_schema
+
+RECIPES = [
+    pytest.param(text, id=f"{page.name}-{number}")
+    for page in PAGES
+    for number, text in enumerate(blocks(page, "yaml"))
+    if isinstance(keys := yaml.safe_load(text), dict)
+    and keys.keys() <= {*Recipe.model_fields, "extends"}
+]
+COMMANDS = [
+    line.partition("ptebuild ")[2]
+    for page in PAGES
+    for text in blocks(page, "sh")
+    for line in text.splitlines()
+    if re.match(r"(\.venv/bin/)?ptebuild ", line)
+]
+
+
+def test_the_examples_were_found():
+    assert len(RECIPES) >= 8 and len(COMMANDS) >= 12
+
+
+@pytest.mark.parametrize("text", RECIPES)
+def test_recipes_load(tmp_path, text):
+    (tmp_path / "base.yaml").write_text(yaml.safe_dump(SMALL))
+    (tmp_path / "page.yaml").write_text(
+        text if "extends:" in text else f"extends: base.yaml\n{text}"
+    )
+    assert load_recipe(tmp_path / "page.yaml").recipe.targets
+
+
+@pytest.mark.parametrize("line", COMMANDS)
+def test_commands_parse(line):
+    name, *arguments = shlex.split(line, comments=True)
+    with typer.main.get_command(app).commands[name].make_context(name, arguments) as context:
+        assert context.args == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_resolve(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings
+            ]
+
+
+def test_every_recipe_key_and_page_is_named():
+    manual, schema = "".join(page.read_text() for page in PAGES), json_schema()
+    for section in (schema, *schema["$defs"].values()):
+        for key in section["properties"]:
+            assert re.search(rf"`(\w+\.)?{key}[`:]|\b{key}:", manual), key
+    for page in ROOT.glob("docs/*.md"):
+        assert f"(docs/{page.name})" in (ROOT / "README.md").read_text()
