@@ -7,6 +7,7 @@ import random
 import re
 import shutil
 import struct
+import subprocess
 
 import pytest
 
@@ -223,3 +224,23 @@ def test_eight_orientations_behind_links_give_one_digest(project, executor):
     assert "has no 'the_draw_is_enough'" in project.build(executor=executor, status=2).stderr
     digests = project.manifest("small.failed")["calibration"]["sample_sha256"]
     assert len(digests) == 8 and len(set(digests)) == 1
+
+
+MAKE_PT2 = """
+import numpy, torch, nets
+model, image = nets.Small().eval(), torch.zeros(1, 3, 16, 16)
+torch.export.save(torch.export.export(model, (image,)), "model.pt2")
+for number in range(8):
+    channels_last = (torch.rand(1, 16, 16, 3) * 4 - 2).permute(0, 3, 1, 2)
+    numpy.save(f"data/{number}.npy", numpy.asfortranarray(channels_last.numpy()))
+"""
+
+
+def test_an_exported_model_builds_from_tensor_files(built, project):
+    prefix = project.cache / "environments" / built.manifest()["toolchain"]["environment"][:24]
+    subprocess.run([prefix / "bin/python", "-B", "-c", MAKE_PT2], cwd=project.folder, check=True)
+    target = NPU | {"precision": "16a8w", "overrides": [{"module": "head", "precision": "8a8w"}]}
+    model = {"factory": None, "exported": {"path": "model.pt2"}}
+    project.recipe(model=model, data={"loader": "tensors"}, targets={"npu": target})
+    project.build()
+    assert project.artifacts()["npu"]["sqnr_db"] > 20

@@ -101,6 +101,16 @@ def test_executorch_1_4_builds_for_xnnpack_and_reaches_the_qnn_compiler(project,
     assert "14001" in (project.folder / "dist/small.failed/build.log").read_text()
 
 
+def test_executorch_from_a_wheel_source_gives_the_same_bytes(built, project):
+    project.recipe(toolchain={"executorch": {"pypi": "executorch==1.6.0", "version": "1.6.0"}})
+    (project.cache / "environments").unlink()  # the same wheels would share the prefix
+    try:
+        project.build()
+    finally:
+        shutil.rmtree(project.cache / "environments")
+    assert project.hashes()["cpu"] == built.hashes()["cpu"]
+
+
 def test_an_sdk_zip_or_folder_gives_the_wheels_bytes_and_must_match_its_pin(
     built, project, executor
 ):

@@ -58,6 +58,12 @@ def test_passing_the_memory_limit_stops_the_build(project, executor):
     assert project.leftovers() == []
 
 
+def test_jobs_that_do_not_fit_the_memory_limit_together_run_alone(project):
+    target = CPU | {"observer": "min-max"}
+    faulty(project, "hold_memory", samples=16, in_stage=True, target=target, memory="2.3GiB")
+    assert "one job at a time" in project.build("--jobs", "2").stderr
+
+
 def test_a_hang_that_holds_the_gil_shows_every_thread(project, executor):
     faulty(project, "hang_holding_the_gil", stall_timeout="3s")
     said = project.build(executor=executor, status=1).stderr

@@ -64,6 +64,9 @@ class Executor(Protocol):
     def is_ready(self, environment: Environment, cache: Cache) -> bool:
         """Whether it can start this environment without a network."""
 
+    def prepare(self, installer: Installer) -> None:
+        """Install the environment, if that has not been done."""
+
     def start(self, installer: Installer, launch: Launch) -> AbstractContextManager[Channel]:
         """Run the worker. Nothing that it started outlives the block."""
 

@@ -96,6 +96,9 @@ class DockerExecutor:
                 return str(image["Id"])
         return None
 
+    def prepare(self, installer: Installer) -> None:
+        self.image(installer)
+
     def image(self, installer: Installer) -> str:
         """The id of the environment's image, assembled now if the engine lacks it."""
         store, digest = installer.store, installer.environment.digest

@@ -62,6 +62,9 @@ class NativeExecutor:
     def is_ready(self, environment: Environment, cache: Cache) -> bool:
         return prefix_of(environment, cache).is_dir()
 
+    def prepare(self, installer: Installer) -> None:
+        installer.installed()
+
     def facts(self) -> dict[str, str]:
         return {}
 

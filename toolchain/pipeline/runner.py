@@ -103,13 +103,18 @@ class StageRunner:
             return [chain() for chain in chains]
         inputs, limits = self.inputs, self.inputs.recipe.limits
         inputs.require_cached(roles, executor.is_ready(inputs.lock.environment, inputs.store.cache))
+        # A bad source shows at once, yet nothing is unpacked while the image needs twice its size.
+        for role in roles:
+            inputs.download(role)
+        installer = inputs.installer(self.work)
+        executor.prepare(installer)
         launch = Launch(
             self.work, inputs.lay_out(roles, self.work), cast(Limits, limits.model_dump())
         )
         # The session ends first, which releases every thread that still waits on it.
         with (
             ThreadPoolExecutor(len(chains)) as pool,
-            open_session(executor, inputs.installer(self.work), launch) as self._session,
+            open_session(executor, installer, launch) as self._session,
         ):
             return [future.result() for future in [pool.submit(chain) for chain in chains]]
 
