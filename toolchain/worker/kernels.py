@@ -23,7 +23,10 @@ Observe = Callable[[Node, torch.Tensor], None]
 
 
 class PinnedInterpreter(Interpreter):
-    """Observers pass their input through, after showing it to `observe`."""
+    """Observers pass their input through, after showing it to `observe`.
+
+    With `observe` there are many samples to come, so weights are kept in oneDNN's own layout too.
+    """
 
     def __init__(self, module: GraphModule, onednn: bool, observe: Observe | None = None) -> None:
         super().__init__(module)
@@ -99,7 +102,7 @@ class PinnedInterpreter(Interpreter):
             (list(given[key]) * 2)[:2] for key in ("stride", "padding", "dilation")
         )
         image = image.contiguous(memory_format=torch.channels_last)
-        key = (node,) if self._is_fixed(node.args[1]) else None
+        key = (node,) if self._observe and self._is_fixed(node.args[1]) else None
         if max(dilation) >= _WIDE_DILATION or max(padding) >= _WIDE_DILATION:
             return self._tap_by_tap(key, image, weight, bias, stride, padding, dilation, groups)
         return self._direct(key, image, weight, bias, padding, stride, dilation, groups)

@@ -32,6 +32,8 @@ def export_model(graph: Graph) -> Exported:
     names: list[str] = []
     wrapped = _FlatOutputs(model, graph["model"]["outputs"], names.extend)
     module = torch.export.export(wrapped, example, strict=False).module(check_guards=False)
+    if graph["model"]["exported"]:
+        _copy_module_paths(model, module)
     module.graph.eliminate_dead_code()
     module.recompile()
     return Exported(module, example, list(dict.fromkeys(names)), unused)
@@ -68,6 +70,16 @@ def _without_training(module: torch.fx.GraphModule) -> torch.fx.GraphModule:
                 "graph. Call `model.eval()` and export it again."
             )
     return module
+
+
+def _copy_module_paths(loaded: torch.fx.GraphModule, again: torch.fx.GraphModule) -> None:
+    """A loaded graph is flat, so exporting it again forgets the modules that overrides name."""
+    stacks = {(it.name, it.target): it.meta.get("nn_module_stack") for it in loaded.graph.nodes}
+    for node in again.graph.nodes:
+        if stack := stacks.get((node.name, node.target)):
+            node.meta["nn_module_stack"] = {
+                key: (f"model.{path}".rstrip("."), kind) for key, (path, kind) in stack.items()
+            }
 
 
 class _FlatOutputs(torch.nn.Module):

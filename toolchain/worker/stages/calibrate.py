@@ -63,6 +63,8 @@ def _record_and_replay(
 
     # A model that updates its own buffers has to see the samples in order.
     count = 1 if _keeps_state(prepared) else context.processes
+    if count > 2:  # so that the helpers share one packed copy of the weights
+        interpreter.outputs(prepared.exported.example)
     for done, calls in enumerate(fan_out(record, job["samples"], count, context.reporter), 1):
         for observer, ends in zip(observers.values(), calls, strict=True):
             if ends is not None:
