@@ -49,11 +49,12 @@ def test_verify_names_what_is_wrong(warm, expected):
 def test_a_copy_of_the_output_rebuilds_without_the_project(project, new_project, tmp_path):
     (project.folder / "parts").mkdir()
     (project.folder / "parts/__init__.py").touch()
-    (project.folder / "parts/sizes.py").write_text("CLASSES = 12\n")
+    (project.folder / "parts/sizes.py").write_text("CLASSES = int(open('classes.txt').read())\n")
+    (project.folder / "classes.txt").write_text("12")
     (project.folder / "parts/model.py").write_text(
         "from nets import Small\nfrom .sizes import CLASSES\ndef build(): return Small(CLASSES)\n"
     )
-    project.recipe(model={"factory": "parts/model.py:build"}, targets={"npu": NPU})
+    project.recipe(model={"factory": "parts/model.py:build"}, include="*.txt", targets={"npu": NPU})
     project.build()
     stranger = new_project(tmp_path / "stranger")
     shutil.copytree(project.folder / "dist/small", stranger.folder / "copy")

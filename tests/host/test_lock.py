@@ -1,7 +1,6 @@
 """Locking, with the real uv against the user's index and against a local one."""
 
 import json
-import os
 import threading
 import zipfile
 from functools import partial
@@ -11,6 +10,7 @@ import pytest
 
 from tests.host.fault_server import FaultServer
 from tests.project import NPU
+from toolchain.environment.prefix import host_problem
 from toolchain.recipe.compat import TOOLCHAINS
 from toolchain.recipe.lock import ToolchainLock, read_lock
 from toolchain.recipe.shipped import IMAGES, shipped_recipes
@@ -103,8 +103,8 @@ def test_an_unpinned_url_is_downloaded_once_and_its_credentials_go_nowhere(proje
 
 
 def test_offline_names_everything_that_is_missing(project):
-    if os.uname().machine != "x86_64":
-        pytest.skip("building needs x86-64 Linux")
+    if problem := host_problem():
+        pytest.skip(problem)
     said = project.run("build", "resnet18", "--offline", "--executor", "native", status=3).stderr
     for part in (
         "qnn (pypi:",

@@ -246,3 +246,22 @@ def test_init_writes_a_recipe_and_never_overwrites(project):
     project.run("init")
     assert "recipe-npu-SM8550.pte" in project.run("check", "recipe.yaml").stdout
     assert "exists already" in project.run("init", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "  qnn: URL",
+        "  executorch: URL",
+        "  packages: ['a @ URL b']",
+        "  onednn: URL",
+        "  qnn: {pypi: URL}",
+    ],
+)
+def test_a_misplaced_url_is_quoted_without_its_credentials(tmp_path, line):
+    line = line.replace(
+        "URL", "https://me:hunter2@example.org/a" + "?token=hunter2" * ("{" not in line)
+    )
+    with pytest.raises(RecipeError) as raised:
+        load(tmp_path, RECIPE.replace("  executorch: 1.6.0", line))
+    assert "example.org" in str(raised.value) and "hunter2" not in str(raised.value)

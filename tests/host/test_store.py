@@ -2,6 +2,7 @@
 
 import io
 import os
+import platform
 import subprocess
 import sys
 import tarfile
@@ -9,6 +10,7 @@ import unicodedata
 
 import pytest
 
+import toolchain
 from tests.host.fault_server import FaultServer
 from toolchain.environment.sdk import LIBRARIES, link_sdk
 from toolchain.errors import SourceError, UsageError
@@ -136,3 +138,13 @@ def test_jobs_stay_within_the_cpu_quota(tmp_path, monkeypatch):
     for quota, cores in (("max 100000", 16), ("250000 100000", 3), ("5000 100000", 1)):
         (tmp_path / "cpu.max").write_text(quota)
         assert available_cores(tmp_path) == cores
+
+
+@pytest.mark.parametrize(
+    ("system", "machine"), [("Darwin", "arm64"), ("Windows", "AMD64"), ("Linux", "aarch64")]
+)
+def test_other_platforms_are_told_what_works(project, monkeypatch, system, machine):
+    monkeypatch.setattr(platform, "system", lambda: system)
+    monkeypatch.setattr(platform, "machine", lambda: machine)
+    with pytest.raises(UsageError, match=f"this is {system} on {machine}. check, lock, verify"):
+        toolchain.build("resnet18", out=project.folder / "dist")

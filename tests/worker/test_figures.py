@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from toolchain.worker import figures
-from toolchain.worker.errors import InputError
 from toolchain.worker.leaks import steady_growth
 from toolchain.worker.stages.draw import draw_indices
 
@@ -49,9 +48,9 @@ def test_miou_pools_pixels_and_skips_255(seed):
     assert figures.metrics(rows)["miou"] == pytest.approx(100 * sum(ious) / len(ious), abs=1e-3)
 
 
-def test_a_label_that_the_model_cannot_give_is_named():
-    with pytest.raises(InputError, match="label is 10"):
-        figures.score({"0": torch.zeros(1, 10)}, 10, None)
+def test_a_label_that_the_model_cannot_give_is_named_and_leaves_no_metric():
+    rows = [figures.score({"0": torch.zeros(1, 10)}, label, None) for label in (0, 10)]
+    assert "label is 10" in rows[1]["stray"][0] and figures.metrics(rows) == {}
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from torchao.quantization.pt2e import MinMaxObserver
 from tests.fixtures.nets import Small
 from tests.worker.forked import in_a_fork
 from toolchain.recipe import compat
-from toolchain.worker import speedups
+from toolchain.worker import reports, speedups
 from toolchain.worker.backends import BACKENDS, qnn
 from toolchain.worker.fixes import node_order, qnn_stamp
 from toolchain.worker.model import op_name
@@ -95,7 +95,7 @@ def test_the_fp16_column_is_the_compilers(tmp_path, soc):
 
 def sampled(folder, count):
     os.chdir(folder)
-    Path("stacks").mkdir()
+    reports.STACKS_FOLDER = folder
     context = Context(folder, 3, Reporter(os.open(os.devnull, os.O_WRONLY), 0), {})
     data = {"root": ".", "loader": call("tests.fixtures.loaders:Noise")}
     samples = Samples(data, 0, context)

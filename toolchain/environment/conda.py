@@ -1,7 +1,6 @@
 """Python and glibc from conda-forge, through py-rattler and the user's settings for it."""
 
 import asyncio
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from toolchain.errors import SourceError
 from toolchain.recipe.lock import CondaPackage
-from toolchain.recipe.urls import public_url
+from toolchain.recipe.urls import without_credentials
 
 if TYPE_CHECKING:
     import rattler
@@ -96,7 +95,7 @@ def _explained(purpose: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # py-rattler's errors share no base class
-        said = re.sub(r"https?://[^\s`)]+", lambda url: public_url(url[0]), str(error))
+        said = without_credentials(str(error))
         raise SourceError(
             f"Could not {purpose} from {CHANNEL}: {type(error).__name__}: {said}\n"
             "Check the network and the proxy settings, then try again."

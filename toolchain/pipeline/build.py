@@ -137,6 +137,8 @@ def _notes(loaded: RecipeFile, manifest: Manifest) -> Iterator[str]:
         yield "The accuracy figures come from calibration samples, so they are optimistic."
     if manifest.evaluation.waived:
         yield "`evaluation: 0`: no file was run, and the accuracy floor is waived."
+    if why := (manifest.artifacts[0].evaluation or {}).get("why_no_metric"):
+        yield f"There is no metric: {why}. Correct the labels, or set `data.metric`."
     if unused := manifest.artifacts[0].unused_weights:
         yield f"The model has no use for {len(unused)} of the weights' keys, such as {unused[0]}."
     yield from (f"Warning: {warning}" for warning in manifest.run["warnings"])

@@ -65,7 +65,7 @@ def _accuracy(figures: Figures, gates: Gates) -> Iterator[GateResult]:
     metric, most = next(iter(figures["metrics"]), None), gates.max_metric_drop
     if metric is None:
         if most is not None:
-            detail = "there is no metric: give the loader labels, or set `data.metric`"
+            detail = "there is no metric: give labels that fit the model, or set `data.metric`"
             yield GateResult(gate="max_metric_drop", passed=False, detail=detail)
         return
     before, after = figures["reference_metrics"][metric], figures["metrics"][metric]

@@ -17,6 +17,7 @@ from toolchain.recipe.loaders import LOADER_ARGS
 from toolchain.recipe.schema import Recipe
 from toolchain.recipe.shipped import shipped_recipes
 from toolchain.recipe.spelling import unknown
+from toolchain.recipe.urls import without_credentials
 
 MAX_EXTENDS = 16
 
@@ -136,6 +137,7 @@ def _origin(document: Document, key: KeyPath) -> tuple[Path, int]:
 
 
 def _problem(document: Document, key: KeyPath, message: str) -> Problem:
+    message = without_credentials(message)
     dotted = ".".join(part for part in key if isinstance(part, str))
     return Problem(*_origin(document, key), f"{dotted}: {message}" if dotted else message)
 
@@ -167,7 +169,9 @@ def _explain(section: type[BaseModel], detail: ErrorDetails) -> tuple[KeyPath, s
         return key, "expected a mapping" + (", such as {path: ...} or {url: ...}" * is_source)
     expected = detail["msg"].replace("Input should be", "expected", 1)
     is_scalar = isinstance(detail["input"], str | int | float)
-    return key, expected + (f" (got {str(detail['input'])[:60]!r})" if is_scalar else "")
+    return key, expected + (
+        f" (got {without_credentials(str(detail['input']))[:60]!r})" if is_scalar else ""
+    )
 
 
 def _keys_at(section: type[BaseModel], path: KeyPath) -> list[str]:

@@ -34,6 +34,7 @@ from toolchain.recipe.source import Source, Url
 from toolchain.recipe.spelling import unknown
 from toolchain.recipe.targets import Gates, Target
 
+_TEXTS = one_or_many({"type": "string"})
 VersionOrSource = Annotated[
     Annotated[Version, Tag("<version>")] | Annotated[Source, Tag("<source>")],
     Discriminator(lambda value: "<source>" if isinstance(value, dict | Source) else "<version>"),
@@ -67,8 +68,8 @@ class Toolchain(Section):
     torchvision: Version | None = None
     qnn: VersionOrSource | None = None
     """A known version, or a source that also has `version`."""
-    packages: list[Annotated[str, AfterValidator(_requirement)]] = []
-    indexes: list[Url] = []
+    packages: Annotated[list[Annotated[str, AfterValidator(_requirement)]], *_TEXTS] = []
+    indexes: Annotated[list[Url], *_TEXTS] = []
     """Package indexes to search before the default one."""
     onednn: bool = True
     """Turn it off on hosts where oneDNN crashes. That changes the bytes."""
@@ -173,7 +174,7 @@ class Recipe(Section):
     name: Name
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     toolchain: Toolchain = Toolchain()
-    include: list[str] = []
+    include: Annotated[list[str], *_TEXTS] = []
     """Files that the user's code reads without importing them, as glob patterns."""
     model: Model
     data: Data

@@ -1,7 +1,6 @@
 """Calling uv, which knows the package indexes and the user's settings for them."""
 
 import os
-import re
 import subprocess
 import tomllib
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from toolchain.errors import SourceError
-from toolchain.recipe.urls import public_url
+from toolchain.recipe.urls import without_credentials
 
 PLATFORM = "x86_64-manylinux_2_39"
 _PIP_SETTINGS = {"PIP_INDEX_URL": "UV_INDEX_URL", "PIP_EXTRA_INDEX_URL": "UV_EXTRA_INDEX_URL"}
@@ -38,7 +37,7 @@ def run_uv(
         check=False,
     )
     if done.returncode:
-        said = re.sub(r"https?://[^\s`)]+", lambda url: public_url(url[0]), done.stderr.strip())
+        said = without_credentials(done.stderr.strip())
         raise SourceError(f"Could not {purpose}. uv says:\n{said}")
     return done.stdout
 

@@ -6,11 +6,13 @@ import re
 import resource
 import traceback
 from collections.abc import Iterator
+from pathlib import Path
 
 from toolchain.protocol import Failure
 from toolchain.worker.errors import InputError, NetworkRefused, RecipeMismatch
+from toolchain.worker.reports import WORK
 
-_WORK = re.escape(os.getcwd())  # noqa: PTH109
+_WORK = re.escape(str(WORK))
 _USER_FILE = re.compile(rf"{_WORK}/code/\w+/(.+)")
 _MAX_LINES = 12
 
@@ -79,7 +81,9 @@ def _hint(error: BaseException) -> str | None:
             "Add the package to `toolchain.packages`, or list a file of yours that no import "
             "statement names under `include`."
         )
-    if isinstance(error, FileNotFoundError) and _USER_FILE.match(str(error.filename)):
+    if isinstance(error, FileNotFoundError) and _USER_FILE.match(
+        str(Path(str(error.filename)).absolute())
+    ):
         return "List the files that your code reads under `include`, or declare them as `files`."
     if getattr(error, "errno", None) == errno.EMFILE:
         return "Open a sample's files in `__getitem__`, and close them before it returns."

@@ -88,16 +88,19 @@ def score(outputs: Outputs, label: Any, metric: Callable[..., Any] | None) -> Ro
     return {}
 
 
-def _require_known_classes(truth: torch.Tensor, classes: int) -> None:
-    if (stray := truth[(truth < 0) | (truth >= classes)]).numel():
-        raise InputError(
-            f"its label is {int(stray[0])}, and the model has the classes 0 to {classes - 1}. "
-            "Correct the labels, or give a `data.metric` that understands them."
-        )
+def _stray(truth: torch.Tensor, classes: int) -> Row:
+    """Labels of another task, such as ImageNet's for a model of ten classes, measure nothing."""
+    stray = truth[(truth < 0) | (truth >= classes)]
+    if not stray.numel():
+        return {}
+    return {
+        "stray": [f"a label is {int(stray[0])}, and the model's classes are 0 to {classes - 1}"]
+    }
 
 
 def _ranks(logits: torch.Tensor, truth: torch.Tensor) -> Row:
-    _require_known_classes(truth, logits.shape[1])
+    if stray := _stray(truth, logits.shape[1]):
+        return stray
     # Quantized scores tie often. The lower class wins, as it does in an app's argmax.
     best = logits.argsort(dim=1, descending=True, stable=True)[:, :5] == truth[:, None]
     return {"top1": (100 * best[:, 0]).tolist(), "top5": (100 * best.any(dim=1)).tolist()}
@@ -108,7 +111,8 @@ def _overlaps(logits: torch.Tensor, truth: torch.Tensor) -> Row:
         logits = torch.nn.functional.interpolate(logits, truth.shape[-2:], mode="bilinear")
     classes, counted = logits.shape[1], truth != IGNORED_ID
     guess, truth = logits.argmax(dim=1)[counted], truth[counted]
-    _require_known_classes(truth, classes)
+    if stray := _stray(truth, classes):
+        return stray
     both, guessed, true = (
         torch.bincount(ids, minlength=classes) for ids in (truth[guess == truth], guess, truth)
     )
@@ -121,7 +125,9 @@ def metrics(rows: Sequence[Row]) -> Row:
     for row in rows:
         for name, items in row.items():
             values.setdefault(name, []).extend(items)
-    result = {}
+    result: Row = {}
+    if "stray" in values:
+        return result
     if overlaps := values.pop("overlap", None):
         both, either = torch.tensor(overlaps, dtype=torch.float64).sum(dim=0)
         if either.any():

@@ -11,8 +11,9 @@ from safetensors.torch import load_file
 from toolchain.protocol import Graph, Model
 from toolchain.worker.determinism import seed_everything
 from toolchain.worker.errors import InputError, RecipeMismatch
+from toolchain.worker.reports import WORK
 from toolchain.worker.samples import Inputs
-from toolchain.worker.user_code import WORK, arguments, find_function
+from toolchain.worker.user_code import arguments, find_function
 from toolchain.worker.weights import load_weights
 
 

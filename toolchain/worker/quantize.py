@@ -17,8 +17,8 @@ from toolchain.worker.constants import constant_value
 from toolchain.worker.determinism import pin_torch
 from toolchain.worker.model import Exported, export_model
 from toolchain.worker.repairs.biases import widen_saturating_weights
+from toolchain.worker.reports import WORK
 from toolchain.worker.speedups import apply_speedups
-from toolchain.worker.user_code import WORK
 
 FLOAT_PRECISIONS = ("fp16", "fp32")
 

@@ -9,7 +9,8 @@ from typing import Literal, NotRequired, TypedDict
 from toolchain.worker.lines import write_line
 from toolchain.worker.processes import open_file_count
 
-STACKS_FOLDER = Path("stacks")
+WORK = Path.cwd()  # as the worker starts; the user's code runs in a folder of its own
+STACKS_FOLDER = WORK / "stacks"
 ENDING_FILE = "ending.json"
 # Many processes share the pipe, and only a write of up to 4,096 bytes stays in one piece.
 _MAX_TEXT = 300
@@ -27,7 +28,7 @@ class Report(TypedDict):
 
 
 def notes_folder(task: int) -> Path:
-    return Path("tasks", str(task))
+    return WORK / "tasks" / str(task)
 
 
 def dump_stacks_on_request() -> None:

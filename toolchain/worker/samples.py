@@ -11,8 +11,9 @@ from toolchain.worker.data import LOADERS
 from toolchain.worker.determinism import seed_everything
 from toolchain.worker.errors import InputError
 from toolchain.worker.leaks import MemoryGuard
+from toolchain.worker.reports import WORK
 from toolchain.worker.task import Context
-from toolchain.worker.user_code import WORK, arguments, find_function
+from toolchain.worker.user_code import arguments, find_function
 
 Inputs = tuple[torch.Tensor, ...]
 

@@ -15,7 +15,13 @@ from toolchain.protocol import RESULT_FILE, Failure, Limits, Task
 from toolchain.worker.errors import NetworkRefused
 from toolchain.worker.failures import describe, without_work_folder
 from toolchain.worker.fan_out import HelperDied
-from toolchain.worker.reports import ENDING_FILE, Reporter, dump_stacks_on_request, notes_folder
+from toolchain.worker.reports import (
+    ENDING_FILE,
+    WORK,
+    Reporter,
+    dump_stacks_on_request,
+    notes_folder,
+)
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ def run_task(
     sys.stderr.write(f"task {task['id']}: {task['label']}\n")
     _refuse_network()
     _record_resource_warnings(reporter)
-    notes, out = notes_folder(task["id"]).resolve(), Path(task["out"]).resolve()
+    notes, out = notes_folder(task["id"]), WORK / task["out"]
     failure: Failure | None = None
     try:
         if import_error:

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import json
+import os
 import sys
 from collections.abc import Callable
 from operator import attrgetter
@@ -12,8 +13,7 @@ from typing import Any
 
 from toolchain.protocol import Call, Code
 from toolchain.worker.errors import RecipeMismatch
-
-WORK = Path.cwd()
+from toolchain.worker.reports import WORK
 
 
 def arguments(call: Call) -> dict[str, Any]:
@@ -32,6 +32,7 @@ def find_function(code: Code) -> Callable[..., Any]:
 
 def _import_file(root: Path, relative: str) -> ModuleType:
     file = root / relative
+    os.chdir(root)  # a relative path finds what `include` names
     # The model and the loader may each have a `utils.py` of their own.
     for name, module in list(sys.modules.items()):
         if isinstance(module, ModuleType) and _is_from_other_code(module, root):

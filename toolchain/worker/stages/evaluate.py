@@ -19,10 +19,11 @@ from toolchain.worker.kernels import PinnedInterpreter
 from toolchain.worker.layers import without_observers, worst_layers
 from toolchain.worker.pictures import thumbnail
 from toolchain.worker.quantize import FLOAT_PRECISIONS, convert, export_for, restore
+from toolchain.worker.reports import WORK
 from toolchain.worker.runtime import PteRunner
 from toolchain.worker.samples import Samples
 from toolchain.worker.task import Context
-from toolchain.worker.user_code import WORK, find_function
+from toolchain.worker.user_code import find_function
 
 WORST_SAMPLES = 4
 # What is judged, against what.
@@ -110,6 +111,9 @@ class _Evaluation:
         quantized = runners.get("quantized")
         return {
             "float": _scores(rows, "float"),
+            "why_no_metric": next(
+                (it for row in rows for it in row["scores"]["float"].get("stray", [])), None
+            ),
             **{pair: _summary(rows, pair) for pair in _PAIRS},
             "layers": worst_layers(twin, quantized.module, loaded[0], onednn) if quantized else [],
             "worst_samples": [
