@@ -31,6 +31,7 @@ def fan_out(
     Nothing is pickled: a fork inherits the graph, and builds its own dataset inside `work`.
     """
     count = max(1, min(count, len(items)))
+    processes.release_memory()
     with ExitStack() as cleanup:
         helpers = []
         for first in range(count):

@@ -1,6 +1,7 @@
 """Starting, measuring and ending the worker's processes."""
 
 import ctypes
+import gc
 import os
 import signal
 import sys
@@ -17,6 +18,12 @@ _GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
 
 def adopt_orphans() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def release_memory() -> None:
+    """Hand back what is garbage, so that no fork keeps it alive."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
 
 
 def fork(work: Callable[[], None]) -> int:
