@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from toolchain.errors import RecipeError, UsageError
 from toolchain.recipe.code import collect_code
+from toolchain.recipe.json_schema import json_schema
 from toolchain.recipe.load import load_recipe, merge
-from toolchain.recipe.schema import json_schema
 from toolchain.recipe.shipped import shipped_recipes
 from toolchain.recipe.units import parse_duration, parse_size
 
@@ -235,6 +235,7 @@ def test_check_needs_no_network_docker_or_torch():
 def test_the_schema_takes_every_shipped_recipe_and_refuses_a_typo():
     validator = jsonschema.Draft202012Validator(json_schema())
     validator.check_schema(validator.schema)
+    assert "mirrors" in validator.schema["$defs"]["Source"]["properties"]["url"]["description"]
     for path in shipped_recipes().values():
         validator.validate(yaml.safe_load(path.read_text()))
     validator.validate({"extends": "resnet18", "targets": {"npu": None}, "gates": None})

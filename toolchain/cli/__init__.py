@@ -3,7 +3,9 @@
 Each command imports what it needs when it runs, so that `check` and a cached build start fast.
 """
 
+import atexit
 import errno
+import gc
 import io
 import signal
 import sys
@@ -60,6 +62,9 @@ def _stop(number: int, frame: FrameType | None) -> None:
 
 
 def main() -> None:
+    # Collecting among the imports' objects, on the way in and out, is a third of a cached build.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     try:

@@ -31,7 +31,7 @@ def init(
 
 def schema() -> None:
     """Print the recipe's JSON Schema, for editors."""
-    from toolchain.recipe.schema import json_schema
+    from toolchain.recipe.json_schema import json_schema
 
     say_json(json_schema())
 

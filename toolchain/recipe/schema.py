@@ -235,26 +235,3 @@ class Recipe(Section):
             raise WrongAt(f"this gate {remedy}", "gates", key)
         if target.precision == "auto":
             raise WrongAt(f"auto {remedy}", "targets", name, "precision")
-
-
-def json_schema() -> dict[str, Any]:
-    """For editors. Under `extends` any key may be missing, and any may be null."""
-    schema = Recipe.model_json_schema()
-    schema["properties"]["extends"] = {
-        "type": "string",
-        "description": "A recipe to start from: a path, or a shipped recipe's name.",
-    }
-    for section in (schema, *schema["$defs"].values()):
-        section.pop("required", None)
-        _allow_null(section["properties"])
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
-
-
-def _allow_null(properties: dict[str, Any]) -> None:
-    null = {"type": "null"}
-    for key, value in properties.items():
-        if isinstance(entry := value.get("additionalProperties"), dict):
-            value["additionalProperties"] = {"anyOf": [entry, null]}
-        if null not in value.get("anyOf", []):
-            notes = {name: value.pop(name) for name in ("description", "default") if name in value}
-            properties[key] = {"anyOf": [value, null], **notes}
