@@ -36,6 +36,7 @@ DEEPLAB = {
     "toolchain": {"packages": ["transformers"]},  # the upstream script imports it
     "model": {"weights": {"path": WEIGHTS}},
     "data": {"source": {"path": VOC}, "evaluation": 0},
+    "gates": {"min_sqnr_db": None},
 }
 PHOTOS = {
     "model": {"factory": "torchvision.models:resnet18"},
@@ -132,7 +133,7 @@ class Bench:
 
 
 def deeplab_rows(bench: Bench) -> list[tuple[str, str, str]]:
-    base = DEEPLAB | {"gates": {"min_sqnr_db": None}}
+    base = DEEPLAB
     theirs = [bench.upstream(SOCS[0])]
     one, first = bench.build("one SoC", base, "--no-cache")
     same, _ = bench.build("nothing changed", base)
