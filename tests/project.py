@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -57,7 +58,8 @@ class Project:
     @property
     def environment(self):
         inherited = {key: it for key, it in os.environ.items() if not key.startswith("GITHUB_")}
-        return inherited | {"PTEBUILD_CACHE_DIR": str(self.cache)} | self.variables
+        own = {"PTEBUILD_CACHE_DIR": str(self.cache), "PYTHONWARNINGS": "error::ResourceWarning"}
+        return inherited | own | self.variables
 
     def run(self, *arguments, status=0, **options):
         done = subprocess.run(
@@ -69,7 +71,7 @@ class Project:
             **options,
         )
         assert done.returncode == status, f"{done.stdout}\n{done.stderr}"
-        assert "Traceback" not in done.stderr, done.stderr
+        assert not re.search("Traceback|Exception ignored", done.stderr), done.stderr
         return done
 
     def build(self, *flags, name="small", executor="native", status=0, **options):
