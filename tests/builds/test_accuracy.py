@@ -41,6 +41,7 @@ def test_growth_is_measured_against_the_baseline(warm):
     assert "max_size_growth: 1.0 kB" in warm.build("--baseline", "before/small", status=4).stderr
 
 
+@pytest.mark.slow
 def test_every_other_precision_and_option(warm):
     targets = {name: NPU | {"precision": name} for name in ("16a8w", "16a4w", "16a16w", "fp16")}
     targets |= {
@@ -117,6 +118,7 @@ def test_casts_are_repaired_for_any_integer(project):
     assert off["lost_in"] == "lowering" and off["evaluation"]["quantized"]["sqnr_db"] > 30
 
 
+@pytest.mark.slow
 def test_repairs_leave_a_sound_model_as_it_is(built, warm):
     off = {"repairs": {"biases": False, "casts": False}}
     warm.recipe(targets={"npu": NPU | off, "cpu": CPU | off})

@@ -152,6 +152,7 @@ def test_without_an_engine_the_native_executor_steps_in(warm):
     assert "ptebuild doctor" in warm.build(executor="docker", status=1).stderr
 
 
+@pytest.mark.slow
 def test_lambdas_and_random_transforms_give_the_same_under_any_jobs(project):
     target = CPU | {"observer": "moving-average"}
     data = {"loader": "loaders.py:late_transforms", "calibration": 9, "evaluation": 0}
@@ -191,6 +192,7 @@ def test_another_user_gives_the_same_bytes(built, project, docker_engine, monkey
     assert {it.target: it.sha256 for it in result.manifest.artifacts} == built.hashes()
 
 
+@pytest.mark.slow
 def test_the_manuals_own_model_builds(project):
     page = ROOT / "docs/models.md"
     (project.folder / "nets.py").unlink()
@@ -236,6 +238,7 @@ for number in range(8):
 """
 
 
+@pytest.mark.slow
 def test_an_exported_model_builds_from_tensor_files(built, project):
     prefix = project.cache / "environments" / built.manifest()["toolchain"]["environment"][:24]
     subprocess.run([prefix / "bin/python", "-B", "-c", MAKE_PT2], cwd=project.folder, check=True)

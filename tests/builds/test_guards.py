@@ -58,6 +58,7 @@ def test_passing_the_memory_limit_stops_the_build(project, executor):
     assert project.leftovers() == []
 
 
+@pytest.mark.slow
 def test_jobs_that_do_not_fit_the_memory_limit_together_run_alone(project):
     target = CPU | {"observer": "min-max"}
     faulty(project, "hold_memory", samples=16, in_stage=True, target=target, memory="2.3GiB")

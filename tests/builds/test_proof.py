@@ -83,6 +83,7 @@ def build(marker):
 """
 
 
+@pytest.mark.slow
 def test_ranges_that_drift_are_never_called_plain_identical(project):
     marker = project.folder / "drift"
     marker.write_text("0")
@@ -158,6 +159,7 @@ def variations(once):
         ("precision", "recipe", "targets.cpu.precision: int8 -> fp32"),
     ],
 )
+@pytest.mark.slow
 def test_diff_names_the_cause(variations, change, cause, detail):
     folders = ("base/small", f"{change}/small")
     lines = variations.run("diff", *folders, status=5).stdout.splitlines()

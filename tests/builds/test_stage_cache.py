@@ -5,6 +5,8 @@ import os
 import shutil
 import subprocess
 
+import pytest
+
 from tests.project import COMMAND, CPU, FP32, NPU
 
 
@@ -61,6 +63,7 @@ def test_the_cache_holds_plain_files_only(built):
     assert names == {"entry.json", "result.json", "ranges.json", "example.safetensors", "model.pte"}
 
 
+@pytest.mark.slow
 def test_a_killed_build_resumes_after_calibration(built, project):
     shutil.copy(built.folder / "small.yaml", project.folder)
     command = [*COMMAND, "build", "small.yaml", "--executor", "native", "--target", "npu"]

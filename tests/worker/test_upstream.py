@@ -210,7 +210,11 @@ def lowered_at_other_addresses(graph, salt, is_fixed):
 
 @pytest.mark.parametrize(
     ("backend", "precision", "is_fixed"),
-    [("qnn", "8a8w", True), ("qnn", "8a8w", False), ("xnnpack", "int8", True)],
+    [
+        ("qnn", "8a8w", True),
+        ("qnn", "8a8w", False),
+        pytest.param("xnnpack", "int8", True, marks=pytest.mark.slow),
+    ],
 )
 def test_memory_addresses_change_no_byte(tmp_path, backend, precision, is_fixed):
     graph = graph_of(tmp_path, f"{__name__}:Branches", backend=backend, precision=precision)
@@ -239,7 +243,10 @@ def lowered_with(graph, names):
     return file
 
 
-@pytest.mark.parametrize(("backend", "precision"), [("qnn", "8a8w"), ("xnnpack", "int8")])
+@pytest.mark.parametrize(
+    ("backend", "precision"),
+    [("qnn", "8a8w"), pytest.param("xnnpack", "int8", marks=pytest.mark.slow)],
+)
 @pytest.mark.parametrize(
     "names",
     [

@@ -10,7 +10,7 @@ from statistics import median
 
 from toolchain.worker.errors import InputError
 from toolchain.worker.fan_out import fan_out
-from toolchain.worker.processes import memory_field, open_file_count
+from toolchain.worker.processes import free_heap_bytes, memory_field, open_file_count
 from toolchain.worker.task import Context
 
 _SUSPICIOUS_DESCRIPTORS = 8
@@ -76,10 +76,13 @@ class MemoryGuard:
     def __init__(self, context: Context) -> None:
         self._reporter = context.reporter
         self._used: list[int] = []
+        self._free_at_first = free_heap_bytes()
         self._next_look = _MIN_WINDOW * _MEMORY_WINDOWS
 
     def after_sample(self) -> None:
-        self._used.append(memory_field(os.getpid(), "status", "RssAnon"))
+        # A cache that turns over leaves holes in the heap, which are resident but not leaked.
+        holes = max(0, free_heap_bytes() - self._free_at_first)
+        self._used.append(memory_field(os.getpid(), "status", "RssAnon") - holes)
         # A cache may yet level off, so for now this is shown only if memory runs out.
         if len(self._used) >= self._next_look:
             self._next_look += 1 + len(self._used) // 16

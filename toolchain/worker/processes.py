@@ -26,6 +26,22 @@ def release_memory() -> None:
     ctypes.CDLL(None).malloc_trim(0)
 
 
+class _HeapFigures(ctypes.Structure):
+    """glibc's `struct mallinfo2`."""
+
+    _fields_ = [
+        ("before", ctypes.c_size_t * 8),
+        ("free", ctypes.c_size_t),
+        ("top", ctypes.c_size_t),
+    ]
+
+
+def free_heap_bytes() -> int:
+    mallinfo2 = ctypes.CDLL(None).mallinfo2
+    mallinfo2.restype = _HeapFigures
+    return int(mallinfo2().free)
+
+
 def fork(work: Callable[[], None]) -> int:
     """Run `work` in a child that cannot outlive this process."""
     if child := os.fork():
