@@ -3,7 +3,7 @@
     .venv/bin/python -m benchmarks.upstream VOC_ROOT [--weights FILE]
 
 VOC_ROOT holds VOCdevkit with at least 100 val photos. Both sides get the same photos, weights and
-wheels. It takes about 25 minutes on two cores; run nothing else meanwhile.
+wheels. It takes about 35 minutes on two cores; run nothing else meanwhile.
 """
 
 import argparse
