@@ -1,60 +1,30 @@
-"""Our tables, shortcuts and fixes, held against ExecuTorch's own behaviour."""
+"""Our tables, calibration and fixes, held against ExecuTorch's own behaviour."""
 
 import json
 import os
 import random
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 from executorch.backends.qualcomm.quantizer.annotators.htp_rules import validate_16a16w_support
 from executorch.backends.qualcomm.serialization.qc_schema import _soc_info_table
-from safetensors.torch import save_file
 from torch import nn
 from torchao.quantization.pt2e import MinMaxObserver
 
 from tests.fixtures.nets import Small
 from tests.worker.forked import in_a_fork
+from tests.worker.lowering import IMAGE, call, graph_of, pte_of
 from toolchain.recipe import compat
-from toolchain.worker import reports, speedups
-from toolchain.worker.backends import BACKENDS, qnn
+from toolchain.worker import reports
+from toolchain.worker.backends import qnn
 from toolchain.worker.fixes import node_order, qnn_stamp
-from toolchain.worker.model import op_name
-from toolchain.worker.quantize import convert, export_for, prepare
+from toolchain.worker.quantize import export_for, prepare
 from toolchain.worker.reports import Reporter
 from toolchain.worker.runtime import PteRunner
 from toolchain.worker.samples import Samples, inputs_digest
 from toolchain.worker.stages import calibrate, evaluate
 from toolchain.worker.task import Context
-
-IMAGE = torch.randn(1, 3, 16, 16, generator=torch.Generator().manual_seed(0))
-
-
-def call(reference, **args):
-    return {"code": {"reference": reference, "folder": None}, "args": json.dumps(args), "files": {}}
-
-
-def graph_of(folder, factory="tests.fixtures.nets:Small", seed=0, **options):
-    save_file({"0": IMAGE}, folder / "example")
-    quantization = {"backend": "qnn", "precision": "8a8w", "observer": "min-max"}
-    quantization |= {"per_channel": True, "overrides": [], "repair_casts": False} | options
-    return {
-        "seed": seed,
-        "onednn": False,
-        "model": {"factory": call(factory), "exported": None, "weights": None, "outputs": None},
-        "example": str(folder / "example"),
-        "quantization": quantization,
-        "qnn": {"version": "2.51.0"},
-    }
-
-
-def pte_of(graph, soc="SM8550"):
-    prepared = prepare(export_for(graph), graph, MinMaxObserver, soc)
-    prepared.module(IMAGE)
-    options = graph["quantization"]
-    lowered = BACKENDS[options["backend"]].lower(convert(prepared), (IMAGE,), options, soc)
-    return lowered.edge.to_executorch(lowered.config).buffer
 
 
 def test_the_soc_table_is_executorchs():
@@ -234,45 +204,6 @@ def test_memory_addresses_change_no_byte(tmp_path, backend, precision, is_fixed)
 )
 def test_a_build_id_is_matched_against_the_pin(pin, expected):
     assert qnn.is_release("v2.51.0.260929181845", pin) == expected
-
-
-def lowered_with(graph, names):
-    speedups.VERSIONS = {name: speedups.VERSIONS[name] for name in names}
-    file = pte_of(graph)
-    assert all(f"{speedups.__name__}.{name}" in sys.modules for name in names)
-    return file
-
-
-@pytest.mark.parametrize(
-    ("backend", "precision"),
-    [("qnn", "8a8w"), pytest.param("xnnpack", "int8", marks=pytest.mark.slow)],
-)
-@pytest.mark.parametrize(
-    "names",
-    [
-        [*speedups.VERSIONS],
-        *(pytest.param([it], marks=pytest.mark.slow) for it in speedups.VERSIONS),
-    ],
-    ids="+".join,
-)
-def test_speedups_change_no_byte(tmp_path, backend, precision, names):
-    graph = graph_of(tmp_path, backend=backend, precision=precision)
-    assert in_a_fork(lowered_with, graph, names) == in_a_fork(lowered_with, graph, [])
-
-
-def patterns_without_their_telltale():
-    from toolchain.worker.speedups.unneeded_patterns import TELLTALES
-
-    return [
-        telltale not in map(op_name, pattern.graph.nodes)
-        for patterns, telltale in TELLTALES.items()
-        for pattern in patterns.get_graphs()
-    ]
-
-
-@pytest.mark.slow
-def test_every_xnnpack_pattern_holds_its_telltale():
-    assert in_a_fork(patterns_without_their_telltale) == [False] * 6
 
 
 def evaluation_of_a_foreign_file(folder):

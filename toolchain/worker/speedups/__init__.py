@@ -8,11 +8,15 @@ from importlib.metadata import version
 
 _ON_1_6 = {"torch": "2.15.0", "executorch": "1.6.0"}
 VERSIONS = {
+    "channel_scales": _ON_1_6,
     "cpu_vendor": _ON_1_6,
     "deferred_codegen": _ON_1_6,
+    "idle_decomposition": _ON_1_6,
+    "idle_passes": _ON_1_6,
     "input_lookup": _ON_1_6,
     "op_listing": _ON_1_6,
     "plain_export": _ON_1_6,
+    "quantized_shapes": _ON_1_6,
     "unneeded_patterns": _ON_1_6,
 }
 

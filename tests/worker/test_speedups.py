@@ -1,0 +1,107 @@
+"""No speedup changes a byte."""
+
+import sys
+
+import pytest
+import torch
+from executorch.backends.xnnpack.partition.graphs import bilinear_2d, sdpa
+from torch import nn
+
+from tests.worker.forked import in_a_fork
+from tests.worker.lowering import graph_of, pte_of
+from toolchain.worker import speedups
+from toolchain.worker.model import op_name
+
+slow = pytest.mark.slow
+
+
+class Attention(nn.Module):
+    """Views, and ops that QNN keeps whole, such as linear and matmul."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.TransformerEncoderLayer(16, 2, 32, activation="gelu", batch_first=True)
+
+    def forward(self, image):
+        return self.layer(image.flatten(1, 2))[:, 0].t() * 0.5
+
+
+class Leftovers(nn.Module):
+    """QNN would keep a stack whole, but not one of six axes, so the last decomposition has work."""
+
+    def __init__(self):
+        super().__init__()
+        self.convolution = nn.Conv2d(3, 4, 3)
+
+    def forward(self, image):
+        features = self.convolution(image).relu_()[None]
+        return torch.stack([features, features + 1]).flatten(1)
+
+
+def lowered_with(graph, names):
+    speedups.VERSIONS = {name: speedups.VERSIONS[name] for name in names}
+    file = pte_of(graph)
+    assert all(f"{speedups.__name__}.{name}" in sys.modules for name in names)
+    return file
+
+
+@pytest.mark.parametrize(
+    ("factory", "backend", "precision"),
+    [
+        ("tests.fixtures.nets:Small", "qnn", "8a8w"),
+        (f"{__name__}:Leftovers", "qnn", "8a8w"),
+        (f"{__name__}:Attention", "xnnpack", "int8"),
+        *(
+            pytest.param(factory, backend, precision, marks=slow)
+            for factory in (f"{__name__}:Attention", "tests.fixtures.nets:Varied")
+            for backend, precision in [
+                ("qnn", "16a4w"),
+                ("qnn", "fp16"),
+                ("xnnpack", "int8-dynamic"),
+                ("xnnpack", "fp32"),
+            ]
+        ),
+    ],
+)
+def test_all_speedups_together_change_no_byte(tmp_path, factory, backend, precision):
+    graph = graph_of(tmp_path, factory, backend=backend, precision=precision)
+    assert in_a_fork(lowered_with, graph, [*speedups.VERSIONS]) == in_a_fork(
+        lowered_with, graph, []
+    )
+
+
+@slow
+@pytest.mark.parametrize(("backend", "precision"), [("qnn", "8a8w"), ("xnnpack", "int8")])
+def test_no_speedup_alone_changes_a_byte(tmp_path, backend, precision):
+    graph = graph_of(tmp_path, backend=backend, precision=precision)
+    plain = in_a_fork(lowered_with, graph, [])
+    assert [it for it in speedups.VERSIONS if in_a_fork(lowered_with, graph, [it]) != plain] == []
+
+
+def decompositions_run(graph):
+    from toolchain.worker.speedups import idle_decomposition
+
+    runs, decompose = [], idle_decomposition._decompose
+    idle_decomposition._decompose = lambda *args: runs.append(1) or decompose(*args)
+    pte_of(graph)
+    return len(runs)
+
+
+@pytest.mark.parametrize(
+    ("factory", "count"), [("tests.fixtures.nets:Small", 2), (f"{__name__}:Leftovers", 3)]
+)
+def test_the_last_decomposition_runs_only_if_something_is_left(tmp_path, factory, count):
+    assert in_a_fork(decompositions_run, graph_of(tmp_path, factory)) == count
+
+
+def ops_of_the_patterns():
+    return [
+        [{op_name(it) for it in each.graph.nodes if callable(it.target)} for each in patterns]
+        for patterns in (sdpa.get_graphs(), bilinear_2d.get_graphs())
+    ]
+
+
+def test_the_xnnpack_patterns_that_are_left_out_could_change_nothing():
+    attention, upsampling = in_a_fork(ops_of_the_patterns)
+    assert ["_softmax" in ops for ops in attention] == [True] * 2
+    assert upsampling == [{"upsample_bilinear2d"}] * 4
