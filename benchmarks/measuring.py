@@ -1,14 +1,20 @@
-"""Timing a command, with the peak memory of its whole process tree."""
+"""Timing a command, with the peak memory of all that it starts, in a container or not."""
 
 import subprocess
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import psutil
 
-SECONDS_BETWEEN_LOOKS = 1
+SECONDS_BETWEEN_LOOKS = 0.25
+# Forks can unshare pages without growing, which only the exact count shows.
+SECONDS_BETWEEN_COUNTS = 5
+_GONE = (psutil.NoSuchProcess, psutil.AccessDenied)
 
 
 @dataclass
@@ -19,17 +25,39 @@ class Measured:
 
 
 def measure(command: list, log: Path, variables: dict[str, str]) -> Measured:
-    started, peak = time.perf_counter(), 0
-    with (
-        log.open("wb") as file,
-        psutil.Popen(
-            command, env=variables, cwd=log.parent, stdout=file, stderr=subprocess.STDOUT
-        ) as process,
-    ):
-        while True:
-            with suppress(psutil.TimeoutExpired):
-                status = process.wait(SECONDS_BETWEEN_LOOKS)
-                return Measured(time.perf_counter() - started, peak, status)
-            with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
-                tree = [process, *process.children(recursive=True)]
-                peak = max(peak, sum(member.memory_full_info().pss for member in tree))
+    """The command runs in the log's folder, and all that works in there counts as its own."""
+    has_ended = threading.Event()
+    with log.open("wb") as file, ThreadPoolExecutor() as pool:
+        peak = pool.submit(_peak_memory, log.parent, has_ended)
+        started = time.perf_counter()
+        try:
+            status = subprocess.call(
+                command, env=variables, cwd=log.parent, stdout=file, stderr=subprocess.STDOUT
+            )
+            seconds = time.perf_counter() - started
+        finally:
+            has_ended.set()
+        return Measured(seconds, peak.result(), status)
+
+
+def _peak_memory(folder: Path, has_ended: threading.Event) -> int:
+    """An exact count takes CPU time from the command, so it waits for a sign of growth."""
+
+    @cache
+    def is_ours(process: psutil.Process) -> bool:
+        return Path(process.cwd()).is_relative_to(folder)
+
+    peak, counted_at, resident_then = 0, 0.0, 0
+    while not has_ended.wait(SECONDS_BETWEEN_LOOKS):
+        members, resident = [], 0
+        for process in psutil.process_iter():
+            with suppress(*_GONE):
+                if is_ours(process):
+                    resident += process.memory_info().rss
+                    members.append(process)
+        may_be_higher = resident > max(peak, 1.01 * resident_then)
+        if may_be_higher or time.monotonic() > counted_at + SECONDS_BETWEEN_COUNTS:
+            with suppress(*_GONE):
+                peak = max(peak, sum(member.memory_full_info().pss for member in members))
+                counted_at, resident_then = time.monotonic(), resident
+    return peak
