@@ -18,7 +18,7 @@ from tests.worker.lowering import IMAGE, call, graph_of, pte_of
 from toolchain.recipe import compat
 from toolchain.worker import reports
 from toolchain.worker.backends import qnn
-from toolchain.worker.fixes import node_order, qnn_stamp
+from toolchain.worker.fixes import node_order, qnn_stamp, shared_dynamic_input
 from toolchain.worker.quantize import export_for, prepare
 from toolchain.worker.reports import Reporter
 from toolchain.worker.runtime import PteRunner
@@ -190,6 +190,43 @@ def test_memory_addresses_change_no_byte(tmp_path, backend, precision, is_fixed)
     graph = graph_of(tmp_path, f"{__name__}:Branches", backend=backend, precision=precision)
     files = {in_a_fork(lowered_at_other_addresses, graph, salt, is_fixed) for salt in range(3)}
     assert (len(files) == 1) == is_fixed
+
+
+class Siblings(nn.Module):
+    def __init__(self, stride=1):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU())
+        self.narrow, self.wide = nn.Conv2d(8, 8, 1, stride), nn.Conv2d(8, 8, 3, stride, 1)
+
+    def forward(self, image):
+        features = self.stem(image)
+        return self.narrow(features) + self.wide(features)
+
+
+def strided_siblings():
+    return Siblings(stride=2)
+
+
+def dynamic_file_and_sqnr(folder, factory, is_fixed):
+    if not is_fixed:
+        shared_dynamic_input.separate_readers = lambda module: None
+    graph = graph_of(folder, f"{__name__}:{factory}", backend="xnnpack", precision="int8-dynamic")
+    (file := folder / "model.pte").write_bytes(pte_of(graph))
+    with torch.no_grad():
+        (expected,), (actual,) = export_for(graph).module(IMAGE), PteRunner(file)((IMAGE,))
+    return file.read_bytes(), float(20 * (expected.norm() / (expected - actual).norm()).log10())
+
+
+@pytest.mark.parametrize(("is_fixed", "least", "most"), [(True, 40, 60), (False, 0, 20)])
+def test_a_pointwise_convolution_does_not_ruin_its_sibling(tmp_path, is_fixed, least, most):
+    assert least < in_a_fork(dynamic_file_and_sqnr, tmp_path, "Siblings", is_fixed)[1] < most
+
+
+def test_siblings_that_were_right_keep_their_bytes(tmp_path):
+    fixed, plain = (
+        in_a_fork(dynamic_file_and_sqnr, tmp_path, "strided_siblings", it) for it in (True, False)
+    )
+    assert fixed == plain and fixed[1] > 40
 
 
 @pytest.mark.parametrize(

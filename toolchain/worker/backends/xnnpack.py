@@ -22,6 +22,7 @@ from torchao.quantization.pt2e.quantizer import ComposableQuantizer
 from toolchain.protocol import Graph, Quantization
 from toolchain.worker.backends.base import Lowered, captured_log
 from toolchain.worker.backends.overrides import Overrides
+from toolchain.worker.fixes import shared_dynamic_input
 from toolchain.worker.samples import Inputs
 
 _REFUSAL = re.compile(r"WhyNoPartition: Node (\S+) was not partitioned because (.+?)\.?$")
@@ -61,6 +62,7 @@ def _config(precision: str, per_channel: bool, observer: Any) -> Any:
 
 
 def lower(module: GraphModule, example: Inputs, options: Quantization, soc: str | None) -> Lowered:
+    shared_dynamic_input.separate_readers(module)
     with captured_log("executorch.backends.xnnpack.partition") as lines:
         edge = to_edge_transform_and_lower(
             torch.export.export(module, example, strict=False),
