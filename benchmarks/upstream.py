@@ -63,7 +63,7 @@ def deeplab_rows(bench: Workbench) -> list[Row]:
     )
     return [
         faster("One SoC, no stage cached", theirs, native, 1.5),
-        faster(", ".join(SOCS), all_theirs, seconds["three SoCs"], 3),
+        faster(f"{SOCS[0]}, {SOCS[1]} and {SOCS[2]}", all_theirs, seconds["three SoCs"], 3),
         faster("Nothing changed", theirs, seconds["nothing changed"], 200),
         faster("Only a gate changed", theirs, seconds["a gate changed"], 200),
         Row(
@@ -82,14 +82,17 @@ def deeplab_rows(bench: Workbench) -> list[Row]:
 
 
 def sample_rows(bench: Workbench) -> list[Row]:
-    peaks, descriptors, seconds = {}, {}, {}
-    for count in (100, 550, 1000):
-        measured, manifest = bench.build(
-            f"{count} samples", bench.photos(5000, count), "--no-cache"
-        )
-        (calibration,) = (it for it in manifest["run"]["stages"] if it["stage"] == "calibrate")
-        peaks[count], seconds[count] = measured.peak_bytes / 1e9, calibration["seconds"]
-        descriptors[count] = manifest["run"]["peak_open_files"]
+    runs: defaultdict[int, list[tuple[float, int, float]]] = defaultdict(list)
+    for count in (100, 550, 1000) * 3:
+        recipe = bench.photos(5000, count)
+        measured, manifest = bench.build(f"{count} samples", recipe, "--no-cache")
+        run = manifest["run"]
+        (calibration,) = (it["seconds"] for it in run["stages"] if it["stage"] == "calibrate")
+        runs[count].append((measured.peak_bytes / 1e9, run["peak_open_files"], calibration))
+    peaks, descriptors, seconds = (
+        {count: median(it[column] for it in each) for count, each in runs.items()}
+        for column in range(3)
+    )
     growth = peaks[1000] / peaks[100] - 1
     early, late = ((seconds[count + 450] - seconds[count]) / 450 for count in (100, 550))
     return [
@@ -108,7 +111,7 @@ def sample_rows(bench: Workbench) -> list[Row]:
         Row(
             "1,000 samples against 100: time",
             f"{late * 1000:.0f} ms a sample from 550 on, {early * 1000:.0f} ms before",
-            "linear, within 20%",  # quadratic time would show as 138%
+            "linear, within 20%",  # were it quadratic, the later ones would take 2.4 times as long
             late <= 1.2 * early,
         ),
     ]
