@@ -1,0 +1,100 @@
+"""After any run of edits, a build from the cache is the build that an empty cache gives.
+
+`tests/host/test_plan.py` holds the keys alone to many more edits, in seconds.
+"""
+
+import json
+import os
+import random
+import shutil
+import struct
+
+import pytest
+
+from tests.project import CPU
+
+CODE = {
+    "tiny.py": """
+import torch
+from gain import GAIN
+
+class Tiny(torch.nn.Linear):
+    def forward(self, row):
+        return super().forward(row) * GAIN
+""",
+    "rows.py": """
+import torch
+from spread import SPREAD
+
+def rows(root):
+    offset = float((root / "offset.txt").read_text())
+    return [(torch.randn(32, 4) * SPREAD + offset, None) for _ in range(12)]
+""",
+}
+
+
+def safetensors(*values):
+    header = json.dumps({"weight": {"dtype": "F32", "shape": [1, 4], "data_offsets": [0, 16]}})
+    return struct.pack(f"<Q{len(header)}s4f", len(header), header.encode(), *values)
+
+
+# Each input has two values. Those of a file are equally long.
+FILES = {
+    "gain.py": (b"GAIN = 2.0", b"GAIN = 3.0"),
+    "spread.py": (b"SPREAD = 1", b"SPREAD = 2"),
+    "data/offset.txt": (b"1", b"2"),
+    "weights.safetensors": (safetensors(1, 2, 3, 4), safetensors(1, 2, 3, 5)),
+}
+KEYS = {
+    "seed": (0, 1),
+    "calibration": (3, 6),
+    "evaluation": (2, 3),
+    "observer": ("min-max", "moving-average"),
+}
+INPUTS = FILES | KEYS
+
+
+def put_in_place(project, flipped):
+    value = {name: values[name in flipped] for name, values in INPUTS.items()}
+    for name in FILES:
+        file = project.folder / name
+        if not file.exists() or file.read_bytes() != value[name]:
+            file.write_bytes(value[name])
+            os.utime(file, (10**9, 10**9))  # so neither size nor mtime tells of the edit
+    project.recipe(
+        seed=value["seed"],
+        model={
+            "factory": "tiny.py:Tiny",
+            "args": {"in_features": 4, "out_features": 1, "bias": False},
+            "weights": {"path": "weights.safetensors"},
+        },
+        data={"loader": "rows.py:rows"} | {it: value[it] for it in ("calibration", "evaluation")},
+        targets={"cpu": CPU | {"observer": value["observer"]}},
+    )
+
+
+def record_of(project):
+    project.build()
+    return project.manifest() | {"run": None}
+
+
+@pytest.mark.slow
+def test_no_run_of_edits_gets_a_stale_result(project, new_project, tmp_path):
+    for name, text in CODE.items():
+        (project.folder / name).write_text(text)
+    edits = [*INPUTS, *INPUTS]
+    random.Random(0).shuffle(edits)
+    flipped, known = frozenset(), {}
+    for step, edit in enumerate([None, *edits]):
+        flipped ^= {edit} - {None}
+        put_in_place(project, flipped)
+        record = record_of(project)
+        if flipped in known:
+            assert project.stages_run() == []
+        else:
+            # An edit that changed no result could not show a stale one.
+            assert record["artifacts"] not in [it["artifacts"] for it in known.values()], edit
+            stranger = new_project(tmp_path / str(step))
+            shutil.copytree(project.folder, stranger.folder, dirs_exist_ok=True)
+            known[flipped] = record_of(stranger)
+        assert record == known[flipped], edit
