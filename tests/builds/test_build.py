@@ -18,6 +18,15 @@ from tests.voc_tree import png, write_voc
 VOC_ARGS = {"split": "val", "size": [16, 16], "normalize": "imagenet"}
 
 
+def test_the_bytes_are_those_of_other_machines_and_earlier_releases(built):
+    """If this fails, nobody can rebuild an earlier output. Change it only on purpose."""
+    assert {target: sha256[:12] for target, sha256 in built.hashes().items()} == {
+        "npu": "8772dc9e10d3",
+        "cpu": "5e9f3ad86e78",
+        "float": "5d5558752ad2",
+    }
+
+
 def test_the_output_follows_the_contract(built):
     folder, manifest = built.folder / "dist/small", built.manifest()
     assert [it["file"] for it in manifest["artifacts"]] == [

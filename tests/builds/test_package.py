@@ -8,6 +8,7 @@ import zipfile
 import pytest
 from uv import find_uv_bin
 
+from tests.docs import ROOT
 from tests.workflow_tools import copy_of_checkout
 from toolchain import __version__
 
@@ -121,3 +122,5 @@ def test_resnet18_builds_to_the_same_bytes_from_both_routes(install, project):
         hashes.append(project.hashes("resnet18", route))
     assert hashes[0] == hashes[1] and sorted(hashes[0]) == ["cpu", "npu"]
     assert project.stages_run("resnet18", "git") == []
+    readme = (ROOT / "README.md").read_text()
+    assert all(sha256[:12] in readme for sha256 in hashes[0].values())
