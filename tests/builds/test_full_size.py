@@ -1,4 +1,4 @@
-"""The shipped recipes, other toolchains and other CPUs. Together these take about an hour."""
+"""The shipped recipes, other toolchains and other CPUs."""
 
 import json
 import os
