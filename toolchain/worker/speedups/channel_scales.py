@@ -1,6 +1,6 @@
 """QNN's builders read each channel's scale and zero point out of a tensor, one at a time.
 
-From a NumPy view of the same numbers, that is ten times as fast.
+Here they read a NumPy view of the same numbers, which makes no tensor for each.
 """
 
 from typing import Any
