@@ -60,7 +60,7 @@ def test_every_other_precision_and_option(warm):
     assert graph["16a16w"]["sqnr_db"] > graph["16a8w"]["sqnr_db"]
     assert min(sqnr["16a16w"], sqnr["16a8w"]) > sqnr["8a8w"] > 20
     assert sqnr["16a8w"] > sqnr["mixed"] + 6 and sqnr["16a8w"] > sqnr["16a4w"] + 6
-    assert sqnr["fp16"] > 50 and min(sqnr["histogram"], sqnr["partly"]) > 20
+    assert sqnr["fp16"] > 50 and min(sqnr["dynamic"], sqnr["histogram"], sqnr["partly"]) > 20
     assert sqnr["dynamic"] > graph["dynamic"]["sqnr_db"] - 6
     assert len(set(warm.hashes().values())) == len(targets)
 

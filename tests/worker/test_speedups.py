@@ -51,6 +51,7 @@ def lowered_with(graph, names):
         ("tests.fixtures.nets:Small", "qnn", "8a8w"),
         (f"{__name__}:Leftovers", "qnn", "8a8w"),
         (f"{__name__}:Attention", "xnnpack", "int8"),
+        pytest.param("tests.fixtures.nets:Small", "xnnpack", "int8", marks=slow),
         *(
             pytest.param(factory, backend, precision, marks=slow)
             for factory in (f"{__name__}:Attention", "tests.fixtures.nets:Varied")
