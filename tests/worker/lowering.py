@@ -7,7 +7,7 @@ from safetensors.torch import save_file
 from torchao.quantization.pt2e import MinMaxObserver
 
 from toolchain.worker.backends import BACKENDS
-from toolchain.worker.quantize import convert, export_for, prepare
+from toolchain.worker.graph.quantize import convert, export_for, prepare
 
 IMAGE = torch.randn(1, 3, 16, 16, generator=torch.Generator().manual_seed(0))
 

@@ -4,7 +4,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from toolchain.worker.kernels import PinnedInterpreter
+from toolchain.worker.graph.kernels import PinnedInterpreter
 
 
 def pinned(model, image, onednn=True):

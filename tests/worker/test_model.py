@@ -12,8 +12,8 @@ from torch import nn
 
 from tests.fixtures.nets import Small
 from toolchain.worker.errors import InputError
-from toolchain.worker.model import export_model
-from toolchain.worker.weights import load_weights
+from toolchain.worker.graph.export import export_model
+from toolchain.worker.graph.weights import load_weights
 
 
 def prefixed(prefix, state):

@@ -10,7 +10,7 @@ from torch import nn
 from tests.worker.forked import in_a_fork
 from tests.worker.lowering import graph_of, pte_of
 from toolchain.worker import speedups
-from toolchain.worker.model import op_name
+from toolchain.worker.graph.export import op_name
 
 slow = pytest.mark.slow
 
@@ -41,7 +41,7 @@ class Leftovers(nn.Module):
 def lowered_with(graph, names):
     speedups.VERSIONS = {name: speedups.VERSIONS[name] for name in names}
     file = pte_of(graph)
-    assert all(f"{speedups.__name__}.{name}" in sys.modules for name in names)
+    assert all(f"toolchain.worker.{name}" in sys.modules for name in names)
     return file
 
 

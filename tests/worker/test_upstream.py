@@ -16,15 +16,16 @@ from tests.fixtures.nets import Small
 from tests.worker.forked import in_a_fork
 from tests.worker.lowering import IMAGE, call, graph_of, pte_of
 from toolchain.recipe import compat
-from toolchain.worker import reports
 from toolchain.worker.backends import qnn
-from toolchain.worker.fixes import node_order, qnn_stamp, shared_dynamic_input
-from toolchain.worker.quantize import export_for, prepare
-from toolchain.worker.reports import Reporter
-from toolchain.worker.runtime import PteRunner
-from toolchain.worker.samples import Samples, inputs_digest
+from toolchain.worker.backends.qnn.patches import node_order, stamp
+from toolchain.worker.backends.xnnpack.patches import shared_dynamic_input
+from toolchain.worker.data.samples import Samples, inputs_digest
+from toolchain.worker.graph.quantize import export_for, prepare
+from toolchain.worker.process import messages
+from toolchain.worker.process.messages import Reporter
+from toolchain.worker.process.task import Context
+from toolchain.worker.runners.host import PteRunner
 from toolchain.worker.stages import calibrate, evaluate
-from toolchain.worker.task import Context
 
 
 def test_the_soc_table_is_executorchs():
@@ -65,7 +66,7 @@ def test_the_fp16_column_is_the_compilers(tmp_path, soc):
 
 def sampled(folder, count):
     os.chdir(folder)
-    reports.STACKS_FOLDER = folder
+    messages.STACKS_FOLDER = folder
     context = Context(folder, 3, Reporter(os.open(os.devnull, os.O_WRONLY), 0), {})
     data = {"root": ".", "loader": call("tests.fixtures.loaders:Noise")}
     samples = Samples(data, 0, context)
@@ -120,11 +121,11 @@ def test_three_processes_give_the_scales_of_a_plain_loop(
     assert len(scales) >= 5 and all(ours == plain for ours, plain in scales.values()), scales
 
 
-def lowered_with_stamp(graph, stamp):
-    if stamp == "clock":
-        qnn_stamp.restamped = lambda payload: payload
-    if stamp == "zero":
-        qnn_stamp.restamped = lambda payload: payload[:4] + bytes(8) + payload[12:]
+def lowered_with_stamp(graph, kind):
+    if kind == "clock":
+        stamp.restamped = lambda payload: payload
+    if kind == "zero":
+        stamp.restamped = lambda payload: payload[:4] + bytes(8) + payload[12:]
     return pte_of(graph)
 
 

@@ -1,6 +1,6 @@
 import json
 import sys
 
-from toolchain.worker.supervisor import supervise
+from toolchain.worker.process.supervisor import supervise
 
 supervise(json.loads(sys.argv[1]))

@@ -13,7 +13,7 @@ from typing import Any
 
 from toolchain.protocol import Call, Code
 from toolchain.worker.errors import RecipeMismatch
-from toolchain.worker.reports import WORK
+from toolchain.worker.process.messages import WORK
 
 
 def arguments(call: Call) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 from torch.fx import GraphModule
 
 from toolchain.protocol import Graph, Quantization
-from toolchain.worker.backends.overrides import Overrides
-from toolchain.worker.samples import Inputs
+from toolchain.worker.data.samples import Inputs
+from toolchain.worker.graph.overrides import Overrides
 
 
 @dataclass

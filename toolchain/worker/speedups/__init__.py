@@ -8,16 +8,16 @@ from importlib.metadata import version
 
 _ON_1_6 = {"torch": "2.15.0", "executorch": "1.6.0"}
 VERSIONS = {
-    "channel_scales": _ON_1_6,
-    "cpu_vendor": _ON_1_6,
-    "deferred_codegen": _ON_1_6,
-    "idle_decomposition": _ON_1_6,
-    "idle_passes": _ON_1_6,
-    "input_lookup": _ON_1_6,
-    "op_listing": _ON_1_6,
-    "plain_export": _ON_1_6,
-    "quantized_shapes": _ON_1_6,
-    "unneeded_patterns": _ON_1_6,
+    "backends.qnn.speedups.channel_scales": _ON_1_6,
+    "backends.qnn.speedups.cpu_vendor": _ON_1_6,
+    "speedups.deferred_codegen": _ON_1_6,
+    "speedups.idle_decomposition": _ON_1_6,
+    "speedups.idle_passes": _ON_1_6,
+    "backends.qnn.speedups.input_lookup": _ON_1_6,
+    "speedups.op_listing": _ON_1_6,
+    "backends.qnn.speedups.plain_export": _ON_1_6,
+    "speedups.quantized_shapes": _ON_1_6,
+    "backends.xnnpack.speedups.unneeded_patterns": _ON_1_6,
 }
 
 
@@ -26,4 +26,4 @@ def apply_speedups() -> None:
     installed = {name: version(name).removesuffix("+cpu") for name in ("torch", "executorch")}
     for name, versions in VERSIONS.items():
         if versions == installed:
-            importlib.import_module(f"{__name__}.{name}").apply()
+            importlib.import_module(f"toolchain.worker.{name}").apply()

@@ -15,13 +15,13 @@ from torch.fx import Node
 from torchao.quantization.pt2e import HistogramObserver, MinMaxObserver, MovingAverageMinMaxObserver
 
 from toolchain.protocol import RANGES_FILE, CalibrateJob, Result, Sample
+from toolchain.worker.data.samples import Samples
 from toolchain.worker.errors import InputError
-from toolchain.worker.fan_out import fan_out
-from toolchain.worker.kernels import PinnedInterpreter, min_and_max
-from toolchain.worker.model import module_of
-from toolchain.worker.quantize import Prepared, export_for, has_range, prepare
-from toolchain.worker.samples import Samples
-from toolchain.worker.task import Context
+from toolchain.worker.graph.export import module_of
+from toolchain.worker.graph.kernels import PinnedInterpreter, min_and_max
+from toolchain.worker.graph.quantize import Prepared, export_for, has_range, prepare
+from toolchain.worker.process.fan_out import fan_out
+from toolchain.worker.process.task import Context
 
 OBSERVERS = {
     "min-max": MinMaxObserver,

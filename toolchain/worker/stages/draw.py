@@ -7,11 +7,11 @@ import torch
 from safetensors.torch import save_file
 
 from toolchain.protocol import EXAMPLE_FILE, DrawJob, Result, Sample
+from toolchain.worker.data.samples import Samples, inputs_digest, signature
 from toolchain.worker.determinism import pin_torch
 from toolchain.worker.errors import InputError
-from toolchain.worker.leaks import DescriptorGuard, MemoryGuard, endlessly
-from toolchain.worker.samples import Samples, inputs_digest, signature
-from toolchain.worker.task import Context
+from toolchain.worker.process.leaks import DescriptorGuard, MemoryGuard, endlessly
+from toolchain.worker.process.task import Context
 
 
 def draw_indices(seed: int, available: int, wanted: int) -> list[int]:

@@ -11,18 +11,18 @@ from typing import Any
 from safetensors.torch import load_file, save_file
 
 from toolchain.protocol import EvaluateJob, Result, Sample
-from toolchain.worker import figures
+from toolchain.worker.data.samples import Samples
 from toolchain.worker.determinism import pin_torch
-from toolchain.worker.fan_out import HelperDied, fan_out
-from toolchain.worker.figures import Row
-from toolchain.worker.kernels import PinnedInterpreter
-from toolchain.worker.layers import without_observers, worst_layers
-from toolchain.worker.pictures import thumbnail
-from toolchain.worker.quantize import FLOAT_PRECISIONS, convert, export_for, restore
-from toolchain.worker.reports import WORK
-from toolchain.worker.runtime import PteRunner
-from toolchain.worker.samples import Samples
-from toolchain.worker.task import Context
+from toolchain.worker.graph.kernels import PinnedInterpreter
+from toolchain.worker.graph.quantize import FLOAT_PRECISIONS, convert, export_for, restore
+from toolchain.worker.measure import metrics
+from toolchain.worker.measure.layers import without_observers, worst_layers
+from toolchain.worker.measure.metrics import Row
+from toolchain.worker.measure.pictures import thumbnail
+from toolchain.worker.process.fan_out import HelperDied, fan_out
+from toolchain.worker.process.messages import WORK
+from toolchain.worker.process.task import Context
+from toolchain.worker.runners.host import PteRunner
 from toolchain.worker.user_code import find_function
 
 WORST_SAMPLES = 4
@@ -122,24 +122,24 @@ class _Evaluation:
             ],
         }
 
-    def row(self, outputs: dict[str, figures.Outputs], label: Any, metric: Any) -> Row:
-        sliced = {way: figures.with_slices(it, self.job["slices"]) for way, it in outputs.items()}
+    def row(self, outputs: dict[str, metrics.Outputs], label: Any, metric: Any) -> Row:
+        sliced = {way: metrics.with_slices(it, self.job["slices"]) for way, it in outputs.items()}
         row: Row = {
             pair: {
-                name: figures.compare(tensor, sliced[actual][name])
+                name: metrics.compare(tensor, sliced[actual][name])
                 for name, tensor in sliced[reference].items()
             }
             for pair, (reference, actual) in _PAIRS.items()
             if reference in sliced and actual in sliced
         }
         return row | {
-            "scores": {way: figures.score(it, label, metric) for way, it in outputs.items()}
+            "scores": {way: metrics.score(it, label, metric) for way, it in outputs.items()}
         }
 
     def worst(self, rows: list[Row]) -> list[tuple[Sample, float]]:
         pair = "pte" if "pte" in rows[0] else "quantized"
         ranked = [
-            (sample, min(figures.sqnr_db([sums]) for sums in row[pair].values()))
+            (sample, min(metrics.sqnr_db([sums]) for sums in row[pair].values()))
             for sample, row in zip(self.job["samples"], rows, strict=True)
             if pair in row
         ]
@@ -148,14 +148,14 @@ class _Evaluation:
 
 def _scores(rows: list[Row], way: str) -> Row:
     scores = [row["scores"][way] for row in rows if row["scores"][way]]
-    return {"samples": len(rows), "scored_samples": len(scores), "metrics": figures.metrics(scores)}
+    return {"samples": len(rows), "scored_samples": len(scores), "metrics": metrics.metrics(scores)}
 
 
 def _summary(rows: list[Row], pair: str) -> Row | None:
     if not (rows := [row for row in rows if pair in row]):
         return None
     reference, actual = _PAIRS[pair]
-    outputs = {name: figures.summarize([row[pair][name] for row in rows]) for name in rows[0][pair]}
+    outputs = {name: metrics.summarize([row[pair][name] for row in rows]) for name in rows[0][pair]}
     return _scores(rows, actual) | {
         "reference_metrics": _scores(rows, reference)["metrics"],
         "sqnr_db": min(output["sqnr_db"] for output in outputs.values()),

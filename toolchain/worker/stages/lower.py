@@ -10,10 +10,10 @@ from toolchain.protocol import PTE_FILE, LowerJob, Result
 from toolchain.worker.backends import BACKENDS
 from toolchain.worker.backends.base import Lowered
 from toolchain.worker.errors import InputError
-from toolchain.worker.model import module_of
-from toolchain.worker.quantize import convert, export_for, restore
-from toolchain.worker.runtime import kernel_names
-from toolchain.worker.task import Context
+from toolchain.worker.graph.export import module_of
+from toolchain.worker.graph.quantize import convert, export_for, restore
+from toolchain.worker.process.task import Context
+from toolchain.worker.runners.host import kernel_names
 
 
 def run(job: LowerJob, context: Context) -> Result:

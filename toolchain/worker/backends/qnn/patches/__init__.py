@@ -1,0 +1,1 @@
+"""Workarounds for faults in ExecuTorch's QNN backend, one a module."""

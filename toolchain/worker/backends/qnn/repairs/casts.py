@@ -1,0 +1,72 @@
+"""In a quantized QNN graph, a cast to float takes the quantized type of the tensor after it.
+
+QNN's Cast then copies the integer into the quantized code, so 1 comes out as one step of the
+scale, which is nearly zero. A bool's cast is refused instead, and splits the graph in two.
+"""
+
+from typing import Any
+
+import torch
+from executorch.backends.qualcomm._passes.insert_io_qdq import InsertIOQDQ
+from executorch.backends.qualcomm.utils.constants import QCOM_ENCODING, QCOM_QUANT_ATTRS
+from torch.fx import GraphModule, Node
+
+from toolchain.worker.graph.export import module_of, op_name
+
+_CASTS = ("to", "type_as", "_to_copy", "_to_dim_order_copy")
+
+
+def _source_of_cast(node: Node) -> torch.dtype | None:
+    """The integer or bool type that `node` turns into float32, if it does."""
+    if node.op != "call_function" or op_name(node) not in _CASTS:
+        return None
+    source = node.args[0].meta["val"].dtype
+    is_to_float = node.meta["val"].dtype == torch.float32
+    return source if is_to_float and not source.is_floating_point else None
+
+
+def _entry(node: Node, detail: str) -> dict[str, Any]:
+    return {"repair": "cast", "module": module_of(node), "node": node.name, "detail": detail}
+
+
+def select_instead_of_bool_casts(module: GraphModule) -> list[dict[str, Any]]:
+    """Before the graph is annotated."""
+    repairs = []
+    for node in module.graph.nodes:
+        if _source_of_cast(node) == torch.bool:
+            node.target, node.kwargs = torch.ops.aten.where.Scalar, {}
+            node.args = (node.args[0], 1.0, 0.0)
+            repairs.append(_entry(node, "bool to float became a choice of 1.0 or 0.0"))
+    if repairs:
+        module.recompile()
+    return repairs
+
+
+def quantize_after_integer_casts() -> list[dict[str, Any]]:
+    """Make the coming lowering cast to real floats, and quantize those as it does inputs.
+
+    That is right for any integer, not just for masks. The list fills as the lowering runs.
+    """
+    repairs: list[dict[str, Any]] = []
+    quantize_inputs = InsertIOQDQ.call
+
+    def call(self: Any, module: GraphModule) -> Any:
+        for node in list(module.graph.nodes):
+            if node.meta.get(QCOM_QUANT_ATTRS) and (source := _source_of_cast(node)):
+                _quantize_after(node)
+                name = str(source).removeprefix("torch.")
+                repairs.append(_entry(node, f"{name} to float is quantized after the cast"))
+        return quantize_inputs(self, module)
+
+    InsertIOQDQ.call = call
+    return repairs
+
+
+def _quantize_after(cast: Node) -> None:
+    encoding = cast.meta.pop(QCOM_QUANT_ATTRS)
+    names = ("scale", "zero_point", "quant_min", "quant_max", "dtype")
+    with cast.graph.inserting_after(cast):
+        arguments = (cast, *(encoding[name] for name in names))
+        quantize = cast.graph.call_function(encoding[QCOM_ENCODING], arguments)
+    quantize.meta = {"val": cast.meta["val"].to(encoding["dtype"]), QCOM_QUANT_ATTRS: encoding}
+    cast.replace_all_uses_with(quantize, lambda user: user is not quantize)

@@ -1,0 +1,1 @@
+"""Shortcuts through the QNN lowering. None changes a byte."""

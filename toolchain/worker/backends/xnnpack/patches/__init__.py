@@ -1,0 +1,1 @@
+"""Workarounds for faults in ExecuTorch's XNNPACK backend, one a module."""

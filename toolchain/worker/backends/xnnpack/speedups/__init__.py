@@ -1,0 +1,1 @@
+"""Shortcuts through the XNNPACK lowering. None changes a byte."""

@@ -1,0 +1,90 @@
+"""Loading the recipe's samples one at a time, each under its own seed."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from toolchain.protocol import Data, Sample
+from toolchain.worker.data import LOADERS
+from toolchain.worker.determinism import seed_everything
+from toolchain.worker.errors import InputError
+from toolchain.worker.process.leaks import MemoryGuard
+from toolchain.worker.process.messages import WORK
+from toolchain.worker.process.task import Context
+from toolchain.worker.user_code import arguments, find_function
+
+Inputs = tuple[torch.Tensor, ...]
+
+
+class Loaded(NamedTuple):
+    inputs: Inputs
+    label: Any
+
+
+class Samples:
+    def __init__(self, data: Data, seed: int, context: Context) -> None:
+        self._seed = seed
+        self._context = context
+        code = data["loader"]["code"]
+        seed_everything(seed, "dataset")
+        loader = LOADERS.get(code["reference"]) or find_function(code)
+        self._dataset = loader(WORK / data["root"], **arguments(data["loader"]))
+        if not all(hasattr(self._dataset, name) for name in ("__len__", "__getitem__")):
+            raise InputError(
+                f"{code['reference']} returned a {type(self._dataset).__name__}; it has to return "
+                "something with `__len__` and `__getitem__`"
+            )
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def id_of(self, index: int) -> str:
+        return str(getattr(self._dataset, "sample_id", str)(index))
+
+    def load(self, index: int) -> Loaded:
+        self._context.reporter.sample(self.id_of(index))
+        seed_everything(self._seed, f"sample {index}")
+        item = self._dataset[index]
+        if not isinstance(item, tuple | list) or len(item) != 2:
+            raise InputError(
+                f"the loader gave a {type(item).__name__}; an item has to be `(inputs, label)`, "
+                "with None for no label"
+            )
+        inputs = item[0] if isinstance(item[0], tuple | list) else (item[0],)
+        if not inputs or not all(isinstance(tensor, torch.Tensor) for tensor in inputs):
+            kinds = ", ".join(type(value).__name__ for value in inputs)
+            raise InputError(
+                f"the inputs are ({kinds}); they have to be a tensor or a tuple of them"
+            )
+        # A copy in plain order: a .pte reads a channels-last tensor as if it were not.
+        plain = (it.detach().clone(memory_format=torch.contiguous_format) for it in inputs)
+        return Loaded(tuple(plain), item[1])
+
+    def each(self, drawn: Sequence[Sample]) -> Iterator[Loaded]:
+        """Load drawn samples again, making sure that they are what the draw saw."""
+        memory = MemoryGuard(self._context)
+        for sample in drawn:
+            loaded = self.load(sample["index"])
+            if inputs_digest(loaded.inputs) != sample["sha256"]:
+                raise InputError(
+                    "the loader gave other tensors for this sample than it did before. An item may "
+                    "depend on its index and on the global generators of random, numpy and torch, "
+                    "which are seeded for each sample, but not on the time or on earlier items."
+                )
+            yield loaded
+            memory.after_sample()
+        self._context.reporter.sample(None)
+        memory.report()
+
+
+def signature(inputs: Inputs) -> str:
+    return ", ".join(f"{str(it.dtype).removeprefix('torch.')}{list(it.shape)}" for it in inputs)
+
+
+def inputs_digest(inputs: Inputs) -> str:
+    digest = hashlib.sha256(signature(inputs).encode())
+    for tensor in inputs:
+        digest.update(tensor.reshape(-1).view(torch.uint8).numpy())
+    return digest.hexdigest()

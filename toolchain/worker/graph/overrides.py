@@ -1,0 +1,48 @@
+"""Matching a target's `overrides` to the nodes of a graph."""
+
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+
+from torch.fx import GraphModule, Node
+
+from toolchain.protocol import Override
+from toolchain.worker.errors import RecipeMismatch
+from toolchain.worker.graph.export import module_paths, op_name
+
+
+class Overrides:
+    def __init__(self, overrides: list[Override]) -> None:
+        self._overrides = overrides
+        self.precisions = list(dict.fromkeys(override["precision"] for override in overrides))
+
+    def _first_match(self, node: Node) -> Override | None:
+        return next((it for it in self._overrides if _matches(it, node)), None)
+
+    def precision_of(self, node: Node) -> str | None:
+        override = self._first_match(node)
+        return override["precision"] if override else None
+
+    def require_all_used(self, module: GraphModule) -> None:
+        nodes = [node for node in module.graph.nodes if node.op == "call_function"]
+        used = [self._first_match(node) for node in nodes]
+        for override in self._overrides:
+            if any(override is match for match in used):
+                continue
+            word = override["module"] or override["op"] or ""
+            known = {name for node in nodes for name in (*module_paths(node), op_name(node))}
+            nearest = get_close_matches(word, sorted(known - {word}), n=3, cutoff=0.4)
+            selector = " and ".join(
+                f"{k} {v!r}" for k, v in override.items() if v and k != "precision"
+            )
+            raise RecipeMismatch(
+                f"the override for {selector} matches nothing that an earlier one has not taken. "
+                f"Correct or remove it. The nearest names: {', '.join(nearest) or 'none'}"
+            )
+
+
+def _matches(override: Override, node: Node) -> bool:
+    module, op = override["module"], override["op"]
+    if module and not any(fnmatchcase(path, module) for path in module_paths(node)):
+        return False
+    wanted = (op or "").removeprefix("torch.ops.").removeprefix("aten.").partition(".")[0]
+    return not op or op_name(node).removesuffix("_") == wanted.removesuffix("_")

@@ -1,0 +1,1 @@
+"""How close two sets of outputs are, and where they part."""

@@ -1,0 +1,1 @@
+"""The worker's processes: starting them, watching them, and saying how they ended."""

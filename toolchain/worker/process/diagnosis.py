@@ -1,0 +1,90 @@
+"""Turning an exception into what the user needs: its class, its errno and their own line."""
+
+import errno
+import os
+import re
+import resource
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+
+from toolchain.protocol import Failure
+from toolchain.worker.errors import InputError, NetworkRefused, RecipeMismatch
+from toolchain.worker.process.messages import WORK
+
+_WORK = re.escape(str(WORK))
+_USER_FILE = re.compile(rf"{_WORK}/code/\w+/(.+)")
+_MAX_LINES = 12
+
+
+class HelperFailed(Exception):
+    """Carries a failure that another process has already described."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure["message"])
+        self.failure = failure
+
+
+def without_work_folder(text: str) -> str:
+    return re.sub(rf"{_WORK}/(code|inputs)/\w+/", "", text)
+
+
+def describe(error: BaseException, sample: str | None) -> Failure:
+    if isinstance(error, HelperFailed):
+        return error.failure
+    chain = list(_chain(error))
+    if any(getattr(link, "errno", None) == errno.EMFILE for link in chain):
+        _make_room()
+    traceback.print_exception(error)
+    lines = [_headline(error)]
+    if len(chain) > 1:
+        lines.append(f"caused by {_headline(chain[-1])}")
+    frames = [frame for link in chain for frame in traceback.extract_tb(link.__traceback__)]
+    own = [(match[1], it) for it in frames if (match := _USER_FILE.fullmatch(it.filename))]
+    for file, frame in own[-1:]:
+        lines.append(f"at {file}:{frame.lineno}: {frame.line}")
+    if hint := _hint(chain[-1]):
+        lines.append(hint)
+    failure = Failure(kind="error", message=without_work_folder("\n".join(lines)), sample=sample)
+    if isinstance(error, RecipeMismatch | MemoryError):
+        failure["kind"] = "recipe" if isinstance(error, RecipeMismatch) else "memory"
+    return failure
+
+
+def _make_room() -> None:
+    """Reporting errno 24 takes descriptors too."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    os.closerange(limit - 8, limit)
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(20):
+        if error is None:
+            return
+        yield error
+        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+
+
+def _headline(error: BaseException) -> str:
+    if isinstance(error, InputError | NetworkRefused):
+        return str(error)
+    lines = str(error).strip()[:2000].splitlines()
+    text = "\n".join(lines[:_MAX_LINES]) + ("\n..." if len(lines) > _MAX_LINES else "")
+    if isinstance(error, OSError) and error.errno and error.errno in errno.errorcode:
+        text += f" ({errno.errorcode[error.errno]})"
+    return f"{type(error).__name__}: {text}"
+
+
+def _hint(error: BaseException) -> str | None:
+    if isinstance(error, ModuleNotFoundError):
+        return (
+            "Add the package to `toolchain.packages`, or list a file of yours that no import "
+            "statement names under `include`."
+        )
+    if isinstance(error, FileNotFoundError) and _USER_FILE.match(
+        str(Path(str(error.filename)).absolute())
+    ):
+        return "List the files that your code reads under `include`, or declare them as `files`."
+    if getattr(error, "errno", None) == errno.EMFILE:
+        return "Open a sample's files in `__getitem__`, and close them before it returns."
+    return None

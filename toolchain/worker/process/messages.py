@@ -1,0 +1,72 @@
+"""What a task's processes tell the supervisor."""
+
+import faulthandler
+import os
+import signal
+from pathlib import Path
+from typing import Literal, NotRequired, TypedDict
+
+from toolchain.worker.process.json_lines import write_line
+from toolchain.worker.process.system import open_file_count
+
+WORK = Path.cwd()  # as the worker starts; the user's code runs in a folder of its own
+STACKS_FOLDER = WORK / "stacks"
+ENDING_FILE = "ending.json"
+# Many processes share the pipe, and only a write of up to 4,096 bytes stays in one piece.
+_MAX_TEXT = 300
+
+
+class Report(TypedDict):
+    task: int
+    pid: int
+    kind: Literal["started", "sample", "warning", "growth", "progress", "ended", "died"]
+    open_files: NotRequired[int]
+    text: NotRequired[str | None]
+    done: NotRequired[int]
+    total: NotRequired[int]
+    status: NotRequired[int]
+
+
+def notes_folder(task: int) -> Path:
+    return WORK / "tasks" / str(task)
+
+
+def dump_stacks_on_request() -> None:
+    """On a crash or SIGUSR1, write every thread's stack where the watchdog looks for it."""
+    file = os.open(STACKS_FOLDER / str(os.getpid()), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
+    faulthandler.enable(file)
+    faulthandler.register(signal.SIGUSR1, file)
+
+
+class Reporter:
+    def __init__(self, descriptor: int, task: int) -> None:
+        self._descriptor = descriptor
+        self._task = task
+        self.current_sample: str | None = None
+
+    def _send(self, kind: str, **fields: object) -> None:
+        write_line(
+            self._descriptor, {"task": self._task, "pid": os.getpid(), "kind": kind} | fields
+        )
+
+    def started(self) -> None:
+        self._send("started", open_files=open_file_count(os.getpid()))
+
+    def sample(self, name: str | None) -> None:
+        self.current_sample = name
+        self._send("sample", text=name and name[:_MAX_TEXT])
+
+    def warning(self, text: str) -> None:
+        self._send("warning", text=text[:_MAX_TEXT])
+
+    def growth(self, text: str | None) -> None:
+        self._send("growth", text=text)
+
+    def progress(self, done: int, total: int) -> None:
+        self._send("progress", done=done, total=total, open_files=open_file_count(os.getpid()))
+
+    def ended(self) -> None:
+        self._send("ended")
+
+    def died(self, pid: int, status: int) -> None:
+        self._send("died", pid=pid, status=status)

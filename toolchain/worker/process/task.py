@@ -1,0 +1,90 @@
+"""Running one task in its own process, and saying how it went."""
+
+import gc
+import importlib
+import json
+import resource
+import socket
+import sys
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+from toolchain.protocol import RESULT_FILE, Failure, Limits, Task
+from toolchain.worker.errors import NetworkRefused
+from toolchain.worker.process.diagnosis import describe, without_work_folder
+from toolchain.worker.process.fan_out import HelperDied
+from toolchain.worker.process.messages import (
+    ENDING_FILE,
+    WORK,
+    Reporter,
+    dump_stacks_on_request,
+    notes_folder,
+)
+
+
+@dataclass(frozen=True)
+class Context:
+    out: Path
+    processes: int
+    reporter: Reporter
+    limits: Limits
+
+
+def run_task(
+    task: Task, reporter: Reporter, limits: Limits, import_error: Exception | None
+) -> None:
+    dump_stacks_on_request()
+    reporter.started()
+    sys.stderr.write(f"task {task['id']}: {task['label']}\n")
+    _refuse_network()
+    _record_resource_warnings(reporter)
+    notes, out = notes_folder(task["id"]), WORK / task["out"]
+    failure: Failure | None = None
+    try:
+        if import_error:
+            raise import_error
+        stage = importlib.import_module(f"toolchain.worker.stages.{task['stage']}")
+        result = stage.run(task["job"], Context(out, task["processes"], reporter, limits))
+        (out / RESULT_FILE).write_text(json.dumps(result, allow_nan=False))
+        gc.collect()  # an unclosed file warns only when it is collected
+    except HelperDied as death:
+        return reporter.died(death.pid, death.status)
+    except BaseException as error:
+        failure = describe(error, reporter.current_sample)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    (notes / ENDING_FILE).write_text(json.dumps({"failure": failure, "peak_memory_bytes": peak}))
+    reporter.ended()
+
+
+def _refuse_network() -> None:
+    """The container has no network. Say so by name, and the same without a container."""
+
+    def refuse(host: object, *_: object, **__: object) -> NoReturn:
+        raise NetworkRefused(
+            f"this code reaches for the network ({host}), which a build does not have. Declare "
+            "the file as a source (`model.weights`, `model.files` or `data.files`), and turn the "
+            "download off, for example with `weights: null` or `pretrained: false`."
+        )
+
+    def guarded(connect: Any) -> Any:
+        return lambda self, address: (
+            connect(self, address) if self.family == socket.AF_UNIX else refuse(address)
+        )
+
+    socket.getaddrinfo = socket.gethostbyname = refuse
+    for name in ("connect", "connect_ex"):
+        setattr(socket.socket, name, guarded(getattr(socket.socket, name)))
+
+
+def _record_resource_warnings(reporter: Reporter) -> None:
+    show = warnings.showwarning
+
+    def record(message: Warning | str, category: type[Warning], *where: Any) -> None:
+        if issubclass(category, ResourceWarning):
+            reporter.warning(without_work_folder(f"ResourceWarning: {message}"))
+        show(message, category, *where)
+
+    warnings.simplefilter("always", ResourceWarning)
+    warnings.showwarning = record  # type: ignore[assignment]
