@@ -11,7 +11,7 @@ from pathlib import Path
 from toolchain.cli.console import show_error
 from toolchain.cli.options import load_all
 from toolchain.errors import PtebuildError, UsageError
-from toolchain.pipeline.housekeeping import trim_cache
+from toolchain.machine.housekeeping import trim_cache
 from toolchain.pipeline.locking import current_lock
 from toolchain.progress import Progress
 from toolchain.protocol import digest

@@ -15,7 +15,7 @@ from tests.host.fault_server import FaultServer
 from toolchain.environment.sdk import LIBRARIES, link_sdk
 from toolchain.errors import SourceError, UsageError
 from toolchain.executors.choose import available_cores
-from toolchain.pipeline.housekeeping import trim_cache
+from toolchain.machine.housekeeping import trim_cache
 from toolchain.progress import Progress
 from toolchain.recipe.source import Source
 from toolchain.sources import hashing

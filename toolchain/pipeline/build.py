@@ -12,12 +12,12 @@ from toolchain.errors import BuildError, GateError, PtebuildError, UsageError
 from toolchain.executors.base import Executor
 from toolchain.executors.choose import ExecutorName, available_cores, choose_executor
 from toolchain.pipeline import explain
+from toolchain.pipeline.attempts import Made, Maker
 from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.locking import current_lock
-from toolchain.pipeline.making import Made, Maker
 from toolchain.pipeline.plan import roles_for, select_units
 from toolchain.pipeline.recording import record, run_facts
-from toolchain.pipeline.runner import StageRunner
+from toolchain.pipeline.scheduler import StageRunner
 from toolchain.pipeline.stage_store import StageStore
 from toolchain.progress import Progress
 from toolchain.protocol import LOG_FILE, digest

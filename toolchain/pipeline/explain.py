@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from toolchain.pipeline.making import Maker
+from toolchain.pipeline.attempts import Maker
 from toolchain.pipeline.plan import Unit, quantization_of
-from toolchain.pipeline.runner import NotCached, StageRunner, Step
+from toolchain.pipeline.scheduler import NotCached, StageRunner, Step
 from toolchain.pipeline.stage_store import worker_digest
 from toolchain.protocol import digest
 from toolchain.record.diff import changes

@@ -9,10 +9,10 @@ from typing import Literal
 from toolchain.errors import BuildError, SourceError, UsageError
 from toolchain.executors.base import Executor
 from toolchain.executors.choose import ExecutorName, available_cores, choose_executor
+from toolchain.pipeline.attempts import Made, Maker
 from toolchain.pipeline.inputs import Inputs
-from toolchain.pipeline.making import Made, Maker
 from toolchain.pipeline.plan import Unit, roles_for, select_units
-from toolchain.pipeline.runner import StageRunner
+from toolchain.pipeline.scheduler import StageRunner
 from toolchain.pipeline.stage_store import StageStore, worker_digest
 from toolchain.progress import Progress
 from toolchain.recipe.code import collect_code

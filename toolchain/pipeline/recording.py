@@ -10,9 +10,9 @@ from typing import Any
 
 from toolchain import __version__
 from toolchain.executors.base import Executor
-from toolchain.pipeline.making import Made, Maker
+from toolchain.pipeline.attempts import Made, Maker
 from toolchain.pipeline.plan import select_units
-from toolchain.pipeline.runner import StageFailed, StageRunner
+from toolchain.pipeline.scheduler import StageFailed, StageRunner
 from toolchain.pipeline.stage_store import worker_digest
 from toolchain.protocol import Sample, digest
 from toolchain.record.manifest import RECIPE_FOLDER, Drawn, Evaluation, Manifest

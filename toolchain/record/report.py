@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from toolchain.record import cells
-from toolchain.record.cells import Cell, Table, as_map, as_maps, table
+from toolchain.record import tables
 from toolchain.record.manifest import Artifact, Manifest, Status
+from toolchain.record.tables import Cell, Table, as_map, as_maps, table
 
 REPORT_FILE = "report.html"
 
@@ -50,14 +50,14 @@ def render_report(manifest: Manifest) -> str:
 def _verdict_notes(manifest: Manifest) -> Iterator[str]:
     passed = sum(it.status == "passed" for it in manifest.artifacts)
     shipped = "" if manifest.passed else " Nothing was shipped."
-    yield f"{passed} of {cells.counted(len(manifest.artifacts), 'file')} passed.{shipped}"
+    yield f"{passed} of {tables.counted(len(manifest.artifacts), 'file')} passed.{shipped}"
     built = {it.label for it in manifest.artifacts}
     if others := [label for label in manifest.all_targets if label not in built]:
         yield f"Not part of this build: {', '.join(others)}."
     if manifest.evaluation.waived:
         yield "The recipe waives evaluation (evaluation: 0), so accuracy was not measured."
     if stand_ins := len(manifest.evaluation.floor_samples):
-        samples = cells.counted(stand_ins, "calibration sample")
+        samples = tables.counted(stand_ins, "calibration sample")
         yield (
             f"No samples were left for evaluation, so {samples} stood in, for the floor only. The "
             "figures may flatter the files."
@@ -69,13 +69,14 @@ def _summary(artifact: Artifact) -> list[object]:
     sqnr = Cell("not run")
     if figures := as_map(evaluation.get("pte")):
         sqnr = Cell(
-            cells.decibels(artifact.sqnr_db), below=cells.counted(figures.get("samples"), "sample")
+            tables.decibels(artifact.sqnr_db),
+            below=tables.counted(figures.get("samples"), "sample"),
         )
     return [
         Cell(artifact.label, "name", artifact.file),
         _status(artifact.status),
         Cell(artifact.precision, below=artifact.backend + ", auto" * bool(artifact.rungs)),
-        cells.size(artifact.bytes),
+        tables.size(artifact.bytes),
         artifact.partitions,
         sqnr,
     ]
@@ -118,14 +119,14 @@ def _tables(artifact: Artifact, evaluation: dict[str, Any]) -> Iterator[Table]:
         [
             it.precision,
             _status(it.status),
-            cells.size(it.bytes),
-            cells.decibels(it.sqnr_db),
+            tables.size(it.bytes),
+            tables.decibels(it.sqnr_db),
             "\n".join(it.problems),
         ]
         for it in artifact.rungs
     ]
     count = as_map(evaluation.get("pte")).get("samples")
-    note = f"Cheapest first; SQNR on {cells.counted(count, 'sample')}." if rungs and count else ""
+    note = f"Cheapest first; SQNR on {tables.counted(count, 'sample')}." if rungs and count else ""
     yield table(
         "Precisions that auto tried", "Precision|Result|>Size|>Worst SQNR|Problems", rungs, note
     )
@@ -143,7 +144,7 @@ def _tables(artifact: Artifact, evaluation: dict[str, Any]) -> Iterator[Table]:
     yield table("Weights that the model does not use", "Key", unused)
 
     layers = [
-        [*_place(it), Cell(it.get("op"), "code"), cells.decibels(it.get("sqnr_db"))]
+        [*_place(it), Cell(it.get("op"), "code"), tables.decibels(it.get("sqnr_db"))]
         for it in as_maps(evaluation.get("layers"))
     ]
     note = "Each quantized op alone, fed with float values, on the one worst sample." * bool(layers)
@@ -169,8 +170,8 @@ def _outputs(evaluation: dict[str, Any]) -> Iterator[list[object]]:
             yield [
                 title,
                 Cell(name, "code"),
-                cells.decibels(it.get("sqnr_db")),
-                cells.figure(it.get("cosine"), ".6f"),
+                tables.decibels(it.get("sqnr_db")),
+                tables.figure(it.get("cosine"), ".6f"),
                 *(Cell(it.get(kind), "alarm" if it.get(kind) else "") for kind in ("nan", "inf")),
                 figures.get("samples"),
             ]
@@ -181,7 +182,7 @@ def _metrics(evaluation: dict[str, Any]) -> Iterator[list[object]]:
         figures = as_map(evaluation.get(key))
         for name, value in as_map(figures.get("metrics")).items():
             reference = as_map(figures.get("reference_metrics")).get(name)
-            shown = (cells.figure(it, ".4g") for it in (value, reference))
+            shown = (tables.figure(it, ".4g") for it in (value, reference))
             yield [title, Cell(name, "code"), *shown, figures.get("scored_samples")]
 
 
@@ -201,7 +202,7 @@ def _parts(artifact: Artifact) -> Iterator[list[object]]:
         ),
         (Cell("Weights outside the partitions"), facts.get("named_data_bytes")),
     ]
-    return ([part, cells.size(size), cells.figure(size, ",.0f")] for part, size in parts if size)
+    return ([part, tables.size(size), tables.figure(size, ",.0f")] for part, size in parts if size)
 
 
 def _inputs(manifest: Manifest) -> Iterator[list[object]]:
@@ -213,14 +214,14 @@ def _inputs(manifest: Manifest) -> Iterator[list[object]]:
     for role, it in manifest.sources.items():
         yield [role, it.get("version"), Cell(it.get("sha256"), "hash")]
     drawn = manifest.calibration
-    about = f"{cells.counted(len(drawn.samples), 'sample')}, seed {manifest.seed}"
+    about = f"{tables.counted(len(drawn.samples), 'sample')}, seed {manifest.seed}"
     yield ["calibration", about, Cell(drawn.inputs_sha256, "hash")]
 
 
 def _sample(sample: dict[str, Any]) -> tuple[object, str, str | None]:
     picture = sample.get("picture")
     is_jpeg = isinstance(picture, str) and _JPEG.fullmatch(picture)
-    return sample.get("id"), cells.decibels(sample.get("sqnr_db")), picture if is_jpeg else None
+    return sample.get("id"), tables.decibels(sample.get("sqnr_db")), picture if is_jpeg else None
 
 
 def _status(status: Status) -> Cell:

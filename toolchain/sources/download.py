@@ -12,8 +12,8 @@ from toolchain.errors import SourceError
 from toolchain.progress import Progress
 from toolchain.recipe.urls import public_url
 from toolchain.sources.disk import disk_problem
-from toolchain.sources.failures import CHECK_PIN, Interrupted, Refused
 from toolchain.sources.partial import Partial, digest_of
+from toolchain.sources.retry_policy import CHECK_PIN, Interrupted, Refused
 from toolchain.sources.transfer import Transfer
 
 ATTEMPTS = 7

@@ -15,10 +15,10 @@ import urllib3
 
 from toolchain import __version__
 from toolchain.progress import Update
-from toolchain.sources import failures
+from toolchain.sources import retry_policy
 from toolchain.sources.credentials import Session, ca_bundle
-from toolchain.sources.failures import Interrupted, Refused
 from toolchain.sources.partial import Partial
+from toolchain.sources.retry_policy import Interrupted, Refused
 
 STALL_SECONDS = 20.0
 BLOCK = 1 << 20
@@ -57,7 +57,7 @@ class Transfer:
             self.answered = True
             status = response.status_code
             if status not in (200, 206) and not (status == 416 and "Range" in headers):
-                raise failures.status_failure(response)
+                raise retry_policy.status_failure(response)
             if status != 200 and validator and _validator(response) not in (None, validator):
                 self.partial.clear()
                 raise Interrupted("the file changed on the server")
@@ -73,7 +73,7 @@ class Transfer:
     def _get(self, session: Session, headers: dict[str, str]) -> requests.Response:
         bundle = ca_bundle()
         if bundle and self.url.lower().startswith("https:") and not Path(bundle).exists():
-            raise Refused(f"there are no CA certificates at {bundle}. {failures.CHECK_CA}")
+            raise Refused(f"there are no CA certificates at {bundle}. {retry_policy.CHECK_CA}")
         with _network():
             # Always the first URL: the one that it redirects to may work only once.
             return session.get(
@@ -87,14 +87,14 @@ class Transfer:
         if position == 0 and self._is_web_page(first, response):
             raise Refused(
                 "the server sent a web page, such as a login form, instead of the file"
-                f"{failures.redirected(response)}. {failures.CHECK_LOGIN}"
+                f"{retry_policy.redirected(response)}. {retry_policy.CHECK_LOGIN}"
             )
         if total is None:
             total = self.size
         elif self.size not in (None, total):
             raise Refused(
                 f"the server has {total} bytes, but the pinned size is {self.size}. "
-                + failures.CHECK_PIN
+                + retry_policy.CHECK_PIN
             )
         if not resumed and not self.sha256:
             self.partial.start(self.url, _validator(response))
@@ -104,7 +104,7 @@ class Transfer:
                 self.partial.clear()
                 kind = "stated" if self.size is None else "pinned"
                 raise Refused(
-                    f"the body runs past the {kind} size of {total} bytes. {failures.CHECK_PIN}"
+                    f"the body runs past the {kind} size of {total} bytes. {retry_policy.CHECK_PIN}"
                 )
             # A reply may begin before the byte that was asked for.
             self.partial.append(block[self.partial.size - position :])
@@ -157,7 +157,7 @@ def _network() -> Iterator[None]:
         yield
     except (OSError, ValueError, urllib3.exceptions.HTTPError) as error:
         # Not chained: a traceback would print the library's text, and a credential with it.
-        raise failures.network_failure(error) from None
+        raise retry_policy.network_failure(error) from None
 
 
 def _blocks(response: requests.Response) -> Iterator[bytes]:

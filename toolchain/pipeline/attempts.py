@@ -6,7 +6,7 @@ from pathlib import Path
 from toolchain.errors import UsageError
 from toolchain.pipeline.gates import blame, judge
 from toolchain.pipeline.plan import Jobs, Unit
-from toolchain.pipeline.runner import StageFailed, StageRunner, Step
+from toolchain.pipeline.scheduler import StageFailed, StageRunner, Step
 from toolchain.pipeline.stage_store import StageResult, adopt
 from toolchain.protocol import EXAMPLE_FILE, PTE_FILE, RANGES_FILE, Calibrated, LowerJob, Sample
 from toolchain.record.manifest import Artifact, Manifest, Rung
