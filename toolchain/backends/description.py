@@ -1,0 +1,73 @@
+"""What there is to know about a backend without importing it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+Kind = Literal["static", "dynamic", "float"]
+OBSERVERS = ("min-max", "moving-average", "histogram")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Precision:
+    name: str
+    kind: Kind
+    """Activations are scaled by calibrated ranges, scaled at run time, or not quantized."""
+    observer: str | None = None
+    """What finds the ranges of a static precision, unless the target names another."""
+    is_mixable: bool = True
+    """Whether an override may give it to a part of a quantized model."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Device:
+    name: str
+    lacks: Mapping[str, str] = field(default_factory=dict)
+    """For each precision that it cannot run, the reason."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sdk:
+    """A vendor's libraries. They are mounted for a build, and never enter an image or an output."""
+
+    name: str
+    """Its key under `toolchain`, its role among the sources, and its folder in the cache."""
+    title: str
+    releases: Mapping[str, Mapping[str, object]]
+    """The source of each known version."""
+    default_versions: Mapping[str, str]
+    """For each tested version of ExecuTorch."""
+    why_unpaired: Callable[[str, str], str | None]
+    """Takes ExecuTorch's version and the SDK's."""
+    licence_notice: str
+    root_variable: str
+    libraries: str
+    """The folder of the host's libraries, below the SDK's root."""
+    other_layouts: tuple[str, ...]
+    """Where other forms of the SDK keep those libraries."""
+    compiler: str
+    """The library by which that folder is found."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backend:
+    name: str
+    worker: str | Path
+    """What defines `BACKEND` in the worker: a module of ptebuild, or a file of its own."""
+    precisions: tuple[Precision, ...]
+    """The first is the default."""
+    ladder: tuple[str, ...]
+    """What `precision: auto` tries, cheapest first."""
+    devices: tuple[Device, ...] = ()
+    """With any, a target lists its own under `soc`, and gets one file for each."""
+    example_device: str | None = None
+    repairs: Mapping[str, tuple[Kind, ...]] = field(default_factory=dict)
+    """The keys of a target's `repairs` that it acts on, and at which kinds of precision."""
+    sdk: Sdk | None = None
+
+    def precision(self, name: str) -> Precision:
+        return {it.name: it for it in self.precisions}[name]
+
+    def why_unsupported(self, device: str | None, precision: str) -> str | None:
+        return next((it.lacks.get(precision) for it in self.devices if it.name == device), None)

@@ -1,0 +1,14 @@
+"""CPUs, through XNNPACK."""
+
+from toolchain.backends.description import Backend, Precision
+
+XNNPACK = Backend(
+    name="xnnpack",
+    worker="toolchain.worker.backends.xnnpack",
+    precisions=(
+        Precision(name="int8", kind="static", observer="histogram"),
+        Precision(name="int8-dynamic", kind="dynamic"),
+        Precision(name="fp32", kind="float"),
+    ),
+    ladder=("int8", "int8-dynamic", "fp32"),
+)
