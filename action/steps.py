@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from toolchain.backends import sdks
 from toolchain.cli.console import show_error
 from toolchain.cli.options import load_all
 from toolchain.errors import PtebuildError, UsageError
@@ -112,7 +113,7 @@ class Action:
         store, hashes = SourceStore(self.cache, Progress(), offline=True), set()
         for loaded in self._loaded:
             sources = current_lock(loaded, store, locked=True).sources
-            left_out = {"qnn", *loaded.local_paths()}
+            left_out = {*sdks(), *loaded.local_paths()}
             hashes |= {it.sha256 for role, it in sources.items() if role not in left_out}
         return [self.cache.folder("downloads") / name for name in sorted(hashes)]
 

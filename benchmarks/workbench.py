@@ -12,7 +12,7 @@ import yaml
 
 from benchmarks.measuring import Measured, measure
 from tests.voc_tree import noise_png
-from toolchain.environment.sdk import LIBRARIES
+from toolchain.backends.qnn import SDK
 from toolchain.executors.container import DockerExecutor
 from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.locking import current_lock
@@ -91,7 +91,7 @@ class Workbench:
             "PATH": os.environ["PATH"],
             "TORCH_HOME": f"{self.folder}/torch",
             "QNN_SDK_ROOT": f"{self.folder}/qnn",
-            "LD_LIBRARY_PATH": f"{self.folder}/qnn/{LIBRARIES}",
+            "LD_LIBRARY_PATH": f"{self.folder}/qnn/{SDK.libraries}",
         }
         return self.run(
             f"upstream {soc}", [*script, *options, "--build_folder", "build-x86"], variables

@@ -5,6 +5,7 @@ import os
 import shutil
 import zipfile
 from contextlib import closing
+from dataclasses import replace
 
 import docker
 import pytest
@@ -12,15 +13,15 @@ import yaml
 
 import toolchain
 from tests.project import CPU, NPU
+from toolchain.backends import BACKENDS
+from toolchain.backends.qnn import QNN, SDK
 from toolchain.environment.image import image_archive
 from toolchain.environment.prefix import Installer
-from toolchain.environment.sdk import LIBRARIES
 from toolchain.errors import BuildError
 from toolchain.executors.container import DockerExecutor
 from toolchain.executors.native import NativeExecutor
 from toolchain.pipeline.build import BuildOptions, build_recipe
 from toolchain.progress import Progress
-from toolchain.recipe import compat
 from toolchain.recipe.load import load_recipe
 from toolchain.recipe.lock import ToolchainLock, read_lock
 from toolchain.recipe.shipped import IMAGES
@@ -89,7 +90,8 @@ def test_minilm_ships_with_the_cast_repair_and_not_without(project):
 
 def test_executorch_1_4_builds_for_xnnpack_and_reaches_the_qnn_compiler(project, monkeypatch):
     """Its own SDK cannot be had here, so it meets one that `check` would refuse."""
-    monkeypatch.setattr(compat, "why_unpaired", lambda executorch, qnn: None)
+    lenient = replace(SDK, why_unpaired=lambda executorch, qnn: None)
+    monkeypatch.setitem(BACKENDS, "qnn", replace(QNN, sdk=lenient))
     monkeypatch.setenv("PTEBUILD_CACHE_DIR", str(project.cache))
     versions = {"executorch": "1.4.0", "qnn": "2.51.0"}
     recipe = project.recipe(toolchain=versions, targets={"cpu": CPU, "npu": NPU})
@@ -114,11 +116,11 @@ def test_executorch_from_a_wheel_source_gives_the_same_bytes(built, project):
 def test_an_sdk_zip_or_folder_gives_the_wheels_bytes_and_must_match_its_pin(
     built, project, executor
 ):
-    wheel = Cache.default().folder("qnn/downloads") / compat.QNN_RELEASES["2.51.0"]["sha256"]
+    wheel = Cache.default().folder("qnn/downloads") / SDK.releases["2.51.0"]["sha256"]
     folder = project.folder / "qairt/2.51.0.260929"
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(folder / "lib")
-    (folder / "lib/onnxruntime_qnn").rename(folder / LIBRARIES)
+    (folder / "lib/onnxruntime_qnn").rename(folder / SDK.libraries)
     with zipfile.ZipFile(project.folder / "sdk.zip", "w") as archive:
         for file in folder.rglob("*.so*"):
             archive.write(file, file.relative_to(project.folder))

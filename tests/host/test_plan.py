@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.project import CPU, FP32, NPU, Project
+from toolchain.backends.qnn import SOCS
 from toolchain.errors import UsageError
 from toolchain.pipeline.gates import blame, judge
 from toolchain.pipeline.inputs import Inputs
@@ -16,7 +17,6 @@ from toolchain.pipeline.shards import matrix_jobs
 from toolchain.pipeline.stage_store import stage_key
 from toolchain.progress import Progress
 from toolchain.recipe.code import collect_code
-from toolchain.recipe.compat import SOCS
 from toolchain.recipe.load import load_recipe, merge
 from toolchain.recipe.targets import Gates
 from toolchain.record.manifest import Artifact

@@ -12,7 +12,8 @@ import pytest
 
 import toolchain
 from tests.host.fault_server import FaultServer
-from toolchain.environment.sdk import LIBRARIES, link_sdk
+from toolchain.backends.qnn import SDK
+from toolchain.environment.sdk import link_sdk
 from toolchain.errors import SourceError, UsageError
 from toolchain.executors.choose import available_cores
 from toolchain.machine.housekeeping import trim_cache
@@ -124,13 +125,13 @@ def test_doctor_gives_remedies(project):
 
 
 def test_the_sdk_is_found_under_its_wrappers(tmp_path):
-    libraries = tmp_path / "zip/qairt/2.51.0.260929" / LIBRARIES
+    libraries = tmp_path / "zip/qairt/2.51.0.260929" / SDK.libraries
     libraries.mkdir(parents=True)
     with pytest.raises(UsageError, match="holds 0 copies"):
-        link_sdk(tmp_path / "zip", tmp_path / "root")
+        link_sdk(SDK, tmp_path / "zip", tmp_path / "root")
     (libraries / "libQnnHtp.so").touch()
-    link_sdk(tmp_path / "zip", tmp_path / "root")
-    assert (tmp_path / "root" / LIBRARIES).resolve() == libraries
+    link_sdk(SDK, tmp_path / "zip", tmp_path / "root")
+    assert (tmp_path / "root" / SDK.libraries).resolve() == libraries
 
 
 def test_jobs_stay_within_the_cpu_quota(tmp_path, monkeypatch):

@@ -15,7 +15,7 @@ from torchao.quantization.pt2e import MinMaxObserver
 from tests.fixtures.nets import Small
 from tests.worker.forked import in_a_fork
 from tests.worker.lowering import IMAGE, call, graph_of, pte_of
-from toolchain.recipe import compat
+from toolchain.backends.qnn import QNN, SOCS
 from toolchain.worker.backends import qnn
 from toolchain.worker.backends.qnn.patches import node_order, stamp
 from toolchain.worker.backends.xnnpack.patches import shared_dynamic_input
@@ -34,8 +34,8 @@ def test_the_soc_table_is_executorchs():
         for soc, info in _soc_info_table.items()
     }
     ours = {
-        name: (soc.model, soc.htp, compat.why_unsupported(name, "16a16w") is None)
-        for name, soc in compat.SOCS.items()
+        name: (soc.model, soc.htp, QNN.why_unsupported(name, "16a16w") is None)
+        for name, soc in SOCS.items()
     }
     assert ours == theirs
 
@@ -54,14 +54,14 @@ QUICK_SOCS = ("SM8550", "SM7675")
 
 @pytest.mark.parametrize(
     "soc",
-    [pytest.param(it, marks=() if it in QUICK_SOCS else pytest.mark.slow) for it in compat.SOCS],
+    [pytest.param(it, marks=() if it in QUICK_SOCS else pytest.mark.slow) for it in SOCS],
 )
 def test_the_fp16_column_is_the_compilers(tmp_path, soc):
     try:
         compiles = in_a_fork(compiles_fp16, tmp_path, soc)
     except (AssertionError, RuntimeError):
         compiles = False
-    assert compiles == compat.SOCS[soc].fp16
+    assert compiles == SOCS[soc].fp16
 
 
 def sampled(folder, count):

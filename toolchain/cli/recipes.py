@@ -74,7 +74,7 @@ def fetch(
     recipes: Recipes,
     only: Annotated[
         list[str] | None,
-        typer.Option(help="data, weights, qnn, environment or another source; may be repeated."),
+        typer.Option(help="data, weights, environment, an SDK or another source; may be repeated."),
     ] = None,
     executor: ExecutorOption = "auto",
     locked: Locked = False,

@@ -1,1 +1,1 @@
-"""What the worker runs in: the locked prefix, its image and the QNN SDK."""
+"""What the worker runs in: the locked prefix, its image and the SDKs."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from toolchain.backends import sdks
 from toolchain.environment.prefix import Installer
-from toolchain.environment.sdk import LIBRARIES
 from toolchain.protocol import Limits
 from toolchain.recipe.lock import Environment
 from toolchain.sources.cache import Cache
@@ -75,13 +75,16 @@ class Executor(Protocol):
 
 
 def worker_variables(prefix: Path, work: Path) -> dict[str, str]:
-    return _PINNED | {
+    roots = {sdk.root_variable: f"{work}/{name}" for name, sdk in sdks().items()}
+    libraries = [f"{work}/{name}/{sdk.libraries}" for name, sdk in sdks().items()]
+    return {
+        **_PINNED,
+        **roots,
         "PATH": f"{prefix}/bin",
         "HOME": f"{work}/home",
         "TMPDIR": f"{work}/tmp",
         "PYTHONPATH": f"{work}/python",
-        "QNN_SDK_ROOT": f"{work}/qnn",
-        "LD_LIBRARY_PATH": f"{work}/qnn/{LIBRARIES}:{prefix}/lib:{work}/lib",
+        "LD_LIBRARY_PATH": ":".join([*libraries, f"{prefix}/lib", f"{work}/lib"]),
     }
 
 

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from toolchain.backends import sdks
 from toolchain.errors import UsageError
 from toolchain.recipe.spelling import unknown
 from toolchain.sources.cache import Cache
 
-PARTS = ("downloads", "unpacked", "qnn", "environments", "stages", "hashes", "logs")
+PARTS = ("downloads", "unpacked", *sdks(), "environments", "stages", "hashes", "logs")
 
 
 def cache_sizes(cache: Cache) -> dict[str, int]:
@@ -15,7 +16,7 @@ def cache_sizes(cache: Cache) -> dict[str, int]:
 
 
 def _size(entry: Path) -> int:
-    files = entry.rglob("*") if entry.is_dir() else [entry] * entry.exists()
+    files = entry.rglob("*") if entry.is_dir() else filter(Path.exists, [entry])
     return sum(file.lstat().st_size for file in files)
 
 

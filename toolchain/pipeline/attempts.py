@@ -42,7 +42,7 @@ class Maker:
 
     def make(self, unit: Unit) -> Made:
         rungs = []
-        for precision in unit.target.rungs(unit.soc):
+        for precision in unit.target.precisions_to_try(unit.soc):
             made = self.make_at(unit, precision)
             artifact = made.artifact
             summary = artifact.model_dump(include={"precision", "status", "bytes", "sqnr_db"})

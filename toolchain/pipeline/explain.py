@@ -86,7 +86,11 @@ def _why(runner: StageRunner, step: Step, history: dict[str, Any]) -> str:
 
 
 def _steps_after(step: Step, unit: Unit, evaluates: bool) -> list[str]:
-    precision = unit.target.rungs(unit.soc)[0] if step.stage == "draw" else step.label.split()[-1]
+    precision = (
+        unit.target.precisions_to_try(unit.soc)[0]
+        if step.stage == "draw"
+        else step.label.split()[-1]
+    )
     labels = {
         "calibrate": quantization_of(unit.target, precision)["observer"] and unit.name,
         "lower": unit.label,

@@ -6,10 +6,12 @@ import zipfile
 from collections.abc import Collection
 from dataclasses import dataclass
 from email.parser import BytesParser
+from functools import partial
 from pathlib import Path
 
-from toolchain.environment import sdk
+from toolchain.backends import sdks
 from toolchain.environment.prefix import Installer
+from toolchain.environment.sdk import is_needed, link_sdk
 from toolchain.errors import SourceError, UsageError
 from toolchain.recipe.code import UserCode
 from toolchain.recipe.fields import KeyPath
@@ -39,16 +41,16 @@ class Inputs:
 
     def name(self, role: str) -> str:
         """Where the worker finds a source. The file's own name counts only where code sees it."""
-        file_name = self.source(role).file_name
+        name = f"inputs/{self.lock.sources[role].sha256}/{role}"
         is_seen = "." in role or (role == "data" and self._is_lone_file(role))
-        return f"inputs/{self.lock.sources[role].sha256}/{role}" + f"-{file_name}" * is_seen
+        return f"{name}-{self.source(role).file_name}" if is_seen else name
 
     def _is_lone_file(self, role: str) -> bool:
         """Checkpoints and .npz files are zips too, so the name has the first word."""
         name = self.source(role).file_name
         if (role in self.paths and self.paths[role].is_dir()) or _ARCHIVE_NAME.fullmatch(name):
             return False
-        return "." in name or role not in ("data", "qnn")
+        return "." in name or role not in ("data", *sdks())
 
     def require_cached(self, roles: Collection[str], environment_is_ready: bool) -> None:
         """Under --offline, name all that is missing at once."""
@@ -78,8 +80,8 @@ class Inputs:
         if found.path.is_dir() or role == "executorch":
             return found
         is_named_so = _ARCHIVE_NAME.fullmatch(self.source(role).file_name)
-        if role == "qnn":
-            return self.store.unpacked(role, found, sdk.is_needed)
+        if sdk := sdks().get(role):
+            return self.store.unpacked(role, found, partial(is_needed, sdk))
         if is_named_so or (not self._is_lone_file(role) and is_archive(found.path)):
             return self.store.unpacked(role, found)
         return found
@@ -97,8 +99,8 @@ class Inputs:
                 continue
             found = self.fetch(role)
             readable += [found.path, *_link_targets(found)]
-            if role == "qnn":
-                sdk.link_sdk(found.path, work / "qnn")
+            if sdk := sdks().get(role):
+                link_sdk(sdk, found.path, work / role)
                 continue
             link = work / self.name(role)
             if role == "data" and found.path.is_file():

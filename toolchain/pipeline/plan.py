@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from toolchain import protocol
+from toolchain.backends import sdks
 from toolchain.errors import UsageError
 from toolchain.pipeline.inputs import Inputs
-from toolchain.recipe import compat
 from toolchain.recipe.schema import Recipe
 from toolchain.recipe.spelling import unknown
 from toolchain.recipe.targets import Target
@@ -36,25 +36,26 @@ def select_units(recipe: Recipe, wanted: Sequence[str] = ()) -> list[Unit]:
 
 
 def roles_for(recipe: Recipe, units: Sequence[Unit]) -> list[str]:
-    needs_sdk = any(unit.target.backend == "qnn" for unit in units)
-    return [role for role in recipe.sources() if role != "qnn" or needs_sdk]
+    needed = {sdk.name for unit in units if (sdk := unit.target.described.sdk)}
+    return [role for role in recipe.sources() if role in needed or role not in sdks()]
 
 
 def quantization_of(target: Target, precision: str) -> protocol.Quantization:
-    is_float = precision in compat.FLOAT_PRECISIONS
-    overrides = [
-        protocol.Override(module=it.module, op=it.op, precision=it.precision)
-        for it in ([] if is_float else target.overrides)
-    ]
-    used = (precision, *(override["precision"] for override in overrides))
-    static = [it for it in used if it not in (*compat.FLOAT_PRECISIONS, "int8-dynamic")]
+    backend = target.described
+    kind = backend.precision(precision).kind
+    overrides = [] if kind == "float" else target.overrides
+    used = map(backend.precision, (precision, *(override.precision for override in overrides)))
+    static = next((it for it in used if it.kind == "static"), None)
     return protocol.Quantization(
         backend=target.backend,
         precision=precision,
-        observer=(target.observer or compat.default_observer(static[0])) if static else None,
-        per_channel=target.per_channel or is_float,
-        overrides=overrides,
-        repair_casts=target.repairs.casts and target.backend == "qnn" and not is_float,
+        observer=(target.observer or static.observer) if static else None,
+        per_channel=target.per_channel or kind == "float",
+        overrides=[
+            protocol.Override(module=it.module, op=it.op, precision=it.precision)
+            for it in overrides
+        ],
+        repair_casts=target.repairs.casts and kind in backend.repairs.get("casts", ()),
     )
 
 
@@ -89,7 +90,7 @@ class Jobs:
 
     def graph(self, target: Target, precision: str, example: str) -> protocol.Graph:
         recipe, model = self.inputs.recipe, self.inputs.recipe.model
-        sdk = self.inputs.lock.sources["qnn"] if target.backend == "qnn" else None
+        sdk = self.inputs.lock.sources[it.name] if (it := target.described.sdk) else None
         return protocol.Graph(
             seed=recipe.seed,
             onednn=recipe.toolchain.onednn,

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from toolchain import __version__
+from toolchain.backends import sdks
 from toolchain.executors.base import Executor
 from toolchain.pipeline.attempts import Made, Maker
 from toolchain.pipeline.plan import select_units
@@ -47,13 +48,14 @@ def record(
         toolchain={
             **{name: versions[name] for name in ("python", "executorch", "torch", "torchvision")},
             "glibc": versions["sysroot_linux-64"],
-            "qnn": lock.sources["qnn"].version if recipe.uses_qnn else None,
+            **dict.fromkeys(sdks()),
+            **{name: lock.sources[name].version for name in recipe.used_sdks},
             "environment": lock.environment.digest,
         },
         sources={
             role: source.model_dump(exclude={"request"}, exclude_none=True)
             for role, source in lock.sources.items()
-            if role != "qnn" or recipe.uses_qnn
+            if role in recipe.used_sdks or role not in sdks()
         },
         recipe_files={name: hashlib.sha256(it).hexdigest() for name, it in sorted(folder.items())},
         all_targets=[unit.label for unit in select_units(recipe)],

@@ -40,7 +40,9 @@ def _sharing_a_calibration(loaded: RecipeFile) -> list[list[str]]:
     units = select_units(loaded.recipe)
     groups: list[tuple[set[str], list[int]]] = []
     for position, unit in enumerate(units):
-        options = (quantization_of(unit.target, rung) for rung in unit.target.rungs(unit.soc))
+        options = (
+            quantization_of(unit.target, rung) for rung in unit.target.precisions_to_try(unit.soc)
+        )
         calibrations, members = {digest(it) for it in options if it["observer"]}, [position]
         for group in [group for group in groups if group[0] & calibrations]:
             groups.remove(group)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from toolchain.backends import sdks
 from toolchain.errors import Problem, RecipeError, UsageError
 from toolchain.recipe.document import Document, inside_args, read_document
 from toolchain.recipe.fields import KeyPath, WrongAt
@@ -23,7 +24,7 @@ MAX_EXTENDS = 16
 
 _SOURCES = {
     ("toolchain", "executorch"),
-    ("toolchain", "qnn"),
+    *(("toolchain", name) for name in sdks()),
     ("model", "weights"),
     ("model", "exported"),
     ("data", "source"),
@@ -165,8 +166,8 @@ def _explain(section: type[BaseModel], detail: ErrorDetails) -> tuple[KeyPath, s
     if cause is not None:
         return (*key, *(cause.path if isinstance(cause, WrongAt) else ())), str(cause)
     if detail["type"] in ("model_type", "dict_type"):
-        is_source = key in _SOURCES
-        return key, "expected a mapping" + (", such as {path: ...} or {url: ...}" * is_source)
+        example = ", such as {path: ...} or {url: ...}" if key in _SOURCES else ""
+        return key, f"expected a mapping{example}"
     expected = detail["msg"].replace("Input should be", "expected", 1)
     is_scalar = isinstance(detail["input"], str | int | float)
     return key, expected + (

@@ -14,6 +14,8 @@ from pydantic import (
     model_validator,
 )
 
+from toolchain.backends import sdks
+from toolchain.backends.description import Sdk
 from toolchain.recipe import compat
 from toolchain.recipe.fields import (
     REFERENCE,
@@ -34,6 +36,7 @@ from toolchain.recipe.source import Source, Url
 from toolchain.recipe.spelling import unknown
 from toolchain.recipe.targets import Gates, Target
 
+_SDK_VERSION = r"\d+(\.\d+){1,3}"
 _TEXTS = one_or_many({"type": "string"})
 VersionOrSource = Annotated[
     Annotated[Version, Tag("<version>")] | Annotated[Source, Tag("<source>")],
@@ -82,25 +85,34 @@ class Toolchain(Section):
         return self.executorch.version or (wheel[1] if wheel else None)
 
     @property
-    def tested(self) -> compat.TestedToolchain | None:
-        return compat.TOOLCHAINS.get((self.executorch_version or "").partition("+")[0])
+    def _release(self) -> str:
+        return (self.executorch_version or "").partition("+")[0]
 
     @property
-    def qnn_source(self) -> Source:
-        if isinstance(self.qnn, Source):
-            return self.qnn
-        version = self.qnn or (self.tested or compat.TOOLCHAINS[compat.DEFAULT_EXECUTORCH]).qnn
-        return Source.model_validate({**compat.QNN_RELEASES[version], "version": version})
+    def tested(self) -> compat.TestedToolchain | None:
+        return compat.TOOLCHAINS.get(self._release)
+
+    def _stated(self, sdk: Sdk) -> str | Source | None:
+        return getattr(self, sdk.name, None)
+
+    def source_of(self, sdk: Sdk) -> Source:
+        if isinstance(stated := self._stated(sdk), Source):
+            return stated
+        defaults = sdk.default_versions
+        version = stated or defaults.get(self._release) or defaults[compat.DEFAULT_EXECUTORCH]
+        return Source.model_validate({**sdk.releases[version], "version": version})
 
     @model_validator(mode="after")
-    def _names_a_qnn_release(self) -> Self:
-        if isinstance(self.qnn, str) and self.qnn not in compat.QNN_RELEASES:
-            message = unknown("QNN version", self.qnn, compat.QNN_RELEASES)
-            raise WrongAt(f"{message}, or a source that also has `version`", "qnn")
-        if isinstance(self.qnn, Source) and not re.fullmatch(
-            r"\d+(\.\d+){1,3}", self.qnn.version or ""
-        ):
-            raise WrongAt("a QNN source also needs `version`, such as 2.51.0", "qnn")
+    def _names_releases_of_the_sdks(self) -> Self:
+        for sdk in sdks().values():
+            stated = self._stated(sdk)
+            if isinstance(stated, str) and stated not in sdk.releases:
+                message = unknown(f"{sdk.title} version", stated, sdk.releases)
+                raise WrongAt(f"{message}, or a source that also has `version`", sdk.name)
+            if isinstance(stated, Source) and not re.fullmatch(_SDK_VERSION, stated.version or ""):
+                example = sdk.default_versions[compat.DEFAULT_EXECUTORCH]
+                message = f"a {sdk.title} source also needs `version`, such as {example}"
+                raise WrongAt(message, sdk.name)
         return self
 
 
@@ -183,8 +195,9 @@ class Recipe(Section):
     limits: Limits = Limits()
 
     @property
-    def uses_qnn(self) -> bool:
-        return any(target.backend == "qnn" for target in self.targets.values())
+    def used_sdks(self) -> dict[str, Sdk]:
+        needed = (target.described.sdk for target in self.targets.values())
+        return {sdk.name: sdk for sdk in needed if sdk}
 
     def gates_for(self, target: str) -> Gates:
         own = self.targets[target].gates.model_dump(exclude_none=True)
@@ -199,11 +212,15 @@ class Recipe(Section):
 
     def sources(self) -> dict[str, tuple[KeyPath, Source]]:
         """Every source by its role, with the key that states it."""
-        toolchain, qnn = self.toolchain, self.toolchain.qnn_source
         found: dict[str, tuple[KeyPath, object]] = {
-            "executorch": (("toolchain", "executorch"), toolchain.executorch),
-            # An SDK with no stated hash would have to be downloaded just to be locked.
-            "qnn": (("toolchain", "qnn"), qnn if self.uses_qnn or qnn.sha256 else None),
+            "executorch": (("toolchain", "executorch"), self.toolchain.executorch)
+        }
+        for name, sdk in sdks().items():
+            source = self.toolchain.source_of(sdk)
+            # An unused SDK with no stated hash would have to be downloaded just to be locked.
+            if name in self.used_sdks or source.sha256:
+                found[name] = (("toolchain", name), source)
+        found |= {
             "model": (("model", "exported"), self.model.exported),
             "weights": (("model", "weights"), self.model.weights),
             "data": (("data", "source"), self.data.source),
@@ -215,9 +232,11 @@ class Recipe(Section):
 
     @model_validator(mode="after")
     def _can_be_built(self) -> Self:
-        executorch, qnn = self.toolchain.executorch_version, self.toolchain.qnn_source.version
-        if self.uses_qnn and executorch and qnn and (why := compat.why_unpaired(executorch, qnn)):
-            raise WrongAt(why, "toolchain", "qnn")
+        executorch = self.toolchain.executorch_version
+        for sdk in self.used_sdks.values():
+            version = self.toolchain.source_of(sdk).version
+            if executorch and version and (why := sdk.why_unpaired(executorch, version)):
+                raise WrongAt(why, "toolchain", sdk.name)
         files: set[str] = set()
         for name, soc in self.units():
             if self.data.evaluation == 0:

@@ -4,14 +4,15 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
 
-from toolchain.recipe import compat
+from toolchain.backends import BACKENDS
+from toolchain.backends.description import OBSERVERS, Backend
 from toolchain.recipe.fields import TEXT_OR_NUMBER, Section, Size, WrongAt, one_of, one_or_many
 from toolchain.recipe.spelling import unknown
 from toolchain.recipe.units import parse_size
 
-_ALL_PRECISIONS = [name for names in compat.PRECISIONS.values() for name in names]
+_ALL_PRECISIONS = [it.name for backend in BACKENDS.values() for it in backend.precisions]
+_ALL_DEVICES = [it.name for backend in BACKENDS.values() for it in backend.devices]
 Precision = Annotated[str, WithJsonSchema({"enum": _ALL_PRECISIONS})]
-SocName = Annotated[str, AfterValidator(one_of("SoC", compat.SOCS))]
 
 
 def allowed_growth(gate: str, baseline: int) -> int:
@@ -70,18 +71,18 @@ class Repairs(Section):
 class Target(Section):
     backend: Annotated[
         str,
-        AfterValidator(one_of("backend", compat.PRECISIONS)),
-        WithJsonSchema({"enum": list(compat.PRECISIONS)}),
+        AfterValidator(one_of("backend", BACKENDS)),
+        WithJsonSchema({"enum": list(BACKENDS)}),
     ]
-    soc: Annotated[list[SocName], *one_or_many({"enum": list(compat.SOCS)})] = []
+    soc: Annotated[list[str], *one_or_many({"enum": _ALL_DEVICES})] = []
     precision: Annotated[str, WithJsonSchema({"enum": [*_ALL_PRECISIONS, "auto"]})] | None = None
     ladder: Annotated[list[Precision], Field(min_length=1)] | None = None
     """What `precision: auto` tries, in order."""
     observer: (
         Annotated[
             str,
-            AfterValidator(one_of("observer", compat.OBSERVERS)),
-            WithJsonSchema({"enum": list(compat.OBSERVERS)}),
+            AfterValidator(one_of("observer", OBSERVERS)),
+            WithJsonSchema({"enum": list(OBSERVERS)}),
         ]
         | None
     ) = None
@@ -91,38 +92,52 @@ class Target(Section):
     repairs: Repairs = Repairs()
     gates: Gates = Gates()
 
-    def rungs(self, soc: str | None) -> list[str]:
-        """The precisions to try for one SoC, in order."""
+    @property
+    def described(self) -> Backend:
+        return BACKENDS[self.backend]
+
+    def precisions_to_try(self, soc: str | None) -> list[str]:
         if self.precision != "auto":
-            return [self.precision or compat.PRECISIONS[self.backend][0]]
-        ladder = self.ladder or compat.LADDERS[self.backend]
-        return [rung for rung in ladder if not (soc and compat.why_unsupported(soc, rung))]
+            return [self.precision or self.described.precisions[0].name]
+        ladder = self.ladder or self.described.ladder
+        return [it for it in ladder if not self.described.why_unsupported(soc, it)]
 
     @model_validator(mode="after")
     def _fits_its_backend(self) -> Self:
-        if self.backend == "qnn" and not self.soc:
-            raise WrongAt("a qnn target needs `soc`, such as [SM8550]", "backend")
-        if self.backend != "qnn" and self.soc:
-            raise WrongAt("only a qnn target has a `soc`; remove it", "soc")
-        if len(set(self.soc)) < len(self.soc):
-            raise WrongAt("a SoC is listed twice; remove one", "soc")
+        self._check_devices()
         if self.ladder and self.precision != "auto":
             raise WrongAt("`ladder` needs `precision: auto`", "ladder")
-        valid = compat.PRECISIONS[self.backend]
+        precisions = self.described.precisions
+        valid = [it.name for it in precisions]
         if self.precision:
-            self._check_precision(self.precision, (*valid, "auto"), "precision")
-        for position, rung in enumerate(self.ladder or []):
-            self._check_precision(rung, valid, "ladder", position)
-        if self.overrides and self.precision in compat.FLOAT_PRECISIONS:
+            self._check_precision(self.precision, [*valid, "auto"], "precision")
+        for position, name in enumerate(self.ladder or []):
+            self._check_precision(name, valid, "ladder", position)
+        floats = [it.name for it in precisions if it.kind == "float"]
+        if self.overrides and self.precision in floats:
             raise WrongAt(f"{self.precision} quantizes nothing; remove `overrides`", "overrides")
+        mixable = [it.name for it in precisions if it.is_mixable]
         for position, override in enumerate(self.overrides):
-            mixable = tuple(name for name in valid if name != "fp16")
             self._check_precision(override.precision, mixable, "overrides", position, "precision")
         return self
 
-    def _check_precision(self, precision: str, valid: tuple[str, ...], *path: str | int) -> None:
+    def _check_devices(self) -> None:
+        known = [device.name for device in self.described.devices]
+        if known and not self.soc:
+            example = self.described.example_device or known[0]
+            raise WrongAt(f"a {self.backend} target needs `soc`, such as [{example}]", "backend")
+        if self.soc and not known:
+            others = " or ".join(name for name, it in BACKENDS.items() if it.devices)
+            raise WrongAt(f"only a {others} target has a `soc`; remove it", "soc")
+        for position, soc in enumerate(self.soc):
+            if soc not in known:
+                raise WrongAt(unknown("SoC", soc, known), "soc", position)
+        if len(set(self.soc)) < len(self.soc):
+            raise WrongAt("a SoC is listed twice; remove one", "soc")
+
+    def _check_precision(self, precision: str, valid: list[str], *path: str | int) -> None:
         if precision not in valid:
             raise WrongAt(unknown(f"{self.backend} precision", precision, valid), *path)
         for soc in self.soc:
-            if reason := compat.why_unsupported(soc, precision):
+            if reason := self.described.why_unsupported(soc, precision):
                 raise WrongAt(f"{reason}; choose another precision", *path)

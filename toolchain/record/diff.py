@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from toolchain.backends import sdks
 from toolchain.errors import VerificationError
 from toolchain.recipe.load import load_recipe
 from toolchain.recipe.lock import Lock, read_lock
@@ -79,7 +80,7 @@ class _Side:
         lock = read_lock(self.folder / self.manifest.lock_file, Lock)
         packages = lock.environment.versions | self.manifest.toolchain
         return packages | {
-            "sha256": self.hashes("qnn", "executorch"),
+            "sha256": self.hashes(*sdks(), "executorch"),
             "ptebuild": self.manifest.builder,
         }
 
@@ -109,7 +110,7 @@ def compare_outputs(first_folder: Path, second_folder: Path) -> Comparison:
 
 def _cut(lines: list[str]) -> list[str]:
     more = len(lines) - _MOST_LINES
-    return lines[:_MOST_LINES] + [f"and {more} more"] * (more > 0)
+    return [*lines[:_MOST_LINES], f"and {more} more"] if more > 0 else lines
 
 
 def changes(old: Any, new: Any, name: str = "") -> Iterator[str]:

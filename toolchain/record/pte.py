@@ -13,8 +13,8 @@ from typing import Any
 from flatbuffers import number_types as kinds
 from flatbuffers.table import Table
 
+from toolchain.backends.qnn import SOCS
 from toolchain.errors import UsageError
-from toolchain.recipe.compat import SOCS
 
 _DTYPES = {
     0: "uint8", 1: "int8", 2: "int16", 3: "int32", 4: "int64", 5: "float16", 6: "float32",

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from toolchain.backends import sdks
 from toolchain.record import tables
 from toolchain.record.manifest import Artifact, Manifest, Status
 from toolchain.record.tables import Cell, Table, as_map, as_maps, table
@@ -208,7 +209,7 @@ def _parts(artifact: Artifact) -> Iterator[list[object]]:
 def _inputs(manifest: Manifest) -> Iterator[list[object]]:
     worker = Cell(manifest.builder.get("worker_sha256"), "hash")
     yield ["ptebuild", manifest.builder.get("version"), worker]
-    tools = {name: it for name, it in manifest.toolchain.items() if it and name != "qnn"}
+    tools = {name: it for name, it in manifest.toolchain.items() if it and name not in sdks()}
     environment = Cell(tools.pop("environment", None), "hash")
     yield ["environment", ", ".join(f"{name} {it}" for name, it in tools.items()), environment]
     for role, it in manifest.sources.items():

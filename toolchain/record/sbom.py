@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
+from toolchain.backends import sdks
 from toolchain.recipe.lock import CondaPackage, Lock, LockedSource, Wheel
 from toolchain.record.manifest import Manifest
 
@@ -12,7 +13,7 @@ SBOM_FILE = "sbom.cdx.json"
 
 _SOURCE_TYPES = {
     "executorch": "library",
-    "qnn": "library",
+    **dict.fromkeys(sdks(), "library"),
     "model": "machine-learning-model",
     "weights": "machine-learning-model",
     "data": "data",
@@ -58,7 +59,7 @@ def bill_facts(document: Any) -> Iterator[tuple[object, ...]]:
 
 
 def used_sources(manifest: Manifest, lock: Lock) -> dict[str, LockedSource]:
-    """A lock also pins the SDK for a recipe that has no QNN target."""
+    """A lock also pins an SDK that no target uses."""
     return {role: it for role, it in lock.sources.items() if role in manifest.sources}
 
 

@@ -5,17 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from toolchain.backends import sdks
 from toolchain.errors import SourceError
 from toolchain.progress import Progress
 from toolchain.recipe.compat import DEFAULT_PYTHON
 from toolchain.recipe.source import Source
 from toolchain.sources.cache import Cache, read_entry, remove_tree, write_whole
 from toolchain.sources.hashing import Content, hash_content
-
-QNN_LICENCE_NOTICE = (
-    "The QNN SDK is under Qualcomm's licence, which comes in the download and forbids passing the "
-    "SDK on by itself. ptebuild keeps it out of images and outputs; keep it out of shared caches."
-)
 
 
 @dataclass(frozen=True)
@@ -40,7 +36,7 @@ class SourceStore:
         return Fetched(path, content)
 
     def stored(self, role: str, sha256: str) -> Fetched | None:
-        path = self._folder(role) / sha256
+        path = self._folder(role, "downloads") / sha256
         if not path.is_file():
             return None
         content = hash_content(path, self.cache, self.progress, role)
@@ -61,11 +57,11 @@ class SourceStore:
         if not urls:
             url, sha256, size = self.find_on_index(source, sha256)
             urls = [url]
-        if role == "qnn":
-            self.progress.note(QNN_LICENCE_NOTICE)
+        if sdk := sdks().get(role):
+            self.progress.note(sdk.licence_notice)
         path = download(
             urls,
-            self._folder(role),
+            self._folder(role, "downloads"),
             sha256=sha256,
             size=size,
             label=f"download {role}",
@@ -100,7 +96,7 @@ class SourceStore:
         from toolchain.sources.unpack import unpack
 
         name = archive.content.sha256 + ("-part" if keep else "")
-        folder = self.cache.folder("qnn/unpacked" if role == "qnn" else "unpacked") / name
+        folder = self._folder(role, "unpacked") / name
         note = folder.with_suffix(".json")
         with self.cache.exclusive(name, self.progress):
             expected = read_entry(note).get("tree")
@@ -120,9 +116,9 @@ class SourceStore:
         except SourceError:  # a link whose file was deleted
             return "damaged"
 
-    def _folder(self, role: str) -> Path:
-        # The SDK stands apart, so that a shared cache can leave it out.
-        return self.cache.folder("qnn/downloads" if role == "qnn" else "downloads")
+    def _folder(self, role: str, part: str) -> Path:
+        # An SDK stands apart, so that a shared cache can leave it out.
+        return self.cache.folder(f"{role}/{part}" if role in sdks() else part)
 
 
 def missing_offline(missing: list[str]) -> str:
