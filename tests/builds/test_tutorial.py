@@ -1,0 +1,50 @@
+"""The tutorial, followed from its own code blocks."""
+
+import json
+import shlex
+import subprocess
+
+import pytest
+
+from tests.docs import ROOT, blocks
+
+PAGE = ROOT / "docs/tutorial.md"
+
+
+@pytest.mark.slow
+def test_the_tutorial_leads_to_a_verified_file_that_runs(project):
+    project.run("fetch", "resnet18", "--only", "environment", "--executor", "native", "--locked")
+    (lock,) = json.loads(project.run("lock", "resnet18", "--locked", "--json").stdout)
+    prefix = project.cache / "environments" / lock["environment"][:24]
+    (recipe,) = blocks(PAGE, "yaml")
+    for text in blocks(PAGE, "python"):
+        (project.folder / text.split()[1]).write_text(text)
+
+    said = {}
+    for line in "".join(blocks(PAGE, "sh")).splitlines():
+        program, *arguments = shlex.split(line)
+        if program == "python":
+            command = [prefix / "bin/python", "-B", *arguments]
+            done = subprocess.run(command, cwd=project.folder, capture_output=True, text=True)
+            assert done.returncode == 0, done.stderr
+        elif arguments[0] == "build" or "--rebuild" in arguments:
+            done = project.run(*arguments, "--executor", "native")
+        else:
+            done = project.run(*arguments)
+        if arguments[0] == "init":
+            (project.folder / arguments[1]).write_text(recipe)
+        said[line] = done.stdout
+
+    verdicts = [it.split() for it in said["ptebuild verify dist/shapes --rebuild"].splitlines()]
+    assert verdicts == [["shapes-npu-SM8550.pte", "identical"], ["shapes-cpu.pte", "identical"]]
+    assert said["python predict.py"].splitlines()[-1] == "triangle"
+    for artifact in project.artifacts("shapes").values():
+        assert artifact["evaluation"]["pte"]["metrics"]["top1"] >= 90
+    assert (project.folder / "shapes.lock").exists()
+
+    shipped = project.hashes("shapes")
+    strict = recipe.replace("min_sqnr_db: 20", "min_sqnr_db: 90")
+    (project.folder / "shapes.yaml").write_text(strict)
+    project.build(name="shapes", status=4)
+    assert (project.folder / "dist/shapes.failed/report.html").exists()
+    assert project.hashes("shapes") == shipped
