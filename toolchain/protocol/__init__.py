@@ -1,0 +1,25 @@
+"""What the host and the worker say to each other. Standard library only.
+
+The host writes one `Task` a line to the worker's standard input, and reads one `Event` a line
+from its standard output. Closing the input ends the worker.
+"""
+
+import hashlib
+import json
+
+RESULT_FILE = "result.json"
+EXAMPLES_FILE = "examples.safetensors"
+RANGES_FILE = "ranges.json"
+PTE_FILE = "model.pte"
+LOG_FILE = "build.log"
+
+
+def answers_file(position: int) -> str:
+    """Holds what a file answered to the calls of one sample."""
+    return f"answers-{position}.safetensors"
+
+
+def digest(value: object) -> str:
+    """The sha256 of a JSON value, whatever the order of its keys."""
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()
