@@ -1,1 +1,1 @@
-"""Runs inside the locked environment, and imports nothing of the host but `protocol`."""
+"""Runs inside the locked environment. It shares only `protocol` and `backends` with the host."""

@@ -5,25 +5,25 @@ import importlib.util
 import json
 import os
 import sys
-from collections.abc import Callable
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from toolchain.protocol import Call, Code
+from toolchain.protocol.jobs import Code, Invocation
 from toolchain.worker.errors import RecipeMismatch
-from toolchain.worker.process.messages import WORK
+from toolchain.worker.process.work_folder import WorkFolder
 
 
-def arguments(call: Call) -> dict[str, Any]:
-    return json.loads(call["args"]) | {name: WORK / path for name, path in call["files"].items()}
+def arguments(invocation: Invocation, work: WorkFolder) -> dict[str, Any]:
+    files = {name: work / path for name, path in invocation["files"].items()}
+    return json.loads(invocation["args"]) | files
 
 
-def find_function(code: Code) -> Callable[..., Any]:
+def find(code: Code, work: WorkFolder) -> Any:
     where, _, name = code["reference"].rpartition(":")
     folder = code["folder"]
-    module = _import_file(WORK / folder, where) if folder else importlib.import_module(where)
+    module = _import_file(work / folder, where) if folder else importlib.import_module(where)
     try:
         return attrgetter(name)(module)
     except AttributeError:

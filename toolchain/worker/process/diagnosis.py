@@ -2,18 +2,15 @@
 
 import errno
 import os
-import re
 import resource
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
-from toolchain.protocol import Failure
+from toolchain.protocol.events import Failure
 from toolchain.worker.errors import InputError, NetworkRefused, RecipeMismatch
-from toolchain.worker.process.messages import WORK
+from toolchain.worker.process.work_folder import WorkFolder
 
-_WORK = re.escape(str(WORK))
-_USER_FILE = re.compile(rf"{_WORK}/code/\w+/(.+)")
 _MAX_LINES = 12
 
 
@@ -25,11 +22,7 @@ class HelperFailed(Exception):
         self.failure = failure
 
 
-def without_work_folder(text: str) -> str:
-    return re.sub(rf"{_WORK}/(code|inputs)/\w+/", "", text)
-
-
-def describe(error: BaseException, sample: str | None) -> Failure:
+def describe(error: BaseException, sample: str | None, work: WorkFolder) -> Failure:
     if isinstance(error, HelperFailed):
         return error.failure
     chain = list(_chain(error))
@@ -40,12 +33,12 @@ def describe(error: BaseException, sample: str | None) -> Failure:
     if len(chain) > 1:
         lines.append(f"caused by {_headline(chain[-1])}")
     frames = [frame for link in chain for frame in traceback.extract_tb(link.__traceback__)]
-    own = [(match[1], it) for it in frames if (match := _USER_FILE.fullmatch(it.filename))]
+    own = [(file, it) for it in frames if (file := work.users_file(it.filename))]
     for file, frame in own[-1:]:
         lines.append(f"at {file}:{frame.lineno}: {frame.line}")
-    if hint := _hint(chain[-1]):
+    if hint := _hint(chain[-1], work):
         lines.append(hint)
-    failure = Failure(kind="error", message=without_work_folder("\n".join(lines)), sample=sample)
+    failure = Failure(kind="error", message=work.hidden_in("\n".join(lines)), sample=sample)
     if isinstance(error, RecipeMismatch | MemoryError):
         failure["kind"] = "recipe" if isinstance(error, RecipeMismatch) else "memory"
     return failure
@@ -75,13 +68,13 @@ def _headline(error: BaseException) -> str:
     return f"{type(error).__name__}: {text}"
 
 
-def _hint(error: BaseException) -> str | None:
+def _hint(error: BaseException, work: WorkFolder) -> str | None:
     if isinstance(error, ModuleNotFoundError):
         return (
             "Add the package to `toolchain.packages`, or list a file of yours that no import "
             "statement names under `include`."
         )
-    if isinstance(error, FileNotFoundError) and _USER_FILE.match(
+    if isinstance(error, FileNotFoundError) and work.users_file(
         str(Path(str(error.filename)).absolute())
     ):
         return "List the files that your code reads under `include`, or declare them as `files`."

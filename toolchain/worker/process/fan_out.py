@@ -6,15 +6,17 @@ import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from toolchain.worker.process import system
+from toolchain.worker.process.context import Context
 from toolchain.worker.process.diagnosis import HelperFailed, describe
 from toolchain.worker.process.json_lines import write_line
-from toolchain.worker.process.messages import Reporter, dump_stacks_on_request
+from toolchain.worker.process.messages import dump_stacks_on_request
 
 Item = TypeVar("Item")
-Work = Callable[[Sequence[Item]], Iterator[Any]]
+Value = TypeVar("Value")
+Work = Callable[[Sequence[Item]], Iterator[Value]]
 
 
 class HelperDied(Exception):
@@ -23,20 +25,18 @@ class HelperDied(Exception):
         self.pid, self.status = pid, status
 
 
-def fan_out(
-    work: Work[Item], items: Sequence[Item], count: int, reporter: Reporter
-) -> Iterator[Any]:
-    """Each of `count` forks calls `work` on its share, and yields one JSON value an item.
+def fan_out(work: Work[Item, Value], items: Sequence[Item], context: Context) -> Iterator[Value]:
+    """Each of the context's processes calls `work` on its share, and yields one JSON value an item.
 
     Nothing is pickled: a fork inherits the graph, and builds its own dataset inside `work`.
     """
-    count = max(1, min(count, len(items)))
+    count = max(1, min(context.processes, len(items)))
     system.release_memory()
     with ExitStack() as cleanup:
         helpers = []
         for first in range(count):
             read_end, write_end = os.pipe()
-            pid = system.fork(partial(_help, work, items[first::count], write_end, reporter))
+            pid = system.fork(partial(_help, work, items[first::count], write_end, context))
             os.close(write_end)
             helpers.append((pid, cleanup.enter_context(os.fdopen(read_end, "rb"))))
             cleanup.callback(_dismiss, pid)
@@ -53,13 +53,14 @@ def fan_out(
                 raise HelperFailed(json.loads(last_words)["failure"])
 
 
-def _help(work: Work[Item], items: Sequence[Item], pipe: int, reporter: Reporter) -> None:
-    dump_stacks_on_request()
+def _help(work: Work[Item, Value], items: Sequence[Item], pipe: int, context: Context) -> None:
+    dump_stacks_on_request(context.work.stacks)
     try:
         for value in work(items):
             write_line(pipe, {"value": value})
     except BaseException as error:
-        write_line(pipe, {"failure": describe(error, reporter.current_sample)})
+        failure = describe(error, context.messenger.current_sample, context.work)
+        write_line(pipe, {"failure": failure})
 
 
 def _status(pid: int) -> int:

@@ -10,11 +10,13 @@ import json
 import select
 from functools import cache, partial
 
-from toolchain.protocol import Limits, Task
+from toolchain.protocol.events import Settings, Task
 from toolchain.worker.process import system
+from toolchain.worker.process.context import Context
 from toolchain.worker.process.json_lines import LineReader
-from toolchain.worker.process.messages import Reporter, dump_stacks_on_request, notes_folder
+from toolchain.worker.process.messages import Messenger, dump_stacks_on_request
 from toolchain.worker.process.task import run_task
+from toolchain.worker.process.work_folder import WorkFolder
 
 # The order is fixed: native libraries that meet in another order can deadlock.
 _FOR_DRAWING = ("numpy", "torch", "toolchain.worker.stages.draw")
@@ -22,26 +24,40 @@ _FOR_THE_REST = (
     "torchvision",
     "toolchain.worker.stages.calibrate",
     "toolchain.worker.stages.lower",
-    "toolchain.worker.stages.evaluate",
+    "toolchain.worker.stages.run",
+    "toolchain.worker.stages.compare",
 )
 
 
-def launch_tasks(tasks_in: int, reports: int, limits: Limits) -> None:
-    dump_stacks_on_request()
+def launch_tasks(tasks_in: int, messages: int, settings: Settings, work: WorkFolder) -> None:
+    dump_stacks_on_request(work.stacks)
     requests, running = LineReader(tasks_in), {}
     while True:
         ready, _, _ = select.select([requests], [], [], 0.1)
         for number in requests.read() if ready else []:
-            task: Task = json.loads((notes_folder(number) / "task.json").read_text())
+            task: Task = json.loads(work.task_file(number).read_text())
             error = _import(_FOR_DRAWING)
             if task["stage"] != "draw":
-                error = error or _import(_FOR_THE_REST)
-            reporter = Reporter(reports, number)
-            running[system.fork(partial(run_task, task, reporter, limits, error))] = reporter
-            _import(_FOR_THE_REST)  # while the samples are drawn
+                error = error or _import_the_rest(settings)
+            context = Context(
+                work=work,
+                out=work / task["out"],
+                processes=task["processes"],
+                messenger=Messenger(messages, number),
+                limits=settings["limits"],
+            )
+            running[system.fork(partial(run_task, task, context, error))] = context.messenger
+            _import_the_rest(settings)  # while the samples are drawn
         for pid, status in system.exited_children():
             if pid in running:
                 running.pop(pid).died(pid, status)
+
+
+def _import_the_rest(settings: Settings) -> Exception | None:
+    error = _import(_FOR_THE_REST)
+    for module in sorted(settings["backend_modules"]):
+        _import((module,))  # if it fails, it fails again in just the tasks that use it
+    return error
 
 
 @cache

@@ -9,9 +9,9 @@ from pathlib import Path
 from statistics import median
 
 from toolchain.worker.errors import InputError
+from toolchain.worker.process.context import Context
 from toolchain.worker.process.fan_out import fan_out
 from toolchain.worker.process.system import free_heap_bytes, memory_field, open_file_count
-from toolchain.worker.process.task import Context
 
 _SUSPICIOUS_DESCRIPTORS = 8
 _PLATEAU_SAMPLES = 32
@@ -38,8 +38,8 @@ class DescriptorGuard:
         count = open_file_count(os.getpid())
         self._baseline = self._baseline or count
         if not self._is_bounded and count - self._baseline >= _SUSPICIOUS_DESCRIPTORS:
-            (held,) = fan_out(self._probe, [None], 1, self._context.reporter)
-            self._context.reporter.warning(f"the loader keeps up to {held} files open")
+            (held,) = fan_out(self._probe, [None], self._context)
+            self._context.messenger.warning(f"the loader keeps up to {held} files open")
             self._is_bounded = True
 
     def _probe(self, once: Sequence[None]) -> Iterator[int]:
@@ -74,7 +74,7 @@ def endlessly(load: Callable[[int], object], indices: Sequence[int]) -> Iterator
 
 class MemoryGuard:
     def __init__(self, context: Context) -> None:
-        self._reporter = context.reporter
+        self._messenger = context.messenger
         self._used: list[int] = []
         self._free_at_first = free_heap_bytes()
         self._next_look = _MIN_WINDOW * _MEMORY_WINDOWS
@@ -86,11 +86,11 @@ class MemoryGuard:
         # A cache may yet level off, so for now this is shown only if memory runs out.
         if len(self._used) >= self._next_look:
             self._next_look += 1 + len(self._used) // 16
-            self._reporter.growth(self._growth())
+            self._messenger.growth(self._growth())
 
     def report(self) -> None:
         if growth := self._growth():
-            self._reporter.warning(growth)
+            self._messenger.warning(growth)
 
     def _growth(self) -> str | None:
         if not (rate := steady_growth(self._used)):

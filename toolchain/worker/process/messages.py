@@ -9,14 +9,11 @@ from typing import Literal, NotRequired, TypedDict
 from toolchain.worker.process.json_lines import write_line
 from toolchain.worker.process.system import open_file_count
 
-WORK = Path.cwd()  # as the worker starts; the user's code runs in a folder of its own
-STACKS_FOLDER = WORK / "stacks"
-ENDING_FILE = "ending.json"
 # Many processes share the pipe, and only a write of up to 4,096 bytes stays in one piece.
 _MAX_TEXT = 300
 
 
-class Report(TypedDict):
+class Message(TypedDict):
     task: int
     pid: int
     kind: Literal["started", "sample", "warning", "growth", "progress", "ended", "died"]
@@ -27,18 +24,14 @@ class Report(TypedDict):
     status: NotRequired[int]
 
 
-def notes_folder(task: int) -> Path:
-    return WORK / "tasks" / str(task)
-
-
-def dump_stacks_on_request() -> None:
+def dump_stacks_on_request(stacks: Path) -> None:
     """On a crash or SIGUSR1, write every thread's stack where the watchdog looks for it."""
-    file = os.open(STACKS_FOLDER / str(os.getpid()), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
+    file = os.open(stacks / str(os.getpid()), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
     faulthandler.enable(file)
     faulthandler.register(signal.SIGUSR1, file)
 
 
-class Reporter:
+class Messenger:
     def __init__(self, descriptor: int, task: int) -> None:
         self._descriptor = descriptor
         self._task = task

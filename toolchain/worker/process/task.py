@@ -7,55 +7,40 @@ import resource
 import socket
 import sys
 import warnings
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NoReturn
 
-from toolchain.protocol import RESULT_FILE, Failure, Limits, Task
+from toolchain.protocol import RESULT_FILE
+from toolchain.protocol.events import Failure, Task
 from toolchain.worker.errors import NetworkRefused
-from toolchain.worker.process.diagnosis import describe, without_work_folder
+from toolchain.worker.process.context import Context
+from toolchain.worker.process.diagnosis import describe
 from toolchain.worker.process.fan_out import HelperDied
-from toolchain.worker.process.messages import (
-    ENDING_FILE,
-    WORK,
-    Reporter,
-    dump_stacks_on_request,
-    notes_folder,
-)
+from toolchain.worker.process.messages import dump_stacks_on_request
 
 
-@dataclass(frozen=True)
-class Context:
-    out: Path
-    processes: int
-    reporter: Reporter
-    limits: Limits
-
-
-def run_task(
-    task: Task, reporter: Reporter, limits: Limits, import_error: Exception | None
-) -> None:
-    dump_stacks_on_request()
-    reporter.started()
+def run_task(task: Task, context: Context, import_error: Exception | None) -> None:
+    messenger, work = context.messenger, context.work
+    dump_stacks_on_request(work.stacks)
+    messenger.started()
     sys.stderr.write(f"task {task['id']}: {task['label']}\n")
     _refuse_network()
-    _record_resource_warnings(reporter)
-    notes, out = notes_folder(task["id"]), WORK / task["out"]
+    _record_resource_warnings(context)
     failure: Failure | None = None
     try:
         if import_error:
             raise import_error
         stage = importlib.import_module(f"toolchain.worker.stages.{task['stage']}")
-        result = stage.run(task["job"], Context(out, task["processes"], reporter, limits))
-        (out / RESULT_FILE).write_text(json.dumps(result, allow_nan=False))
+        result = stage.run(task["job"], context)
+        (context.out / RESULT_FILE).write_text(json.dumps(result, allow_nan=False))
         gc.collect()  # an unclosed file warns only when it is collected
     except HelperDied as death:
-        return reporter.died(death.pid, death.status)
+        return messenger.died(death.pid, death.status)
     except BaseException as error:
-        failure = describe(error, reporter.current_sample)
+        failure = describe(error, messenger.current_sample, work)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    (notes / ENDING_FILE).write_text(json.dumps({"failure": failure, "peak_memory_bytes": peak}))
-    reporter.ended()
+    ending = {"failure": failure, "peak_memory_bytes": peak}
+    work.ending_file(task["id"]).write_text(json.dumps(ending))
+    messenger.ended()
 
 
 def _refuse_network() -> None:
@@ -78,12 +63,12 @@ def _refuse_network() -> None:
         setattr(socket.socket, name, guarded(getattr(socket.socket, name)))
 
 
-def _record_resource_warnings(reporter: Reporter) -> None:
+def _record_resource_warnings(context: Context) -> None:
     show = warnings.showwarning
 
     def record(message: Warning | str, category: type[Warning], *where: Any) -> None:
         if issubclass(category, ResourceWarning):
-            reporter.warning(without_work_folder(f"ResourceWarning: {message}"))
+            context.messenger.warning(context.work.hidden_in(f"ResourceWarning: {message}"))
         show(message, category, *where)
 
     warnings.simplefilter("always", ResourceWarning)

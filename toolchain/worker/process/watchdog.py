@@ -5,10 +5,10 @@ import signal
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from toolchain.protocol import Failure, Limits
+from toolchain.protocol.events import Failure, Limits
 from toolchain.worker.process import system
-from toolchain.worker.process.messages import STACKS_FOLDER
 from toolchain.worker.process.system import Process
 
 _MAX_WARNINGS = 20
@@ -44,9 +44,10 @@ class Watched:
 
 
 class Watchdog:
-    def __init__(self, limits: Limits, launcher: int) -> None:
+    def __init__(self, limits: Limits, launcher: int, stacks: Path) -> None:
         self.limits = limits
         self.launcher = launcher
+        self.stacks = stacks
         self.tasks: dict[int, Watched] = {}
         self._next_memory_check = 0.0
 
@@ -59,7 +60,7 @@ class Watchdog:
             counts = (system.open_file_count(process.pid) for process in family)
             watched.peak_open_files = max(watched.peak_open_files, *counts, 0)
             if reason := self._overrun(watched, family):
-                yield watched, watched.failure(f"{reason}\n{_stacks(family)}")
+                yield watched, watched.failure(f"{reason}\n{_stacks(family, self.stacks)}")
         if self.tasks and (used := self._memory(running)) > self.limits["memory"]:
             youngest = self.tasks[max(self.tasks)]
             message = (
@@ -102,21 +103,21 @@ class Watchdog:
                 f"({self.limits['memory'] / 2**20:,.0f} MiB), or use a machine with more."
             )
             return watched.failure(message, memory=True, pid=pid)
-        stack = _saved_stack(pid or self.launcher)
-        hint = "\nIf oneDNN crashes on this host, set `toolchain.onednn: false`."
-        message = f"{system.how_it_ended(status)}{hint * ('kernels.py' in stack)}\n{stack}"
-        return watched.failure(message.strip(), pid=pid)
+        stack = _saved_stack(self.stacks / str(pid or self.launcher))
+        message = system.how_it_ended(status)
+        if "kernels.py" in stack:
+            message += "\nIf oneDNN crashes on this host, set `toolchain.onednn: false`."
+        return watched.failure(f"{message}\n{stack}".strip(), pid=pid)
 
 
-def _stacks(family: list[Process]) -> str:
+def _stacks(family: list[Process], folder: Path) -> str:
     """faulthandler answers the signal from C, so a held GIL does not stop it."""
-    ours = [process for process in family if (STACKS_FOLDER / str(process.pid)).exists()]
+    ours = [process for process in family if (folder / str(process.pid)).exists()]
     system.send_signal(ours, signal.SIGUSR1)
     time.sleep(0.3)
-    return "\n".join(_saved_stack(process.pid) for process in reversed(ours))
+    return "\n".join(_saved_stack(folder / str(process.pid)) for process in reversed(ours))
 
 
-def _saved_stack(pid: int) -> str:
-    file = STACKS_FOLDER / str(pid)
+def _saved_stack(file: Path) -> str:
     text = file.read_text(errors="replace") if file.exists() else ""
     return text.partition("\nExtension modules:")[0].strip()

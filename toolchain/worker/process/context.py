@@ -1,0 +1,17 @@
+"""What a stage is given besides its job."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from toolchain.protocol.events import Limits
+from toolchain.worker.process.messages import Messenger
+from toolchain.worker.process.work_folder import WorkFolder
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    work: WorkFolder
+    out: Path
+    processes: int
+    messenger: Messenger
+    limits: Limits
