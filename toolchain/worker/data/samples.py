@@ -1,25 +1,22 @@
 """Loading the recipe's samples one at a time, each under its own seed."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
-from toolchain.protocol import Data, Sample
+from toolchain.protocol.jobs import Data, Sample
+from toolchain.worker.calls import FORWARD, Call, calls_digest
 from toolchain.worker.data import LOADERS
 from toolchain.worker.determinism import seed_everything
 from toolchain.worker.errors import InputError
+from toolchain.worker.process.context import Context
 from toolchain.worker.process.leaks import MemoryGuard
-from toolchain.worker.process.messages import WORK
-from toolchain.worker.process.task import Context
-from toolchain.worker.user_code import arguments, find_function
-
-Inputs = tuple[torch.Tensor, ...]
+from toolchain.worker.user_code import arguments, find
 
 
 class Loaded(NamedTuple):
-    inputs: Inputs
+    calls: list[Call]
     label: Any
 
 
@@ -29,8 +26,10 @@ class Samples:
         self._context = context
         code = data["loader"]["code"]
         seed_everything(seed, "dataset")
-        loader = LOADERS.get(code["reference"]) or find_function(code)
-        self._dataset = loader(WORK / data["root"], **arguments(data["loader"]))
+        loader = LOADERS.get(code["reference"]) or find(code, context.work)
+        self._dataset = loader(
+            context.work / data["root"], **arguments(data["loader"], context.work)
+        )
         if not all(hasattr(self._dataset, name) for name in ("__len__", "__getitem__")):
             raise InputError(
                 f"{code['reference']} returned a {type(self._dataset).__name__}; it has to return "
@@ -44,7 +43,7 @@ class Samples:
         return str(getattr(self._dataset, "sample_id", str)(index))
 
     def load(self, index: int) -> Loaded:
-        self._context.reporter.sample(self.id_of(index))
+        self._context.messenger.sample(self.id_of(index))
         seed_everything(self._seed, f"sample {index}")
         item = self._dataset[index]
         if not isinstance(item, tuple | list) or len(item) != 2:
@@ -60,14 +59,14 @@ class Samples:
             )
         # A copy in plain order: a .pte reads a channels-last tensor as if it were not.
         plain = (it.detach().clone(memory_format=torch.contiguous_format) for it in inputs)
-        return Loaded(tuple(plain), item[1])
+        return Loaded([Call(FORWARD, tuple(plain))], item[1])
 
     def each(self, drawn: Sequence[Sample]) -> Iterator[Loaded]:
         """Load drawn samples again, making sure that they are what the draw saw."""
         memory = MemoryGuard(self._context)
         for sample in drawn:
             loaded = self.load(sample["index"])
-            if inputs_digest(loaded.inputs) != sample["sha256"]:
+            if calls_digest(loaded.calls) != sample["sha256"]:
                 raise InputError(
                     "the loader gave other tensors for this sample than it did before. An item may "
                     "depend on its index and on the global generators of random, numpy and torch, "
@@ -75,16 +74,5 @@ class Samples:
                 )
             yield loaded
             memory.after_sample()
-        self._context.reporter.sample(None)
+        self._context.messenger.sample(None)
         memory.report()
-
-
-def signature(inputs: Inputs) -> str:
-    return ", ".join(f"{str(it.dtype).removeprefix('torch.')}{list(it.shape)}" for it in inputs)
-
-
-def inputs_digest(inputs: Inputs) -> str:
-    digest = hashlib.sha256(signature(inputs).encode())
-    for tensor in inputs:
-        digest.update(tensor.reshape(-1).view(torch.uint8).numpy())
-    return digest.hexdigest()

@@ -1,4 +1,4 @@
-"""From the recipe's model to an exported graph with a flat tuple of named outputs."""
+"""From the recipe's model to exported methods, each with a flat tuple of named outputs."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping
@@ -6,51 +6,68 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from safetensors.torch import load_file
 
-from toolchain.protocol import Graph, Model
-from toolchain.worker.data.samples import Inputs
+from toolchain.protocol.jobs import Graph, Model
+from toolchain.worker.calls import FORWARD, Inputs, load_groups
 from toolchain.worker.determinism import seed_everything
 from toolchain.worker.errors import InputError, RecipeMismatch
 from toolchain.worker.graph.weights import load_weights
-from toolchain.worker.process.messages import WORK
-from toolchain.worker.user_code import arguments, find_function
+from toolchain.worker.process.work_folder import WorkFolder
+from toolchain.worker.user_code import arguments, find
 
 
-@dataclass
-class Exported:
+@dataclass(frozen=True)
+class Program:
+    """One method."""
+
     module: torch.fx.GraphModule
     example: Inputs
     outputs: list[str]
+
+
+Methods = dict[str, Program]
+
+
+@dataclass(frozen=True)
+class Exported:
+    methods: Methods
     unused_weights: list[str]
 
 
-def export_model(graph: Graph) -> Exported:
-    tensors = load_file(WORK / graph["example"])
-    example = tuple(tensors[str(position)].clone() for position in range(len(tensors)))
+def modules_of(methods: Methods) -> dict[str, torch.fx.GraphModule]:
+    return {name: program.module for name, program in methods.items()}
+
+
+def export_model(graph: Graph, work: WorkFolder) -> Exported:
+    examples = load_groups(work / graph["examples"])
     seed_everything(graph["seed"], "model")
-    model, unused = _build(graph["model"])
+    model, unused = _build(graph["model"], work)
+    methods = {name: _export(model, name, it, graph["model"]) for name, it in examples.items()}
+    return Exported(methods, unused)
+
+
+def _export(model: torch.nn.Module, method: str, example: Inputs, spec: Model) -> Program:
     names: list[str] = []
-    wrapped = _FlatOutputs(model, graph["model"]["outputs"], names.extend)
+    wrapped = _FlatOutputs(model, method, spec["outputs"], names.extend)
     module = torch.export.export(wrapped, example, strict=False).module(check_guards=False)
-    if graph["model"]["exported"]:
+    if spec["exported"]:
         _copy_module_paths(model, module)
     module.graph.eliminate_dead_code()
     module.recompile()
-    return Exported(module, example, list(dict.fromkeys(names)), unused)
+    return Program(module, example, list(dict.fromkeys(names)))
 
 
-def _build(spec: Model) -> tuple[torch.nn.Module, list[str]]:
+def _build(spec: Model, work: WorkFolder) -> tuple[torch.nn.Module, list[str]]:
     if spec["exported"]:
-        with (WORK / spec["exported"]).open("rb") as stream:
+        with (work / spec["exported"]).open("rb") as stream:
             return _without_training(torch.export.load(stream).module()), []
     assert spec["factory"]
-    model = find_function(spec["factory"]["code"])(**arguments(spec["factory"]))
+    model = find(spec["factory"]["code"], work)(**arguments(spec["factory"], work))
     if not isinstance(model, torch.nn.Module):
         raise InputError(
             f"`model.factory` returned a {type(model).__name__}, not a torch.nn.Module"
         )
-    unused = load_weights(model, WORK / spec["weights"]) if spec["weights"] else []
+    unused = load_weights(model, work / spec["weights"]) if spec["weights"] else []
     model.eval()
     for tensor in (*model.parameters(), *model.buffers()):
         tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
@@ -84,14 +101,19 @@ def _copy_module_paths(loaded: torch.fx.GraphModule, again: torch.fx.GraphModule
 
 
 class _FlatOutputs(torch.nn.Module):
-    def __init__(self, model: torch.nn.Module, wanted: list[str] | None, tell: Any) -> None:
+    def __init__(
+        self, model: torch.nn.Module, method: str, wanted: list[str] | None, tell: Any
+    ) -> None:
         super().__init__()
         self.model = model
+        self._method = method
         self._wanted = wanted
         self._tell = tell
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        outputs = dict(_named_tensors(self.model(*inputs), ""))
+        # Calling the module itself runs its hooks too.
+        method = self.model if self._method == FORWARD else getattr(self.model, self._method)
+        outputs = dict(_named_tensors(method(*inputs), ""))
         if not outputs:
             raise InputError("the model returns no tensor")
         chosen = _choose(outputs, self._wanted) if self._wanted else outputs
@@ -125,20 +147,3 @@ def _choose(outputs: dict[str, torch.Tensor], wanted: list[str]) -> dict[str, to
             )
         chosen |= {name: outputs[name] for name in names}
     return chosen
-
-
-def module_paths(node: torch.fx.Node) -> list[str]:
-    """The user's modules that a node lies in, outermost first."""
-    paths = (path for path, _ in node.meta.get("nn_module_stack", {}).values())
-    inside = (path.removeprefix("L['self'].") for path in paths)
-    return [path.removeprefix("model.") for path in inside if path.startswith("model.")]
-
-
-def module_of(node: torch.fx.Node) -> str:
-    return (module_paths(node) or [""])[-1]
-
-
-def op_name(node: torch.fx.Node) -> str:
-    """`linear` for aten.linear.default."""
-    parts = getattr(node.target, "__name__", str(node.target)).split(".")
-    return parts[-2] if len(parts) > 1 else parts[0]

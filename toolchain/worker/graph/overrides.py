@@ -5,9 +5,9 @@ from fnmatch import fnmatchcase
 
 from torch.fx import GraphModule, Node
 
-from toolchain.protocol import Override
+from toolchain.protocol.jobs import Override
 from toolchain.worker.errors import RecipeMismatch
-from toolchain.worker.graph.export import module_paths, op_name
+from toolchain.worker.graph.nodes import module_paths, op_name
 
 
 class Overrides:
@@ -22,8 +22,8 @@ class Overrides:
         override = self._first_match(node)
         return override["precision"] if override else None
 
-    def require_all_used(self, module: GraphModule) -> None:
-        nodes = [node for node in module.graph.nodes if node.op == "call_function"]
+    def require_all_used(self, modules: list[GraphModule]) -> None:
+        nodes = [node for it in modules for node in it.graph.nodes if node.op == "call_function"]
         used = [self._first_match(node) for node in nodes]
         for override in self._overrides:
             if any(override is match for match in used):

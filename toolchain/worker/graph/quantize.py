@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -10,90 +10,90 @@ from torch.fx import GraphModule, Node
 from torchao.quantization.pt2e import MinMaxObserver, PerChannelMinMaxObserver
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-from toolchain.protocol import Calibrated, Graph
-from toolchain.worker.backends import BACKENDS
-from toolchain.worker.determinism import pin_torch
-from toolchain.worker.graph.export import Exported, export_model
+from toolchain.protocol.jobs import Calibrated, Quantization
+from toolchain.protocol.results import Repair
+from toolchain.worker.backends.base import Backend
+from toolchain.worker.calls import qualified
+from toolchain.worker.graph.export import Methods
 from toolchain.worker.graph.overrides import Overrides
 from toolchain.worker.graph.repairs.biases import widen_saturating_weights
 from toolchain.worker.graph.static_values import constant_value
-from toolchain.worker.process.messages import WORK
-from toolchain.worker.speedups import apply_speedups
-
-FLOAT_PRECISIONS = ("fp16", "fp32")
+from toolchain.worker.process.work_folder import WorkFolder
 
 
 @dataclass
 class Prepared:
-    exported: Exported
-    module: GraphModule
-    repairs: list[dict[str, Any]] = field(default_factory=list)
-
-    def observer_calls(self) -> Iterator[tuple[Node, Any]]:
-        for node in self.module.graph.find_nodes(op="call_module"):
-            observer = self.module.get_submodule(node.target)
-            if hasattr(observer, "calculate_qparams"):
-                yield node, observer
+    methods: Methods
+    repairs: list[Repair]
 
     def range_observers(self) -> dict[str, Any]:
         """The per-tensor observers, under the name of the first node that each one watches."""
         named: dict[str, Any] = {}
         seen: set[int] = set()
-        for node, observer in self.observer_calls():
-            if has_range(observer) and id(observer) not in seen:
-                seen.add(id(observer))
-                watched = node.args[0]
-                while watched.op == "call_module":
-                    watched = watched.args[0]
-                name = watched.name
-                while name in named:
-                    name += "'"
-                named[name] = observer
+        for method, program in self.methods.items():
+            for node, observer in observer_calls(program.module):
+                if has_range(observer) and id(observer) not in seen:
+                    seen.add(id(observer))
+                    watched = node.args[0]
+                    while watched.op == "call_module":
+                        watched = watched.args[0]
+                    name = qualified(method, watched.name)
+                    while name in named:
+                        name += "'"
+                    named[name] = observer
         return named
+
+
+def observer_calls(module: GraphModule) -> Iterator[tuple[Node, Any]]:
+    for node in module.graph.find_nodes(op="call_module"):
+        observer = module.get_submodule(node.target)
+        if hasattr(observer, "calculate_qparams"):
+            yield node, observer
 
 
 def has_range(observer: Any) -> bool:
     return hasattr(observer, "min_val") and not isinstance(observer, PerChannelMinMaxObserver)
 
 
-def export_for(graph: Graph) -> Exported:
-    pin_torch()
-    apply_speedups()
-    BACKENDS[graph["quantization"]["backend"]].set_up(graph)
-    return export_model(graph)
-
-
-def prepare(exported: Exported, graph: Graph, observer: Any, soc: str | None) -> Prepared:
-    """Changes `exported.module`."""
-    options = graph["quantization"]
-    if options["precision"] in FLOAT_PRECISIONS:
-        return Prepared(exported, exported.module)
-    overrides = Overrides(options["overrides"])
-    backend = BACKENDS[options["backend"]]
-    repairs = backend.repair(exported.module, options)
-    module = prepare_pt2e(exported.module, backend.quantizer(options, observer, overrides, soc))
-    overrides.require_all_used(module)
-    return Prepared(exported, module, repairs)
-
-
-def restore(exported: Exported, calibrated: Calibrated, soc: str | None) -> Prepared:
-    """The prepared graph with its calibration in place, ready to convert."""
-    # Whichever observer found a range, a min-max observer that holds it gives the same scale.
-    prepared = prepare(exported, calibrated["graph"], MinMaxObserver, soc)
-    if calibrated["ranges"]:
-        ranges = json.loads((WORK / calibrated["ranges"]).read_text())
-        for name, observer in prepared.range_observers().items():
-            observer.min_val, observer.max_val = (torch.tensor(end) for end in ranges[name])
-    with torch.no_grad():
-        for node, observer in prepared.observer_calls():
-            if isinstance(observer, PerChannelMinMaxObserver):
-                observer(constant_value(prepared.module, node.args[0]))
-        if calibrated["repair_biases"]:
-            prepared.repairs += widen_saturating_weights(prepared.module)
+def prepare(
+    methods: Methods, backend: Backend, options: Quantization, observer: Any, soc: str | None
+) -> Prepared:
+    """Changes the modules of `methods`."""
+    if options["kind"] == "float":
+        return Prepared(methods, [])
+    overrides, prepared = Overrides(options["overrides"]), Prepared({}, [])
+    for name, program in methods.items():
+        prepared.repairs += backend.repair(program.module, options)
+        module = prepare_pt2e(program.module, backend.quantizer(options, observer, overrides, soc))
+        backend.adjust_observers(module, options)
+        prepared.methods[name] = replace(program, module=module)
+    overrides.require_all_used([it.module for it in prepared.methods.values()])
     return prepared
 
 
-def convert(prepared: Prepared) -> GraphModule:
-    """Changes `prepared.module`."""
-    is_quantized = next(prepared.observer_calls(), None) is not None
-    return convert_pt2e(prepared.module) if is_quantized else prepared.module
+def restore(
+    methods: Methods, backend: Backend, calibrated: Calibrated, soc: str | None, work: WorkFolder
+) -> Prepared:
+    """The prepared graph with its calibration in place, ready to convert."""
+    # Whichever observer found a range, a min-max observer that holds it gives the same scale.
+    prepared = prepare(methods, backend, calibrated["graph"]["quantization"], MinMaxObserver, soc)
+    if calibrated["ranges"]:
+        ranges = json.loads((work / calibrated["ranges"]).read_text())
+        for name, observer in prepared.range_observers().items():
+            observer.min_val, observer.max_val = (torch.tensor(end) for end in ranges[name])
+    with torch.no_grad():
+        for module in (it.module for it in prepared.methods.values()):
+            for node, observer in observer_calls(module):
+                if isinstance(observer, PerChannelMinMaxObserver):
+                    observer(constant_value(module, node.args[0]))
+            if calibrated["repair_biases"]:
+                prepared.repairs += widen_saturating_weights(module)
+    return prepared
+
+
+def convert(prepared: Prepared) -> Methods:
+    """Changes the modules of `prepared`."""
+    return {
+        name: replace(it, module=convert_pt2e(it.module)) if any(observer_calls(it.module)) else it
+        for name, it in prepared.methods.items()
+    }

@@ -1,1 +1,12 @@
-"""Ways to run a file."""
+"""Ways to answer calls: a file in a runtime, or a graph in torch."""
+
+from typing import Protocol
+
+import torch
+
+from toolchain.worker.calls import Call
+
+
+class Runner(Protocol):
+    def answer(self, call: Call) -> list[torch.Tensor]:
+        """The method's outputs. They stay valid after later calls."""

@@ -1,10 +1,13 @@
-"""ExecuTorch's own runtime on this host. For QNN files that means Qualcomm's emulator."""
+"""ExecuTorch's own runtime on this host. For an NPU's file that means its emulator."""
 
 import importlib
 from pathlib import Path
 from typing import Any
 
+import torch
 from executorch.runtime import Runtime
+
+from toolchain.worker.calls import Call
 
 
 def _runtime() -> Any:
@@ -17,10 +20,10 @@ def kernel_names() -> set[str]:
     return _runtime().operator_registry.operator_names
 
 
-class PteRunner:
+class HostRunner:
     def __init__(self, file: Path) -> None:
-        self._program = _runtime().load_program(file)
-        self._method = self._program.load_method("forward")
+        self._program = program = _runtime().load_program(file)
+        self._methods = {name: program.load_method(name) for name in sorted(program.method_names)}
 
-    def __call__(self, inputs: tuple[Any, ...]) -> list[Any]:
-        return list(self._method.execute(list(inputs)))
+    def answer(self, call: Call) -> list[torch.Tensor]:
+        return [it.clone() for it in self._methods[call.method].execute(list(call.inputs))]
