@@ -1,42 +1,57 @@
 """What the stages need from a backend."""
 
 import logging
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
+from executorch.exir import ExecutorchBackendConfig
 from torch.fx import GraphModule
 
-from toolchain.protocol import Graph, Quantization
-from toolchain.worker.data.samples import Inputs
+from toolchain.protocol.jobs import LockedSdk, Quantization
+from toolchain.protocol.results import Repair
+from toolchain.worker.graph.export import Methods
 from toolchain.worker.graph.overrides import Overrides
+from toolchain.worker.runners import Runner
+from toolchain.worker.runners.host import HostRunner
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
 class Lowered:
     edge: Any  # an EdgeProgramManager
-    config: Any  # its ExecutorchBackendConfig
-    refusals: dict[str, str]  # why the backend left a node or an op to the CPU
-    repairs: list[dict[str, Any]]
+    config: ExecutorchBackendConfig = field(default_factory=ExecutorchBackendConfig)
+    refusals: dict[str, str] = field(default_factory=dict)  # why a node or an op stays on the CPU
+    repairs: list[Repair] = field(default_factory=list)
 
 
-class Backend(Protocol):
-    def set_up(self, graph: Graph) -> None:
-        """Check the backend's libraries and apply its fixes."""
-
-    def repair(self, module: GraphModule, options: Quantization) -> list[dict[str, Any]]:
-        """Change the float graph before it is annotated, and say what changed."""
-
+class Backend(ABC):
+    @abstractmethod
     def quantizer(
         self, options: Quantization, observer: Any, overrides: Overrides, soc: str | None
     ) -> Any:
         """A PT2E quantizer."""
 
-    def lower(
-        self, module: GraphModule, example: Inputs, options: Quantization, soc: str | None
-    ) -> Lowered:
+    @abstractmethod
+    def lower(self, methods: Methods, options: Quantization, soc: str | None) -> Lowered:
         """Partition and compile."""
+
+    def set_up(self, sdk: LockedSdk | None) -> None:
+        """Check the backend's libraries, and apply its patches and speedups."""
+        return None
+
+    def repair(self, module: GraphModule, options: Quantization) -> list[Repair]:
+        """Change the float graph before it is annotated, and say what changed."""
+        return []
+
+    def adjust_observers(self, module: GraphModule, options: Quantization) -> None:
+        """Change the observers of a prepared graph."""
+        return None
+
+    def runner(self, file: Path) -> Runner:
+        return HostRunner(file)
 
 
 @contextmanager

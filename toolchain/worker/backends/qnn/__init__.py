@@ -12,28 +12,77 @@ from executorch.backends.qualcomm.utils.check_qnn_version import get_sdk_build_i
 from executorch.exir import ExecutorchBackendConfig
 from torch.fx import GraphModule, Node
 
-from toolchain.protocol import Graph, Quantization
-from toolchain.worker.backends.base import Lowered, captured_log
-from toolchain.worker.backends.qnn.patches import node_order, stamp
+from toolchain.protocol.jobs import LockedSdk, Quantization
+from toolchain.protocol.results import Repair
+from toolchain.worker.backends.base import Backend, Lowered, captured_log
+from toolchain.worker.backends.qnn import speedups
+from toolchain.worker.backends.qnn.patches import concat_histograms, node_order, stamp
 from toolchain.worker.backends.qnn.repairs import casts
-from toolchain.worker.data.samples import Inputs
 from toolchain.worker.errors import RecipeMismatch
+from toolchain.worker.graph.export import Methods, modules_of
 from toolchain.worker.graph.overrides import Overrides
+from toolchain.worker.upstream import apply_speedups
 
 # A SoC decides what is valid, never how a graph is annotated, so one calibration serves all.
 _MOST_CAPABLE_SOC = "SM8750"
 _REFUSAL = re.compile(r"\] (\S+) \| (?!True|Forced Passed)(.+)")
 
 
-def set_up(graph: Graph) -> None:
-    assert graph["qnn"]
-    pinned, reported = graph["qnn"]["version"], get_sdk_build_id()
-    if not is_release(reported, pinned):
-        raise RecipeMismatch(
-            f"`toolchain.qnn` says {pinned}, and its library reports {reported}. Correct the "
-            "version, or point the source at that SDK."
+class Qnn(Backend):
+    def set_up(self, sdk: LockedSdk | None) -> None:
+        assert sdk
+        apply_speedups(speedups.__name__, speedups.MADE_FOR)
+        if not is_release(reported := get_sdk_build_id(), sdk["version"]):
+            raise RecipeMismatch(
+                f"`toolchain.qnn` says {sdk['version']}, and its library reports {reported}. "
+                "Correct the version, or point the source at that SDK."
+            )
+        node_order.apply()
+
+    def repair(self, module: GraphModule, options: Quantization) -> list[Repair]:
+        return casts.select_instead_of_bool_casts(module) if "casts" in options["repairs"] else []
+
+    def quantizer(
+        self, options: Quantization, observer: Any, overrides: Overrides, soc: str | None
+    ) -> Any:
+        def config(precision: str) -> ModuleQConfig:
+            return ModuleQConfig(
+                QuantDtype[f"use_{precision}"],
+                is_conv_per_channel=options["per_channel"],
+                is_linear_per_channel=options["per_channel"],
+                act_observer=observer,
+            )
+
+        def is_at(precision: str, node: Node) -> bool:
+            return overrides.precision_of(node) == precision
+
+        result = QnnQuantizer(soc_model=QcomChipset[soc or _MOST_CAPABLE_SOC])
+        result.default_quant_config = config(options["precision"])
+        result.set_submodule_qconfig_list(
+            [(partial(is_at, precision), config(precision)) for precision in overrides.precisions]
         )
-    node_order.apply_to_qnn()
+        return result
+
+    def adjust_observers(self, module: GraphModule, options: Quantization) -> None:
+        if options["observer"] == "histogram":
+            concat_histograms.detach_from_inputs(module)
+
+    def lower(self, methods: Methods, options: Quantization, soc: str | None) -> Lowered:
+        specs = utils.generate_qnn_executorch_compiler_spec(
+            soc_model=QcomChipset[soc],
+            backend_options=utils.generate_htp_compiler_spec(use_fp16=options["kind"] == "float"),
+        )
+        repairs = casts.quantize_after_integer_casts() if "casts" in options["repairs"] else []
+        examples = {name: program.example for name, program in methods.items()}
+        with captured_log(qnn_partitioner.__name__) as lines:
+            edge = utils.to_edge_transform_and_lower_to_qnn(modules_of(methods), examples, specs)
+        stamp.replace_clock_stamps(edge)
+        refusals = {
+            match[1]: "the HTP backend refused it" if match[2] == "False" else match[2]
+            for match in filter(None, map(_REFUSAL.search, lines))
+        }
+        config = ExecutorchBackendConfig(segment_alignment=utils.get_qnn_context_binary_alignment())
+        return Lowered(edge=edge, config=config, refusals=refusals, repairs=repairs)
 
 
 def is_release(build_id: str, version: str) -> bool:
@@ -42,42 +91,4 @@ def is_release(build_id: str, version: str) -> bool:
     return built[: len(wanted[:3])] == wanted[:3] and built[-1].startswith("".join(wanted[3:]))
 
 
-def repair(module: GraphModule, options: Quantization) -> list[dict[str, Any]]:
-    return casts.select_instead_of_bool_casts(module) if options["repair_casts"] else []
-
-
-def quantizer(options: Quantization, observer: Any, overrides: Overrides, soc: str | None) -> Any:
-    def config(precision: str) -> ModuleQConfig:
-        return ModuleQConfig(
-            QuantDtype[f"use_{precision}"],
-            is_conv_per_channel=options["per_channel"],
-            is_linear_per_channel=options["per_channel"],
-            act_observer=observer,
-        )
-
-    def is_at(precision: str, node: Node) -> bool:
-        return overrides.precision_of(node) == precision
-
-    result = QnnQuantizer(soc_model=QcomChipset[soc or _MOST_CAPABLE_SOC])
-    result.default_quant_config = config(options["precision"])
-    result.set_submodule_qconfig_list(
-        [(partial(is_at, precision), config(precision)) for precision in overrides.precisions]
-    )
-    return result
-
-
-def lower(module: GraphModule, example: Inputs, options: Quantization, soc: str | None) -> Lowered:
-    specs = utils.generate_qnn_executorch_compiler_spec(
-        soc_model=QcomChipset[soc],
-        backend_options=utils.generate_htp_compiler_spec(use_fp16=options["precision"] == "fp16"),
-    )
-    repairs = casts.quantize_after_integer_casts() if options["repair_casts"] else []
-    with captured_log(qnn_partitioner.__name__) as lines:
-        edge = utils.to_edge_transform_and_lower_to_qnn(module, example, specs)
-    stamp.replace_clock_stamps(edge)
-    refusals = {
-        match[1]: "the HTP backend refused it" if match[2] == "False" else match[2]
-        for match in filter(None, map(_REFUSAL.search, lines))
-    }
-    config = ExecutorchBackendConfig(segment_alignment=utils.get_qnn_context_binary_alignment())
-    return Lowered(edge, config, refusals, repairs)
+BACKEND = Qnn()

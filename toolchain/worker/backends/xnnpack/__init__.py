@@ -15,44 +15,61 @@ from executorch.backends.xnnpack.utils.configs import (
     get_transform_passes,
     get_xnnpack_edge_compile_config,
 )
-from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
-from torch.fx import GraphModule, Node
+from executorch.exir import to_edge_transform_and_lower
+from torch.fx import Node
 from torchao.quantization.pt2e.quantizer import ComposableQuantizer
 
-from toolchain.protocol import Graph, Quantization
-from toolchain.worker.backends.base import Lowered, captured_log
+from toolchain.backends.xnnpack import XNNPACK
+from toolchain.protocol.jobs import LockedSdk, Quantization
+from toolchain.worker.backends.base import Backend, Lowered, captured_log
+from toolchain.worker.backends.xnnpack import speedups
 from toolchain.worker.backends.xnnpack.patches import shared_dynamic_input
-from toolchain.worker.data.samples import Inputs
+from toolchain.worker.graph.export import Methods
 from toolchain.worker.graph.overrides import Overrides
+from toolchain.worker.upstream import apply_speedups
 
 _REFUSAL = re.compile(r"WhyNoPartition: Node (\S+) was not partitioned because (.+?)\.?$")
 _SMALLEST_SCALE = 2**-12  # as in XNNPACK's own configuration
 
 
-def set_up(graph: Graph) -> None:
-    pass
+class Xnnpack(Backend):
+    def set_up(self, sdk: LockedSdk | None) -> None:
+        apply_speedups(speedups.__name__, speedups.MADE_FOR)
 
+    def quantizer(
+        self, options: Quantization, observer: Any, overrides: Overrides, soc: str | None
+    ) -> Any:
+        def is_at(precision: str, node: Node) -> bool:
+            return (overrides.precision_of(node) or options["precision"]) == precision
 
-def repair(module: GraphModule, options: Quantization) -> list[dict[str, Any]]:
-    return []
+        parts = [
+            XNNPACKQuantizer()
+            .set_global(_config(precision, options["per_channel"], observer))
+            .set_filter_function(partial(is_at, precision))
+            for precision in dict.fromkeys([*overrides.precisions, options["precision"]])
+            if XNNPACK.precision(precision).kind != "float"
+        ]
+        return parts[0] if len(parts) == 1 else ComposableQuantizer(parts)
 
-
-def quantizer(options: Quantization, observer: Any, overrides: Overrides, soc: str | None) -> Any:
-    def is_at(precision: str, node: Node) -> bool:
-        return (overrides.precision_of(node) or options["precision"]) == precision
-
-    parts = [
-        XNNPACKQuantizer()
-        .set_global(_config(precision, options["per_channel"], observer))
-        .set_filter_function(partial(is_at, precision))
-        for precision in dict.fromkeys([*overrides.precisions, options["precision"]])
-        if precision != "fp32"
-    ]
-    return parts[0] if len(parts) == 1 else ComposableQuantizer(parts)
+    def lower(self, methods: Methods, options: Quantization, soc: str | None) -> Lowered:
+        for program in methods.values():
+            shared_dynamic_input.separate_readers(program.module)
+        with captured_log("executorch.backends.xnnpack.partition") as lines:
+            edge = to_edge_transform_and_lower(
+                {
+                    name: torch.export.export(program.module, program.example, strict=False)
+                    for name, program in methods.items()
+                },
+                transform_passes=get_transform_passes(),
+                partitioner=[XnnpackPartitioner()],
+                compile_config=get_xnnpack_edge_compile_config(),
+            )
+        refusals = {match[1]: match[2] for match in filter(None, map(_REFUSAL.search, lines))}
+        return Lowered(edge=edge, refusals=refusals)
 
 
 def _config(precision: str, per_channel: bool, observer: Any) -> Any:
-    if precision == "int8-dynamic":  # XNNPACK has dynamic kernels for per-channel weights only
+    if XNNPACK.precision(precision).kind == "dynamic":  # its kernels are per channel only
         return get_symmetric_quantization_config(is_per_channel=True, is_dynamic=True)
     config = get_symmetric_quantization_config(is_per_channel=per_channel)
     activation = dataclasses.replace(
@@ -61,14 +78,4 @@ def _config(precision: str, per_channel: bool, observer: Any) -> Any:
     return dataclasses.replace(config, input_activation=activation, output_activation=activation)
 
 
-def lower(module: GraphModule, example: Inputs, options: Quantization, soc: str | None) -> Lowered:
-    shared_dynamic_input.separate_readers(module)
-    with captured_log("executorch.backends.xnnpack.partition") as lines:
-        edge = to_edge_transform_and_lower(
-            torch.export.export(module, example, strict=False),
-            transform_passes=get_transform_passes(),
-            partitioner=[XnnpackPartitioner()],
-            compile_config=get_xnnpack_edge_compile_config(),
-        )
-    refusals = {match[1]: match[2] for match in filter(None, map(_REFUSAL.search, lines))}
-    return Lowered(edge, ExecutorchBackendConfig(), refusals, [])
+BACKEND = Xnnpack()

@@ -4,15 +4,18 @@ QNN's Cast then copies the integer into the quantized code, so 1 comes out as on
 scale, which is nearly zero. A bool's cast is refused instead, and splits the graph in two.
 """
 
+import importlib
 from typing import Any
 
 import torch
-from executorch.backends.qualcomm._passes.insert_io_qdq import InsertIOQDQ
 from executorch.backends.qualcomm.utils.constants import QCOM_ENCODING, QCOM_QUANT_ATTRS
 from torch.fx import GraphModule, Node
 
-from toolchain.worker.graph.export import module_of, op_name
+from toolchain.protocol.results import Repair
+from toolchain.worker.graph.nodes import module_of, op_name
+from toolchain.worker.upstream import require_fit
 
+MADE_FOR = {"executorch": ("1.4.0", "1.6.0")}
 _CASTS = ("to", "type_as", "_to_copy", "_to_dim_order_copy")
 
 
@@ -25,11 +28,11 @@ def _source_of_cast(node: Node) -> torch.dtype | None:
     return source if is_to_float and not source.is_floating_point else None
 
 
-def _entry(node: Node, detail: str) -> dict[str, Any]:
+def _entry(node: Node, detail: str) -> Repair:
     return {"repair": "cast", "module": module_of(node), "node": node.name, "detail": detail}
 
 
-def select_instead_of_bool_casts(module: GraphModule) -> list[dict[str, Any]]:
+def select_instead_of_bool_casts(module: GraphModule) -> list[Repair]:
     """Before the graph is annotated."""
     repairs = []
     for node in module.graph.nodes:
@@ -42,13 +45,14 @@ def select_instead_of_bool_casts(module: GraphModule) -> list[dict[str, Any]]:
     return repairs
 
 
-def quantize_after_integer_casts() -> list[dict[str, Any]]:
+def quantize_after_integer_casts() -> list[Repair]:
     """Make the coming lowering cast to real floats, and quantize those as it does inputs.
 
     That is right for any integer, not just for masks. The list fills as the lowering runs.
     """
-    repairs: list[dict[str, Any]] = []
-    quantize_inputs = InsertIOQDQ.call
+    require_fit("casts on QNN", MADE_FOR, lambda: "call" in vars(_input_pass()))
+    repairs: list[Repair] = []
+    quantize_inputs = _input_pass().call
 
     def call(self: Any, module: GraphModule) -> Any:
         for node in list(module.graph.nodes):
@@ -58,8 +62,12 @@ def quantize_after_integer_casts() -> list[dict[str, Any]]:
                 repairs.append(_entry(node, f"{name} to float is quantized after the cast"))
         return quantize_inputs(self, module)
 
-    InsertIOQDQ.call = call
+    _input_pass().call = call
     return repairs
+
+
+def _input_pass() -> Any:
+    return importlib.import_module("executorch.backends.qualcomm._passes.insert_io_qdq").InsertIOQDQ
 
 
 def _quantize_after(cast: Node) -> None:

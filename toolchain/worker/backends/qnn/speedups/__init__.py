@@ -1,1 +1,10 @@
 """Shortcuts through the QNN lowering. None changes a byte."""
+
+from toolchain.worker.upstream import ONLY_1_6
+
+MADE_FOR = {
+    "channel_scales": ONLY_1_6,
+    "cpu_vendor": ONLY_1_6,
+    "input_lookup": ONLY_1_6,
+    "plain_export": ONLY_1_6,
+}

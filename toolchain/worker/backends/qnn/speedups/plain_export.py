@@ -12,8 +12,12 @@ from executorch.backends.qualcomm.utils import utils
 _lower = utils.to_edge_transform_and_lower_to_qnn
 
 
-def _lower_exported(module: torch.fx.GraphModule, example: Any, specs: Any) -> Any:
-    return _lower(torch.export.export(module, example, strict=False), None, specs)
+def _lower_exported(modules: dict[str, torch.fx.GraphModule], examples: Any, specs: Any) -> Any:
+    programs = {
+        name: torch.export.export(module, examples[name], strict=False)
+        for name, module in modules.items()
+    }
+    return _lower(programs, None, specs)
 
 
 def apply() -> None:

@@ -2,24 +2,31 @@
 
 A wider convolution that shares that quantized input expects one scale for the whole image, and
 comes out wrong, at about 10 dB. So in such a graph each reader gets a quantization of its own.
-
-Applies to ExecuTorch 1.6.0; on other versions it costs at most a repeated quantization.
 """
 
+import importlib
+from typing import Any
+
 import torch
-from executorch.backends.transforms.duplicate_dynamic_quant_chain import (
-    DuplicateDynamicQuantChainPass,
-)
 from torch.fx import GraphModule, Node
 
 from toolchain.worker.graph.static_values import constant_value
+from toolchain.worker.upstream import require_fit
+
+MADE_FOR = {"executorch": ("1.6.0",)}
 
 
 def separate_readers(module: GraphModule) -> None:
     dequantize = torch.ops.quantized_decomposed.dequantize_per_tensor.tensor
     shared = module.graph.find_nodes(op="call_function", target=dequantize)
     if any({_is_pointwise(module, it) for it in node.users} == {True, False} for node in shared):
-        DuplicateDynamicQuantChainPass()(module)
+        require_fit("shared int8-dynamic inputs", MADE_FOR, lambda: callable(_duplication()))
+        _duplication()(module)
+
+
+def _duplication() -> Any:
+    name = "executorch.backends.transforms.duplicate_dynamic_quant_chain"
+    return importlib.import_module(name).DuplicateDynamicQuantChainPass()
 
 
 def _is_pointwise(module: GraphModule, node: Node) -> bool:

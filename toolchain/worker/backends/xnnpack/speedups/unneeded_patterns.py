@@ -11,7 +11,7 @@ from executorch.backends.xnnpack._passes import convert_to_sdpa, convert_to_upsa
 from executorch.backends.xnnpack.partition.graphs import sdpa
 from torch.fx import GraphModule
 
-from toolchain.worker.graph.export import op_name
+from toolchain.worker.graph.nodes import op_name
 
 _NO_PATTERNS = SimpleNamespace(get_graphs=list, get_graphs_dict=dict)
 _search_for_attention = convert_to_sdpa.ConvertToSDPAPass.call
