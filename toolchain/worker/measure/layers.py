@@ -1,30 +1,32 @@
 """Where quantization error arises: each op by itself, fed with the float model's values."""
 
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node, map_arg
 
-from toolchain.worker.data.samples import Inputs
-from toolchain.worker.graph.export import module_of, op_name
+from toolchain.protocol.results import Layer
+from toolchain.worker.calls import Call, qualified
 from toolchain.worker.graph.kernels import PinnedInterpreter
-from toolchain.worker.graph.quantize import Prepared
-from toolchain.worker.measure.metrics import compare, sqnr_db
+from toolchain.worker.graph.nodes import module_of, op_name
+from toolchain.worker.graph.quantize import observer_calls
+from toolchain.worker.measure.closeness import compare, sqnr_db
 
 WORST_LAYERS = 10
 
 
-def without_observers(prepared: Prepared) -> GraphModule:
+def without_observers(prepared: GraphModule) -> GraphModule:
     """The float twin of the graph that `convert` will give: the same nodes, by the same names."""
     graph = Graph()
-    graph.output(graph.graph_copy(prepared.module.graph, {}))
-    observers = {node.target for node, _ in prepared.observer_calls()}
+    graph.output(graph.graph_copy(prepared.graph, {}))
+    observers = {node.target for node, _ in observer_calls(prepared)}
     for node in list(graph.find_nodes(op="call_module")):
         if node.target in observers:
             node.replace_all_uses_with(node.args[0])
             graph.erase_node(node)
-    return GraphModule(prepared.module, graph)
+    return GraphModule(prepared, graph)
 
 
 def _is_quantization(node: Node) -> bool:
@@ -44,7 +46,7 @@ class _SideBySide(PinnedInterpreter):
         super().__init__(twin, onednn)
         self._quantized = PinnedInterpreter(quantized, onednn)
         self._counterparts = {node.name: node for node in quantized.graph.nodes}
-        self.rows: list[dict[str, Any]] = []
+        self.rows: list[Layer] = []
 
     def run_node(self, node: Node) -> Any:
         counterpart = self._counterparts.get(node.name)
@@ -54,8 +56,9 @@ class _SideBySide(PinnedInterpreter):
         result = super().run_node(node)
         if alone is not None and result.is_floating_point():
             figure = sqnr_db([compare(result, alone)])
-            where = {"module": module_of(node), "node": node.name, "op": op_name(node)}
-            self.rows.append(where | {"sqnr_db": figure})
+            self.rows.append(
+                Layer(module=module_of(node), node=node.name, op=op_name(node), sqnr_db=figure)
+            )
         return result
 
     def _run_alone(self, node: Node, counterpart: Node) -> torch.Tensor | None:
@@ -90,9 +93,13 @@ class _SideBySide(PinnedInterpreter):
         return result
 
 
-def worst_layers(
-    twin: GraphModule, quantized: GraphModule, inputs: Inputs, onednn: bool
-) -> list[dict[str, Any]]:
+def layers_alone(
+    twin: GraphModule, quantized: GraphModule, call: Call, onednn: bool
+) -> list[Layer]:
     interpreter = _SideBySide(twin, quantized, onednn)
-    interpreter.outputs(inputs)
-    return sorted(interpreter.rows, key=lambda row: row["sqnr_db"])[:WORST_LAYERS]
+    interpreter.outputs(call.inputs)
+    return [{**it, "node": qualified(call.method, it["node"])} for it in interpreter.rows]
+
+
+def worst_of(layers: Iterable[Layer]) -> list[Layer]:
+    return sorted(layers, key=lambda layer: layer["sqnr_db"])[:WORST_LAYERS]
