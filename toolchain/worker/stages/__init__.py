@@ -1,1 +1,1 @@
-"""The four stages. Each module has `run(job, context)`, and returns its JSON result."""
+"""The stages. Each module has `run(job, context)`, which returns the stage's result."""

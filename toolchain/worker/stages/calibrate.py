@@ -8,20 +8,26 @@ would. (Folding each observer by itself does not: a concat's observer overwrites
 import json
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 from torchao.quantization.pt2e import HistogramObserver, MinMaxObserver, MovingAverageMinMaxObserver
 
-from toolchain.protocol import RANGES_FILE, CalibrateJob, Result, Sample
+from toolchain.protocol import RANGES_FILE
+from toolchain.protocol.jobs import CalibrateJob, Sample
+from toolchain.worker.calls import Call
 from toolchain.worker.data.samples import Samples
 from toolchain.worker.errors import InputError
-from toolchain.worker.graph.export import module_of
-from toolchain.worker.graph.kernels import PinnedInterpreter, min_and_max
-from toolchain.worker.graph.quantize import Prepared, export_for, has_range, prepare
+from toolchain.worker.graph.export import modules_of
+from toolchain.worker.graph.kernels import min_and_max
+from toolchain.worker.graph.nodes import module_of
+from toolchain.worker.graph.quantize import Prepared, has_range, observer_calls, prepare
+from toolchain.worker.process.context import Context
 from toolchain.worker.process.fan_out import fan_out
-from toolchain.worker.process.task import Context
+from toolchain.worker.runners.graph import GraphRunner
+from toolchain.worker.stages.set_up import backend_and_model
 
 OBSERVERS = {
     "min-max": MinMaxObserver,
@@ -30,56 +36,68 @@ OBSERVERS = {
 }
 
 
-def run(job: CalibrateJob, context: Context) -> Result:
-    graph = job["graph"]
-    observer = OBSERVERS[graph["quantization"]["observer"] or "min-max"]
-    prepared = prepare(export_for(graph), graph, observer, None)
-    observers = {node: it for node, it in prepared.observer_calls() if has_range(it)}
+Noted = list[tuple[int, list[float]]]  # which observer call saw which ends
+
+
+def run(job: CalibrateJob, context: Context) -> None:
+    options = job["graph"]["quantization"]
+    observer = OBSERVERS[options["observer"] or "min-max"]
+    backend, exported = backend_and_model(job["graph"], context.work)
+    prepared = prepare(exported.methods, backend, options, observer, None)
+    observers = {
+        node: it
+        for program in prepared.methods.values()
+        for node, it in observer_calls(program.module)
+        if has_range(it)
+    }
     if observer is HistogramObserver:
         _observe_whole_tensors(job, context, prepared, observers)
     else:
         _record_and_replay(job, context, prepared, observers)
     ranges = {name: _range_of(it) for name, it in prepared.range_observers().items()}
     (context.out / RANGES_FILE).write_text(json.dumps(ranges, indent=0) + "\n")
-    return {"observers": len(ranges)}
 
 
 def _record_and_replay(
     job: CalibrateJob, context: Context, prepared: Prepared, observers: dict[Node, Any]
 ) -> None:
-    noted: list[list[float] | None] = []
+    numbers, in_order = {node: n for n, node in enumerate(observers)}, list(observers.values())
+    noted: Noted = []
 
     def note(node: Node, tensor: torch.Tensor) -> None:
-        if node in observers:
-            noted.append(_finite_ends(node, tensor))
+        if node in observers and (ends := _finite_ends(node, tensor)):
+            noted.append((numbers[node], ends))
 
-    interpreter = PinnedInterpreter(prepared.module, job["graph"]["onednn"], note)
+    modules = modules_of(prepared.methods)
+    runner = GraphRunner(modules, job["graph"]["onednn"], note)
 
-    def record(samples: Sequence[Sample]) -> Iterator[list[list[float] | None]]:
+    def record(samples: Sequence[Sample]) -> Iterator[Noted]:
         for loaded in Samples(job["data"], job["graph"]["seed"], context).each(samples):
             noted.clear()
-            interpreter.outputs(loaded.inputs)
+            for call in loaded.calls:
+                runner.answer(call)
             yield noted
 
     # A model that updates its own buffers has to see the samples in order.
-    count = 1 if _keeps_state(prepared) else context.processes
-    if count > 2:  # so that the helpers share one packed copy of the weights
-        interpreter.outputs(prepared.exported.example)
-    for done, calls in enumerate(fan_out(record, job["samples"], count, context.reporter), 1):
-        for observer, ends in zip(observers.values(), calls, strict=True):
-            if ends is not None:
-                observer(torch.tensor(ends))
-        context.reporter.progress(done, len(job["samples"]))
+    if any(map(_keeps_state, modules.values())):
+        context = replace(context, processes=1)
+    if context.processes > 2:  # so that the helpers share one packed copy of the weights
+        for name, program in prepared.methods.items():
+            runner.answer(Call(name, program.example))
+    for done, seen in enumerate(fan_out(record, job["samples"], context), 1):
+        for number, ends in seen:
+            in_order[number](torch.tensor(ends))
+        context.messenger.progress(done, len(job["samples"]))
 
 
-def _keeps_state(prepared: Prepared) -> bool:
+def _keeps_state(module: GraphModule) -> bool:
     def reaches_a_buffer(node: Node) -> bool:
         aliases = node.op == "call_module" or _aliases_its_input(node)
         return node.op == "get_attr" or (aliases and reaches_a_buffer(node.all_input_nodes[0]))
 
     return any(
         _aliases_its_input(node) and node.target._schema.is_mutable and reaches_a_buffer(node)
-        for node in prepared.module.graph.nodes
+        for node in module.graph.nodes
     )
 
 
@@ -97,15 +115,12 @@ def _observe_whole_tensors(
         if node in observers and _finite_ends(node, tensor):
             observers[node](tensor.contiguous())
 
-    for observer in observers.values():
-        if hasattr(observer, "input_observers"):
-            # QNN's concat observer would move its inputs' ends without moving their bins.
-            observer.input_observers = [torch.nn.Module()]
-    interpreter = PinnedInterpreter(prepared.module, job["graph"]["onednn"], show)
+    runner = GraphRunner(modules_of(prepared.methods), job["graph"]["onednn"], show)
     samples = Samples(job["data"], job["graph"]["seed"], context)
     for done, loaded in enumerate(samples.each(job["samples"]), 1):
-        interpreter.outputs(loaded.inputs)
-        context.reporter.progress(done, len(job["samples"]))
+        for call in loaded.calls:
+            runner.answer(call)
+        context.messenger.progress(done, len(job["samples"]))
 
 
 def _finite_ends(node: Node, tensor: torch.Tensor) -> list[float] | None:

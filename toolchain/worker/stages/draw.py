@@ -4,14 +4,16 @@ import hashlib
 import heapq
 
 import torch
-from safetensors.torch import save_file
 
-from toolchain.protocol import EXAMPLE_FILE, DrawJob, Result, Sample
-from toolchain.worker.data.samples import Samples, inputs_digest, signature
+from toolchain.protocol import EXAMPLES_FILE
+from toolchain.protocol.jobs import DrawJob, Sample
+from toolchain.protocol.results import DrawResult
+from toolchain.worker.calls import Inputs, calls_digest, save_groups, signature
+from toolchain.worker.data.samples import Samples
 from toolchain.worker.determinism import pin_torch
 from toolchain.worker.errors import InputError
+from toolchain.worker.process.context import Context
 from toolchain.worker.process.leaks import DescriptorGuard, MemoryGuard, endlessly
-from toolchain.worker.process.task import Context
 
 
 def draw_indices(seed: int, available: int, wanted: int) -> list[int]:
@@ -23,7 +25,7 @@ def draw_indices(seed: int, available: int, wanted: int) -> list[int]:
     return heapq.nsmallest(wanted, range(available), key=rank)
 
 
-def run(job: DrawJob, context: Context) -> Result:
+def run(job: DrawJob, context: Context) -> DrawResult:
     pin_torch()
     samples = Samples(job["data"], job["seed"], context)
     if not len(samples):
@@ -32,27 +34,30 @@ def run(job: DrawJob, context: Context) -> Result:
     descriptors = DescriptorGuard(lambda: endlessly(samples.load, indices), context)
     memory = MemoryGuard(context)
     drawn: list[Sample] = []
-    expected = ""
+    examples: dict[str, Inputs] = {}
     for index in indices:
-        inputs = samples.load(index).inputs
-        if not drawn:
-            expected = signature(inputs)
-            save_file({str(n): it for n, it in enumerate(inputs)}, context.out / EXAMPLE_FILE)
-        if signature(inputs) != expected:
-            raise InputError(
-                f"its inputs are {signature(inputs)}, and those of sample {drawn[0]['id']} are "
-                f"{expected}. A .pte takes one shape and dtype; resize or pad in the loader."
-            )
-        if any(torch.isnan(tensor).any() for tensor in inputs):
-            raise InputError("its inputs hold NaN; mend the sample or the loader")
-        drawn.append(Sample(index=index, id=samples.id_of(index), sha256=inputs_digest(inputs)))
-        context.reporter.progress(len(drawn), len(indices))
+        calls = samples.load(index).calls
+        drawn.append(Sample(index=index, id=samples.id_of(index), sha256=calls_digest(calls)))
+        for method, inputs in calls:
+            _require_sound(inputs, examples.setdefault(method, inputs), drawn[0]["id"])
+        context.messenger.progress(len(drawn), len(indices))
         descriptors.after_sample()
         memory.after_sample()
-    context.reporter.sample(None)
+    context.messenger.sample(None)
     memory.report()
+    save_groups(examples, context.out / EXAMPLES_FILE)
     return {
         "available": len(samples),
         "calibration": drawn[: job["calibration"]],
         "evaluation": drawn[job["calibration"] :],
     }
+
+
+def _require_sound(inputs: Inputs, example: Inputs, first_sample: str) -> None:
+    if signature(inputs) != signature(example):
+        raise InputError(
+            f"its inputs are {signature(inputs)}, and those of sample {first_sample} are "
+            f"{signature(example)}. A .pte takes one shape and dtype; resize or pad in the loader."
+        )
+    if any(torch.isnan(tensor).any() for tensor in inputs):
+        raise InputError("its inputs hold NaN; mend the sample or the loader")
