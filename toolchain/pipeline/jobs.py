@@ -1,0 +1,117 @@
+"""Turning a recipe into the job of each stage."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from toolchain.backends.description import Backend
+from toolchain.pipeline.inputs import Inputs, backend_code
+from toolchain.protocol import jobs
+from toolchain.recipe.targets import Target
+
+
+def quantization_of(target: Target, precision: str) -> jobs.Quantization:
+    backend = target.described
+    kind = backend.precision(precision).kind
+    overrides = [] if kind == "float" else target.overrides
+    used = map(backend.precision, (precision, *(override.precision for override in overrides)))
+    static = next((it for it in used if it.kind == "static"), None)
+    is_on = target.repairs.model_dump()
+    return jobs.Quantization(
+        precision=precision,
+        kind=kind,
+        observer=(target.observer or static.observer) if static else None,
+        per_channel=target.per_channel or kind == "float",
+        overrides=[
+            jobs.Override(module=it.module, op=it.op, precision=it.precision) for it in overrides
+        ],
+        repairs=[name for name, kinds in backend.repairs.items() if kind in kinds and is_on[name]],
+    )
+
+
+@dataclass(frozen=True)
+class Jobs:
+    inputs: Inputs
+
+    def _code(self, section: str, key: str, reference: str) -> jobs.Code:
+        if own := self.inputs.code.get((section, key)):
+            return jobs.Code(reference=own.reference, folder=f"code/{own.sha256}")
+        return jobs.Code(reference=reference, folder=None)
+
+    def _invocation(self, section: str, key: str) -> jobs.Invocation:
+        part = getattr(self.inputs.recipe, section)
+        return jobs.Invocation(
+            code=self._code(section, key, getattr(part, key)),
+            args=json.dumps(part.args),
+            files={name: self.inputs.name(f"{section}.{name}") for name in part.files},
+        )
+
+    def _data(self) -> jobs.Data:
+        return jobs.Data(root=self.inputs.name("data"), loader=self._invocation("data", "loader"))
+
+    def _backend(self, backend: Backend) -> jobs.BackendCode:
+        code = jobs.Code(reference=f"{backend.worker}:BACKEND", folder=None)
+        if isinstance(backend.worker, Path):
+            own = backend_code(backend.worker)
+            code = jobs.Code(reference=own.reference, folder=f"code/{own.sha256}")
+        if not backend.sdk:
+            return jobs.BackendCode(code=code, sdk=None)
+        locked = self.inputs.lock.sources[backend.sdk.name]
+        sdk = jobs.LockedSdk(version=str(locked.version), sha256=locked.sha256)
+        return jobs.BackendCode(code=code, sdk=sdk)
+
+    def draw(self) -> jobs.DrawJob:
+        recipe = self.inputs.recipe
+        return jobs.DrawJob(
+            seed=recipe.seed,
+            data=self._data(),
+            calibration=recipe.data.calibration,
+            evaluation=recipe.data.evaluation,
+        )
+
+    def graph(self, target: Target, precision: str, examples: str) -> jobs.Graph:
+        recipe = self.inputs.recipe
+        model = recipe.model
+        return jobs.Graph(
+            seed=recipe.seed,
+            onednn=recipe.toolchain.onednn,
+            model=jobs.Model(
+                factory=self._invocation("model", "factory") if model.factory else None,
+                exported=self.inputs.name("model") if model.exported else None,
+                weights=self.inputs.name("weights") if model.weights else None,
+                outputs=model.outputs,
+            ),
+            examples=examples,
+            backend=self._backend(target.described),
+            quantization=quantization_of(target, precision),
+        )
+
+    def calibrate(self, graph: jobs.Graph, samples: list[jobs.Sample]) -> jobs.CalibrateJob:
+        return jobs.CalibrateJob(graph=graph, data=self._data(), samples=samples)
+
+    def run(self, target: Target, pte: str, samples: list[jobs.Sample]) -> jobs.RunJob:
+        recipe = self.inputs.recipe
+        return jobs.RunJob(
+            pte=pte,
+            backend=self._backend(target.described),
+            seed=recipe.seed,
+            data=self._data(),
+            samples=samples[: recipe.data.pte_evaluation],
+        )
+
+    def compare(
+        self, calibrated: jobs.Calibrated, samples: list[jobs.Sample], answers: list[str]
+    ) -> jobs.CompareJob:
+        recipe = self.inputs.recipe
+        metric = recipe.data.metric
+        return jobs.CompareJob(
+            calibrated=calibrated,
+            data=self._data(),
+            samples=samples,
+            answers=answers,
+            metric=self._code("data", "metric", metric) if metric else None,
+            slices={
+                name: jobs.Slice(output=it.output, axis=it.axis, start=it.start, stop=it.stop)
+                for name, it in recipe.model.slices.items()
+            },
+        )

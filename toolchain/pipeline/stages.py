@@ -1,0 +1,139 @@
+"""The stages on the way to one file: what each follows, when it is needed, and its job.
+
+This is the only place that knows their order. Building and `--explain` both walk it.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from toolchain.pipeline.jobs import Jobs, quantization_of
+from toolchain.pipeline.plan import Unit
+from toolchain.pipeline.stage_store import StageResult
+from toolchain.protocol import EXAMPLES_FILE, PTE_FILE, RANGES_FILE, answers_file
+from toolchain.protocol.jobs import Calibrated, Graph, Job, LowerJob, Sample, StageName
+from toolchain.protocol.results import CompareResult, DrawResult, LowerResult, RunResult
+from toolchain.recipe.schema import Recipe
+
+Values = TypeVar("Values")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """One file at one precision."""
+
+    recipe: Recipe
+    jobs: Jobs
+    unit: Unit
+    precision: str
+    ranges: str | None = None  # the sha256 of a result that takes the place of a calibration
+
+    @property
+    def observer(self) -> str | None:
+        return quantization_of(self.unit.target, self.precision)["observer"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage(Generic[Values]):
+    name: StageName
+    after: "tuple[Stage[Any], ...]"
+    job: "Callable[[Attempt, Results], Job]"  # it sees the results of `after`, and no others
+    is_needed: Callable[[Attempt], bool] = lambda attempt: True
+    subject: Callable[[Attempt], str | None] = lambda attempt: attempt.unit.label
+    is_divisible: Callable[[Attempt], bool] = lambda attempt: False  # over cores, by sample
+
+    def slot(self, attempt: Attempt) -> str:
+        """What this step is called, whatever the precision."""
+        return " ".join(filter(None, (self.name, self.subject(attempt))))
+
+    def label(self, attempt: Attempt) -> str:
+        return f"{self.slot(attempt)} {attempt.precision}" if self.subject(attempt) else self.name
+
+
+@dataclass(frozen=True)
+class Results:
+    by_name: Mapping[StageName, StageResult[Any]] = field(default_factory=dict)
+
+    def __contains__(self, stage: Stage[Any]) -> bool:
+        return stage.name in self.by_name
+
+    def __getitem__(self, stage: Stage[Values]) -> StageResult[Values]:
+        return self.by_name[stage.name]
+
+    def only(self, stages: tuple[Stage[Any], ...]) -> "Results":
+        return Results({it.name: self[it] for it in stages if it in self})
+
+
+def evaluation_samples(recipe: Recipe, drawn: DrawResult) -> list[Sample]:
+    """With none left over, calibration samples stand in, for the floor only."""
+    return (drawn["evaluation"] or drawn["calibration"])[: recipe.data.evaluation]
+
+
+def ranges_of(attempt: Attempt, earlier: Results) -> str | None:
+    return earlier[CALIBRATE].hashes[RANGES_FILE] if CALIBRATE in earlier else attempt.ranges
+
+
+def _graph(attempt: Attempt, earlier: Results) -> Graph:
+    examples = earlier[DRAW].name(EXAMPLES_FILE)
+    return attempt.jobs.graph(attempt.unit.target, attempt.precision, examples)
+
+
+def _calibrated(attempt: Attempt, earlier: Results) -> Calibrated:
+    ranges = ranges_of(attempt, earlier)
+    return Calibrated(
+        graph=_graph(attempt, earlier),
+        ranges=ranges and f"results/{ranges}",
+        repair_biases=bool(ranges) and attempt.unit.target.repairs.biases,
+    )
+
+
+def _calibrate_job(attempt: Attempt, earlier: Results) -> Job:
+    return attempt.jobs.calibrate(_graph(attempt, earlier), earlier[DRAW].values["calibration"])
+
+
+def _lower_job(attempt: Attempt, earlier: Results) -> Job:
+    return LowerJob(calibrated=_calibrated(attempt, earlier), soc=attempt.unit.soc)
+
+
+def _run_job(attempt: Attempt, earlier: Results) -> Job:
+    samples = evaluation_samples(attempt.recipe, earlier[DRAW].values)
+    return attempt.jobs.run(attempt.unit.target, earlier[LOWER].name(PTE_FILE), samples)
+
+
+def _compare_job(attempt: Attempt, earlier: Results) -> Job:
+    samples, ran = evaluation_samples(attempt.recipe, earlier[DRAW].values), earlier[RUN]
+    answers = [ran.name(answers_file(position)) for position in range(ran.values["answered"])]
+    return attempt.jobs.compare(_calibrated(attempt, earlier), samples, answers)
+
+
+def _evaluates(attempt: Attempt) -> bool:
+    return attempt.recipe.data.evaluation > 0
+
+
+DRAW: Stage[DrawResult] = Stage(
+    name="draw", after=(), job=lambda attempt, _: attempt.jobs.draw(), subject=lambda attempt: None
+)
+CALIBRATE: Stage[None] = Stage(
+    name="calibrate",
+    after=(DRAW,),
+    job=_calibrate_job,
+    is_needed=lambda attempt: bool(attempt.observer) and not attempt.ranges,
+    subject=lambda attempt: attempt.unit.name,  # all its SoCs share it
+    is_divisible=lambda attempt: attempt.observer != "histogram",
+)
+LOWER: Stage[LowerResult] = Stage(name="lower", after=(DRAW, CALIBRATE), job=_lower_job)
+RUN: Stage[RunResult] = Stage(
+    name="run",
+    after=(DRAW, LOWER),
+    job=_run_job,
+    is_needed=_evaluates,
+    is_divisible=lambda attempt: True,
+)
+COMPARE: Stage[CompareResult] = Stage(
+    name="compare",
+    after=(DRAW, CALIBRATE, RUN),
+    job=_compare_job,
+    is_needed=_evaluates,
+    is_divisible=lambda attempt: True,
+)
+STAGES: tuple[Stage[Any], ...] = (DRAW, CALIBRATE, LOWER, RUN, COMPARE)

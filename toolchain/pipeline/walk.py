@@ -1,0 +1,56 @@
+"""Taking one attempt through the stages, as far as there are results."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from toolchain.errors import UsageError
+from toolchain.pipeline.scheduler import Failed, Outcome, Step
+from toolchain.pipeline.stages import DRAW, STAGES, Attempt, Results, Stage
+from toolchain.protocol.results import DrawResult
+
+Obtain = Callable[[Step], Outcome | None]
+"""Gives none for a step that has yet to run."""
+
+
+@dataclass
+class Walk:
+    attempt: Attempt
+    results: Results = field(default_factory=Results)
+    failed: Failed | None = None
+    missing: list[Step] = field(default_factory=list)  # these could run now
+    waiting: list[Stage[Any]] = field(default_factory=list)  # these need a missing result
+
+
+def walk_stages(attempt: Attempt, obtain: Obtain) -> Walk:
+    walk = Walk(attempt)
+    for stage in (it for it in STAGES if it.is_needed(attempt)):
+        if any(it.is_needed(attempt) and it not in walk.results for it in stage.after):
+            walk.waiting.append(stage)
+            continue
+        step = Step(
+            stage=stage.name,
+            slot=stage.slot(attempt),
+            label=stage.label(attempt),
+            job=stage.job(attempt, walk.results.only(stage.after)),
+            is_divisible=stage.is_divisible(attempt),
+        )
+        if (outcome := obtain(step)) is None:
+            walk.missing.append(step)
+        elif isinstance(outcome, Failed):
+            walk.failed = outcome
+            break
+        else:
+            walk.results = Results({**walk.results.by_name, stage.name: outcome})
+            if stage is DRAW:
+                _require_samples_for_gates(attempt, outcome.values)
+    return walk
+
+
+def _require_samples_for_gates(attempt: Attempt, drawn: DrawResult) -> None:
+    recipe = attempt.recipe
+    if (keys := recipe.gates_for(attempt.unit.name).accuracy_keys) and not drawn["evaluation"]:
+        raise UsageError(
+            f"{recipe.name}: calibration takes all {drawn['available']} samples, which leaves "
+            f"none for the gate {keys[0]}. Lower `data.calibration`, or add data."
+        )
