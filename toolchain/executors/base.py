@@ -8,7 +8,7 @@ from typing import Protocol
 
 from toolchain.backends import sdks
 from toolchain.environment.prefix import Installer
-from toolchain.protocol import Limits
+from toolchain.protocol.events import Settings
 from toolchain.recipe.lock import Environment
 from toolchain.sources.cache import Cache
 
@@ -44,7 +44,7 @@ _PINNED = {
 class Launch:
     work: Path  # the one folder that the worker may write to
     readable: list[Path]
-    limits: Limits
+    settings: Settings
 
 
 class Channel(Protocol):

@@ -133,7 +133,7 @@ class DockerExecutor:
                 # Without `detach`, the engine closes the worker's input when this process dies.
                 container = engine.create_container(
                     image,
-                    [python, *WORKER_ARGUMENTS, json.dumps(launch.limits)],
+                    [python, *WORKER_ARGUMENTS, json.dumps(launch.settings)],
                     user="0:0" if is_rootless else f"{os.getuid()}:{os.getgid()}",
                     stdin_open=True,
                     environment=variables,
@@ -165,7 +165,8 @@ def _host_config(engine: docker.APIClient, launch: Launch) -> Any:
     # Host paths keep their names inside, so that links between them still resolve.
     readable = sorted({PACKAGE, *launch.readable})
     mounts = [Mount(str(path), str(path), type="bind", read_only=True) for path in readable]
-    open_files, memory = launch.limits["open_files"], launch.limits["memory"]
+    limits = launch.settings["limits"]
+    open_files, memory = limits["open_files"], limits["memory"]
     return engine.create_host_config(
         network_mode="none",
         read_only=True,

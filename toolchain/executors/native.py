@@ -76,7 +76,7 @@ class NativeExecutor:
         python = locked_python(prefix, installer.environment.python, variables["LD_LIBRARY_PATH"])
         with (launch.work / LOG_FILE).open("ab") as log:
             process = subprocess.Popen(
-                [*self._emulator, *python, *WORKER_ARGUMENTS, json.dumps(launch.limits)],
+                [*self._emulator, *python, *WORKER_ARGUMENTS, json.dumps(launch.settings)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

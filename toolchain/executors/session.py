@@ -9,7 +9,8 @@ from contextlib import contextmanager, suppress
 from toolchain.environment.prefix import Installer
 from toolchain.executors.base import Channel, Executor, Launch
 from toolchain.progress import Update
-from toolchain.protocol import LOG_FILE, Event, Task
+from toolchain.protocol import LOG_FILE
+from toolchain.protocol.events import Event, Task
 
 GRACE_SECONDS = 2
 

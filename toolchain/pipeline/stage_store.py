@@ -6,40 +6,46 @@ import shutil
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
+from typing import Any, Generic, TypeVar
 
 from toolchain.executors.base import PACKAGE
-from toolchain.protocol import RESULT_FILE, Job, Result, Stage, Usage, digest
+from toolchain.protocol import RESULT_FILE, digest
+from toolchain.protocol.events import Usage
+from toolchain.protocol.jobs import Job, StageName
 from toolchain.sources.cache import read_entry, remove_tree
 from toolchain.sources.hashing import sha256_of
 
 _ENTRY_FILE = "entry.json"
+_Values = TypeVar("_Values")
 
 
 @cache
 def worker_digest() -> str:
     """Of the worker's code, and of the variables that it runs under."""
     files = [
-        PACKAGE / "protocol.py",
         PACKAGE / "executors/base.py",
-        *PACKAGE.glob("worker/**/*.py"),
+        *(
+            it
+            for part in ("backends", "protocol", "worker")
+            for it in PACKAGE.glob(f"{part}/**/*.py")
+        ),
     ]
     return digest({file.relative_to(PACKAGE).as_posix(): sha256_of(file) for file in files})
 
 
-def stage_key(environment: str, stage: Stage, job: Job) -> str:
+def stage_key(environment: str, stage: StageName, job: Job) -> str:
     return digest([environment, worker_digest(), stage, job])
 
 
 @dataclass(frozen=True)
-class StageResult:
+class StageResult(Generic[_Values]):
     """Its files are this build's own copies, so another build cannot change them."""
 
     work: Path
     hashes: dict[str, str]
     usage: Usage
-    is_cached: bool
 
     def name(self, file: str) -> str:
         return f"results/{self.hashes[file]}"
@@ -47,9 +53,9 @@ class StageResult:
     def path(self, file: str) -> Path:
         return self.work / self.name(file)
 
-    @property
-    def values(self) -> Result:
-        result: Result = json.loads(self.path(RESULT_FILE).read_bytes())
+    @cached_property
+    def values(self) -> _Values:
+        result: _Values = json.loads(self.path(RESULT_FILE).read_bytes())
         return result
 
 
@@ -68,7 +74,7 @@ class StageStore:
     folder: Path
     work: Path
 
-    def get(self, key: str) -> StageResult | None:
+    def get(self, key: str) -> StageResult[Any] | None:
         """None for an entry that is missing or damaged."""
         entry = read_entry(self.folder / key / _ENTRY_FILE)
         if entry.pop("seal", None) != digest([key, entry]):
@@ -77,10 +83,10 @@ class StageStore:
             files = (self.folder / key / Path(name).name for name in entry["files"])
             if {file.name: adopt(file, self.work) for file in files} == entry["files"]:
                 os.utime(self.folder / key)  # `cache --trim` keeps what was used last
-                return StageResult(self.work, entry["files"], entry["usage"], is_cached=True)
+                return StageResult(self.work, entry["files"], entry["usage"])
         return None
 
-    def put(self, key: str, out: Path, usage: Usage) -> StageResult:
+    def put(self, key: str, out: Path, usage: Usage) -> StageResult[Any]:
         hashes = {file.name: adopt(file, self.work) for file in sorted(out.iterdir())}
         entry = {"files": hashes, "usage": usage}
         (out / _ENTRY_FILE).write_text(json.dumps(entry | {"seal": digest([key, entry])}))
@@ -92,4 +98,4 @@ class StageStore:
             if not (self.folder / key).is_dir():  # else another build has just stored the same
                 raise
         remove_tree(out.with_suffix(".old"))
-        return StageResult(self.work, hashes, usage, is_cached=False)
+        return StageResult(self.work, hashes, usage)

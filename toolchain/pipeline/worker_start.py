@@ -1,0 +1,45 @@
+"""Getting all that the worker needs onto this machine, and starting it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from toolchain.executors.base import Executor, Launch
+from toolchain.executors.session import Session, open_session
+from toolchain.pipeline.inputs import Inputs, backend_code
+from toolchain.pipeline.plan import Unit, roles_for
+from toolchain.protocol.events import Limits, Settings
+from toolchain.recipe import schema
+from toolchain.sources.cache import Cache
+
+
+@contextmanager
+def started_worker(
+    inputs: Inputs, units: Sequence[Unit], executor: Executor, cache: Cache, work: Path
+) -> Iterator[Session]:
+    recipe, lock = inputs.recipe, inputs.lock
+    roles = roles_for(recipe, units)
+    inputs.require_cached(roles, executor.is_ready(lock.environment, cache))
+    # A bad source shows at once, yet nothing is unpacked while the image needs twice its size.
+    for role in roles:
+        inputs.download(role)
+    installer = inputs.installer(work)
+    executor.prepare(installer)
+    workers = {unit.target.described.worker for unit in units}
+    for code in (backend_code(it) for it in workers if isinstance(it, Path)):
+        code.write_into(work / "code" / code.sha256)
+    settings = Settings(
+        limits=_limits(recipe.limits), backend_modules=[it for it in workers if isinstance(it, str)]
+    )
+    launch = Launch(work, inputs.lay_out(roles, work), settings)
+    with open_session(executor, installer, launch) as session:
+        yield session
+
+
+def _limits(limits: schema.Limits) -> Limits:
+    return Limits(
+        open_files=limits.open_files,
+        memory=limits.memory,
+        stage_timeout=limits.stage_timeout,
+        stall_timeout=limits.stall_timeout,
+    )
