@@ -52,11 +52,20 @@ def build(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Lock, fetch, calibrate, lower, evaluate and record."""
+    """Lock, fetch, calibrate, lower, run, compare and record."""
     from toolchain.pipeline.build import BuildOptions, build_recipe
     from toolchain.pipeline.plan import select_units
 
-    options = BuildOptions(out, executor, target or (), jobs, locked, offline, no_cache, baseline)
+    options = BuildOptions(
+        out=out,
+        executor=executor,
+        targets=target or (),
+        jobs=jobs,
+        locked=locked,
+        offline=offline,
+        no_cache=no_cache,
+        baseline=baseline,
+    )
     loaded = load_all(recipes)
     require_distinct_names(loaded)
     for each in loaded.values():

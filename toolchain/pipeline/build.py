@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -12,13 +11,14 @@ from toolchain.errors import BuildError, GateError, PtebuildError, UsageError
 from toolchain.executors.base import Executor
 from toolchain.executors.choose import ExecutorName, available_cores, choose_executor
 from toolchain.pipeline import explain
-from toolchain.pipeline.attempts import Made, Maker
+from toolchain.pipeline.attempts import Built, build_unit
 from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.locking import current_lock
-from toolchain.pipeline.plan import roles_for, select_units
+from toolchain.pipeline.plan import select_units
 from toolchain.pipeline.recording import record, run_facts
-from toolchain.pipeline.scheduler import StageRunner
+from toolchain.pipeline.scheduler import Scheduler
 from toolchain.pipeline.stage_store import StageStore
+from toolchain.pipeline.worker_start import started_worker
 from toolchain.progress import Progress
 from toolchain.protocol import LOG_FILE, digest
 from toolchain.recipe.code import collect_code
@@ -30,7 +30,7 @@ from toolchain.sources.cache import Cache
 from toolchain.sources.store import SourceStore
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class BuildOptions:
     out: Path = Path("dist")
     executor: ExecutorName | Executor = "auto"
@@ -56,13 +56,19 @@ def build_recipe(loaded: RecipeFile, options: BuildOptions, progress: Progress) 
     _require_usable_out(loaded, options.out)
     executor = choose_executor(options.executor, progress)
     jobs = options.jobs or available_cores()
-    with _maker(loaded, options, progress, jobs=jobs, write_lock=True) as maker:
-        runner, cache = maker.runner, maker.runner.inputs.store.cache
-        chains = [partial(maker.make, unit) for unit in units]
-        made = runner.run_all(chains, executor, roles_for(recipe, units))
-        explain.remember(runner)
-        manifest, files = record(maker, made, run_facts(runner, executor, started, jobs))
-        log = runner.work / LOG_FILE
+    cache = Cache.default()
+    inputs, baseline = _gather(loaded, options, cache, progress, write_lock=True)
+    with cache.scratch() as work:
+        scheduler = _scheduler(inputs, options, cache, work, progress, jobs)
+        chains = [partial(build_unit, inputs, unit, scheduler.obtain, baseline) for unit in units]
+        built = [chain() for chain in chains]
+        if any(each.walk.missing for each in built):
+            worker = started_worker(inputs, units, executor, cache, work)
+            built = scheduler.with_worker(worker, chains)
+        _history(inputs, cache).remember(scheduler.taken)
+        run = run_facts(inputs, scheduler.taken, executor, started, jobs)
+        manifest, files = record(inputs, built, run, work)
+        log = work / LOG_FILE
         if not manifest.passed:
             files[LOG_FILE] = log if log.exists() else b"Every stage came from the cache.\n"
         elif log.exists():
@@ -72,29 +78,44 @@ def build_recipe(loaded: RecipeFile, options: BuildOptions, progress: Progress) 
             folder = publish(options.out, manifest, files)
     for note in _notes(loaded, manifest):
         progress.note(note)
-    return BuildResult(folder, manifest, _error(made, folder))
+    return BuildResult(folder, manifest, _error(built, folder))
 
 
 def explain_recipe(
     loaded: RecipeFile, options: BuildOptions, progress: Progress
 ) -> list[explain.Entry]:
-    units = select_units(loaded.recipe, options.targets)
-    with _maker(loaded, options, progress, jobs=1, write_lock=False) as maker:
-        return explain.what_will_run(maker, units, options.no_cache)
+    units, cache = select_units(loaded.recipe, options.targets), Cache.default()
+    inputs, baseline = _gather(loaded, options, cache, progress, write_lock=False)
+    history, plan = _history(inputs, cache), dict[str, explain.Entry]()
+    with cache.scratch() as work:
+        scheduler = _scheduler(inputs, options, cache, work, progress, jobs=1)
+        for unit in units:
+            walk = build_unit(inputs, unit, scheduler.obtain, baseline).walk
+            for entry in explain.entries(walk, scheduler.taken, history, options.no_cache):
+                plan.setdefault(entry.step, entry)
+    return list(plan.values())
 
 
-@contextmanager
-def _maker(
-    loaded: RecipeFile, options: BuildOptions, progress: Progress, *, jobs: int, write_lock: bool
-) -> Iterator[Maker]:
-    cache = Cache.default()
+def _gather(
+    loaded: RecipeFile, options: BuildOptions, cache: Cache, progress: Progress, *, write_lock: bool
+) -> tuple[Inputs, Manifest | None]:
     store = SourceStore(cache, progress, options.offline)
     code, baseline = collect_code(loaded), _baseline(loaded, options.baseline, progress)
     lock = current_lock(loaded, store, locked=options.locked, write=write_lock)
-    inputs = Inputs(loaded.recipe, lock, code, loaded.local_paths(), store)
-    with cache.scratch() as work:
-        stages = StageStore(cache.folder("stages"), work)
-        yield Maker(StageRunner(inputs, stages, jobs=jobs, reuse=not options.no_cache), baseline)
+    return Inputs(loaded.recipe, lock, code, loaded.local_paths(), store), baseline
+
+
+def _scheduler(
+    inputs: Inputs, options: BuildOptions, cache: Cache, work: Path, progress: Progress, jobs: int
+) -> Scheduler:
+    store = StageStore(cache.folder("stages"), work)
+    return Scheduler(store, inputs.environment, progress, jobs=jobs, reuse=not options.no_cache)
+
+
+def _history(inputs: Inputs, cache: Cache) -> explain.History:
+    return explain.History(
+        cache.folder("history") / f"{inputs.recipe.name}.json", inputs.environment
+    )
 
 
 def _require_usable_out(loaded: RecipeFile, out: Path) -> None:
@@ -137,16 +158,16 @@ def _notes(loaded: RecipeFile, manifest: Manifest) -> Iterator[str]:
         yield "The accuracy figures come from calibration samples, so they are optimistic."
     if manifest.evaluation.waived:
         yield "`evaluation: 0`: no file was run, and the accuracy floor is waived."
-    if why := (manifest.artifacts[0].evaluation or {}).get("why_no_metric"):
+    if (accuracy := manifest.artifacts[0].evaluation) and (why := accuracy["why_no_metric"]):
         yield f"There is no metric: {why}. Correct the labels, or set `data.metric`."
     if unused := manifest.artifacts[0].unused_weights:
         yield f"The model has no use for {len(unused)} of the weights' keys, such as {unused[0]}."
     yield from (f"Warning: {warning}" for warning in manifest.run["warnings"])
 
 
-def _error(made: Sequence[Made], folder: Path) -> PtebuildError | None:
+def _error(built: Sequence[Built], folder: Path) -> PtebuildError | None:
     by_problem: dict[str, list[str]] = {}
-    for artifact in (each.artifact for each in made if each.artifact.status != "passed"):
+    for artifact in (each.artifact for each in built if each.artifact.status != "passed"):
         lines = artifact.problems
         if artifact.rungs:
             lines = ["no precision passed:"]
@@ -157,9 +178,9 @@ def _error(made: Sequence[Made], folder: Path) -> PtebuildError | None:
     if not by_problem:
         return None
     message = "\n".join(f"{', '.join(labels)}: {text}" for text, labels in by_problem.items())
-    if all(each.artifact.status != "error" for each in made):
+    if all(each.artifact.status != "error" for each in built):
         return GateError(f"{message}\nNothing was shipped. The report: {folder / 'report.html'}")
-    kind = UsageError if any(each.blames_recipe for each in made) else BuildError
+    kind = UsageError if any(each.blames_recipe for each in built) else BuildError
     return kind(f"{message}\nThe full log: {folder / LOG_FILE}")
 
 

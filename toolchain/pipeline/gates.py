@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from typing import Any, Literal
+from typing import Literal
 
+from toolchain.protocol.results import Comparison
 from toolchain.recipe.targets import Gates, allowed_growth
 from toolchain.recipe.units import format_size
 from toolchain.record.manifest import Artifact, GateResult, Manifest
@@ -14,8 +15,6 @@ FLOOR_PARTITIONS = 1
 FLOOR_METRIC_SHARE = 0.5  # of the float model's top-1 or mIoU
 FLOOR_METRIC_SAMPLES = 20  # fewer say too little
 FLOOR_METRIC_AT_LEAST = 30.0  # a float model below this is guessing itself
-
-Figures = dict[str, Any]
 
 
 def judge(artifact: Artifact, gates: Gates, baseline: Manifest | None) -> list[GateResult]:
@@ -43,12 +42,12 @@ def blame(artifact: Artifact, gates: Gates) -> Literal["quantization", "lowering
     return "quantization" if failed & before else "lowering"
 
 
-def _failed(figures: Figures, gates: Gates) -> set[str]:
+def _failed(figures: Comparison, gates: Gates) -> set[str]:
     failed = {result.gate for result in _accuracy(figures, gates) if not result.passed}
     return failed if figures["metrics"] else failed - {"max_metric_drop"}  # nothing was lost
 
 
-def _accuracy(figures: Figures, gates: Gates) -> Iterator[GateResult]:
+def _accuracy(figures: Comparison, gates: Gates) -> Iterator[GateResult]:
     name, worst = min(figures["outputs"].items(), key=lambda entry: entry[1]["sqnr_db"])
     least = FLOOR_SQNR_DB if gates.min_sqnr_db is None else gates.min_sqnr_db
     is_finite = not any(it["nan"] or it["inf"] for it in figures["outputs"].values())

@@ -36,6 +36,11 @@ class Inputs:
     paths: dict[str, Path]  # of the sources that are on this machine
     store: SourceStore
 
+    @property
+    def environment(self) -> str:
+        """The digest of what the worker runs in."""
+        return self.lock.environment.digest
+
     def source(self, role: str) -> Source:
         return self.recipe.sources()[role][1]
 
@@ -63,7 +68,7 @@ class Inputs:
             and not self.store.stored(role, self.lock.sources[role].sha256)
         ]
         if not environment_is_ready:
-            missing.append(f"the environment {self.lock.environment.digest[:24]}")
+            missing.append(f"the environment {self.environment[:24]}")
         if missing:
             raise SourceError(missing_offline(missing))
 
@@ -110,6 +115,11 @@ class Inputs:
         for code in self.code.values():
             code.write_into(work / "code" / code.sha256)
         return readable
+
+
+def backend_code(file: Path) -> UserCode:
+    """A backend's worker side that is not part of ptebuild travels as the user's code does."""
+    return UserCode(f"{file.name}:BACKEND", {file.name: file.read_bytes()}, [])
 
 
 def _link_targets(found: Fetched) -> set[Path]:

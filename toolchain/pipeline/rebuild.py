@@ -9,11 +9,14 @@ from typing import Literal
 from toolchain.errors import BuildError, SourceError, UsageError
 from toolchain.executors.base import Executor
 from toolchain.executors.choose import ExecutorName, available_cores, choose_executor
-from toolchain.pipeline.attempts import Made, Maker
+from toolchain.pipeline.attempts import Built, attempt_for, build_attempt
 from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.plan import Unit, roles_for, select_units
-from toolchain.pipeline.scheduler import StageRunner
-from toolchain.pipeline.stage_store import StageStore, worker_digest
+from toolchain.pipeline.scheduler import Scheduler
+from toolchain.pipeline.stage_store import StageStore, adopt, worker_digest
+from toolchain.pipeline.stages import DRAW
+from toolchain.pipeline.walk import Obtain
+from toolchain.pipeline.worker_start import started_worker
 from toolchain.progress import Progress
 from toolchain.recipe.code import collect_code
 from toolchain.recipe.load import load_recipe
@@ -65,9 +68,11 @@ def rebuild(
     with cache.scratch() as work:
         (work / "stages").mkdir()
         store = StageStore(work / "stages", work)
-        maker = Maker(StageRunner(inputs, store, jobs=jobs or available_cores(), reuse=False))
-        chains = [partial(_rebuild_one, maker, unit, manifest, folder) for unit in units]
-        return maker.runner.run_all(chains, chosen, roles)
+        jobs = jobs or available_cores()
+        scheduler = Scheduler(store, inputs.environment, progress, jobs=jobs, reuse=False)
+        rebuilder = _Rebuilder(inputs, scheduler.obtain, folder, manifest, work)
+        chains = [partial(rebuilder.rebuild, unit) for unit in units]
+        return scheduler.with_worker(started_worker(inputs, units, chosen, cache, work), chains)
 
 
 def _find_paths(
@@ -94,34 +99,43 @@ def _find_paths(
     return paths
 
 
-def _rebuild_one(maker: Maker, unit: Unit, manifest: Manifest, folder: Path) -> Rebuilt:
-    recorded = next(it for it in manifest.artifacts if it.label == unit.label)
-    fresh = _require_built(maker.make_at(unit, recorded.precision))
-    if fresh.artifact.sha256 == recorded.sha256:
-        return _with_accuracy(recorded, fresh.artifact, "identical", "")
-    different = partial(Rebuilt, recorded.file, "different")
-    seen = [sample["sha256"] for sample in maker.draw().values["calibration"]]
-    if seen != manifest.calibration.sample_sha256:
-        return different("the calibration samples decode to other tensors")
-    hashes = f"sha256 {fresh.artifact.sha256}, recorded {recorded.sha256}"
-    if not (fresh.ranges and recorded.ranges_file):
-        return different(hashes)
-    shifts, total = range_shifts(folder / recorded.ranges_file, fresh.ranges)
-    if not shifts:
-        return different(f"the same ranges lower to {hashes}")
-    detail = describe_shifts(shifts, total)
-    if max(shifts.values()) > RANGE_TOLERANCE:
-        return different(f"{detail}; the tolerance is {RANGE_TOLERANCE:g}")
-    again = _require_built(maker.make_at(unit, recorded.precision, folder / recorded.ranges_file))
-    if again.artifact.sha256 != recorded.sha256:
-        return different(f"even the recorded ranges lower to sha256 {again.artifact.sha256}")
-    return _with_accuracy(recorded, again.artifact, "identical from recorded ranges", detail)
+@dataclass(frozen=True)
+class _Rebuilder:
+    inputs: Inputs
+    obtain: Obtain
+    folder: Path
+    manifest: Manifest
+    work: Path
 
+    def rebuild(self, unit: Unit) -> Rebuilt:
+        recorded = next(it for it in self.manifest.artifacts if it.label == unit.label)
+        fresh = self._build(unit, recorded.precision)
+        if fresh.artifact.sha256 == recorded.sha256:
+            return _with_accuracy(recorded, fresh.artifact, "identical", "")
+        different = partial(Rebuilt, recorded.file, "different")
+        seen = [sample["sha256"] for sample in fresh.walk.results[DRAW].values["calibration"]]
+        if seen != self.manifest.calibration.sample_sha256:
+            return different("the calibration samples decode to other tensors")
+        hashes = f"sha256 {fresh.artifact.sha256}, recorded {recorded.sha256}"
+        if not ((ranges := fresh.artifact.stages.get("calibrate")) and recorded.ranges_file):
+            return different(hashes)
+        recorded_ranges = self.folder / recorded.ranges_file
+        shifts, total = range_shifts(recorded_ranges, self.work / "results" / ranges)
+        if not shifts:
+            return different(f"the same ranges lower to {hashes}")
+        detail = describe_shifts(shifts, total)
+        if max(shifts.values()) > RANGE_TOLERANCE:
+            return different(f"{detail}; the tolerance is {RANGE_TOLERANCE:g}")
+        again = self._build(unit, recorded.precision, adopt(recorded_ranges, self.work)).artifact
+        if again.sha256 != recorded.sha256:
+            return different(f"even the recorded ranges lower to sha256 {again.sha256}")
+        return _with_accuracy(recorded, again, "identical from recorded ranges", detail)
 
-def _require_built(made: Made) -> Made:
-    if made.artifact.error:
-        raise BuildError(f"{made.artifact.label}: {made.artifact.error}")
-    return made
+    def _build(self, unit: Unit, precision: str, ranges: str | None = None) -> Built:
+        built = build_attempt(attempt_for(self.inputs, unit, precision, ranges), self.obtain)
+        if built.artifact.error:
+            raise BuildError(f"{built.artifact.label}: {built.artifact.error}")
+        return built
 
 
 def _with_accuracy(recorded: Artifact, fresh: Artifact, verdict: Verdict, detail: str) -> Rebuilt:

@@ -3,43 +3,46 @@
 import hashlib
 import platform
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from toolchain import __version__
 from toolchain.backends import sdks
 from toolchain.executors.base import Executor
-from toolchain.pipeline.attempts import Made, Maker
+from toolchain.pipeline.attempts import Built
+from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.plan import select_units
-from toolchain.pipeline.scheduler import StageFailed, StageRunner
+from toolchain.pipeline.scheduler import Taken
 from toolchain.pipeline.stage_store import worker_digest
-from toolchain.protocol import Sample, digest
-from toolchain.record.manifest import RECIPE_FOLDER, Drawn, Evaluation, Manifest
+from toolchain.pipeline.stages import DRAW, evaluation_samples
+from toolchain.protocol import digest
+from toolchain.protocol.jobs import Sample
+from toolchain.recipe.lock import LockedSource
+from toolchain.record.manifest import RECIPE_FOLDER, Drawn, Evaluation, Manifest, SourceFacts
 from toolchain.record.resolved import recipe_folder
+from toolchain.record.run import Run, StageRun
 
 
 def record(
-    maker: Maker, made: Sequence[Made], run: dict[str, Any]
+    inputs: Inputs, built: Sequence[Built], run: Run, work: Path
 ) -> tuple[Manifest, dict[str, Path | bytes]]:
     """The manifest, and the files that go beside it."""
-    inputs = maker.runner.inputs
     recipe, lock = inputs.recipe, inputs.lock
     folder = recipe_folder(recipe, lock, inputs.code)
     files: dict[str, Path | bytes] = {f"{RECIPE_FOLDER}/{name}": it for name, it in folder.items()}
-    for each in made:
-        if each.pte and each.artifact.status == "passed":
-            files[each.artifact.file] = each.pte
-        if each.ranges and each.artifact.ranges_file:
-            files[each.artifact.ranges_file] = each.ranges
+    for each in built:
+        artifact = each.artifact
+        if artifact.status == "passed":
+            files[artifact.file] = each.pte
+        if artifact.ranges_file:
+            files[artifact.ranges_file] = work / "results" / artifact.stages["calibrate"]
     calibration, evaluation = Drawn(), Evaluation(waived=recipe.data.evaluation == 0)
-    with suppress(StageFailed):  # every artifact carries that failure
-        drawn = maker.draw().values
-        calibration = Drawn(**_drawn(drawn["calibration"]))
-        evaluation = evaluation.model_copy(update=_drawn(drawn["evaluation"]))
+    if DRAW in (results := built[0].walk.results):
+        drawn = results[DRAW].values
+        calibration = _drawn(drawn["calibration"])
+        evaluation = evaluation.model_copy(update=dict(_drawn(drawn["evaluation"])))
         if not drawn["evaluation"]:
-            evaluation.floor_samples = [sample["id"] for sample in maker.evaluation_samples()]
+            evaluation.floor_samples = [it["id"] for it in evaluation_samples(recipe, drawn)]
     versions = lock.environment.versions
     manifest = Manifest(
         name=recipe.name,
@@ -53,7 +56,7 @@ def record(
             "environment": lock.environment.digest,
         },
         sources={
-            role: source.model_dump(exclude={"request"}, exclude_none=True)
+            role: _source(source)
             for role, source in lock.sources.items()
             if role in recipe.used_sdks or role not in sdks()
         },
@@ -61,43 +64,61 @@ def record(
         all_targets=[unit.label for unit in select_units(recipe)],
         calibration=calibration,
         evaluation=evaluation,
-        artifacts=[each.artifact for each in made],
+        artifacts=[each.artifact for each in built],
         run=run,
     )
     return manifest, files
 
 
-def _drawn(samples: list[Sample]) -> dict[str, Any]:
+def _source(locked: LockedSource) -> SourceFacts:
+    facts = SourceFacts(origin=locked.origin)
+    if locked.version is not None:
+        facts["version"] = locked.version
+    facts["sha256"] = locked.sha256
+    if locked.size is not None:
+        facts["size"] = locked.size
+    return facts
+
+
+def _drawn(samples: list[Sample]) -> Drawn:
     hashes = [sample["sha256"] for sample in samples]
     ids = [sample["id"] for sample in samples]
-    return {"samples": ids, "inputs_sha256": digest(hashes), "sample_sha256": hashes}
+    return Drawn(samples=ids, inputs_sha256=digest(hashes), sample_sha256=hashes)
 
 
 def run_facts(
-    runner: StageRunner, executor: Executor, started: datetime, jobs: int
-) -> dict[str, Any]:
+    inputs: Inputs, taken: Sequence[Taken], executor: Executor, started: datetime, jobs: int
+) -> Run:
     """A cached stage counts with the peaks and the warnings from when it ran."""
-    usages = [usage for _, usage, _ in runner.log if usage]
-    return {
-        "executor": executor.name,
-        "not_isolated": list(executor.not_isolated),
-        **executor.facts(),
-        "open_files_limit": runner.inputs.recipe.limits.open_files,
-        "peak_open_files": max((usage["peak_open_files"] for usage in usages), default=0),
-        "peak_memory_bytes": max((usage["peak_memory_bytes"] for usage in usages), default=0),
-        "jobs": jobs,
-        "started": started.isoformat(timespec="seconds"),
-        "seconds": round((datetime.now(UTC) - started).total_seconds(), 2),
-        "kernel": platform.release(),
-        "stages": [
-            {"stage": step.stage, "label": step.label, "cached": is_cached}
-            | {key: value for key, value in (usage or {}).items() if key != "warnings"}
-            for step, usage, is_cached in runner.log
-        ],
-        "warnings": [
-            f"{step.label}: {warning}"
-            for step, usage, _ in runner.log
-            for warning in (usage["warnings"] if usage else [])
-        ],
-        "source_paths": {role: str(path) for role, path in runner.inputs.paths.items()},
-    }
+    usages = [(it.step, it.usage) for it in taken if it.usage]
+    limits = inputs.recipe.limits
+    run = Run(
+        executor=executor.name,
+        not_isolated=list(executor.not_isolated),
+        open_files_limit=limits.open_files,
+        peak_open_files=max((usage["peak_open_files"] for _, usage in usages), default=0),
+        peak_memory_bytes=max((usage["peak_memory_bytes"] for _, usage in usages), default=0),
+        jobs=jobs,
+        started=started.isoformat(timespec="seconds"),
+        seconds=round((datetime.now(UTC) - started).total_seconds(), 2),
+        kernel=platform.release(),
+        stages=[_stage_run(it) for it in taken],
+        warnings=[f"{step.label}: {text}" for step, usage in usages for text in usage["warnings"]],
+        source_paths={role: str(path) for role, path in inputs.paths.items()},
+    )
+    facts = executor.facts()
+    if "engine" in facts:
+        run["engine"] = facts["engine"]
+    if "image" in facts:
+        run["image"] = facts["image"]
+    return run
+
+
+def _stage_run(taken: Taken) -> StageRun:
+    step, usage, was_cached = taken
+    run = StageRun(stage=step.stage, label=step.label, cached=was_cached)
+    if usage:
+        run["seconds"] = usage["seconds"]
+        run["peak_open_files"] = usage["peak_open_files"]
+        run["peak_memory_bytes"] = usage["peak_memory_bytes"]
+    return run

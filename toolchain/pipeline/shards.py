@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from toolchain.errors import UsageError, VerificationError
-from toolchain.pipeline.plan import quantization_of, select_units
+from toolchain.pipeline.jobs import quantization_of
+from toolchain.pipeline.plan import select_units
 from toolchain.protocol import digest
 from toolchain.recipe.load import RecipeFile
 from toolchain.record.diff import changes
 from toolchain.record.manifest import MANIFEST_FILE, RECIPE_FOLDER, Artifact, Manifest
 from toolchain.record.output import publish
+from toolchain.record.run import Run
 from toolchain.record.verify import verify_folder
 
 MAX_JOBS = 256  # GitHub's limit for one matrix
@@ -41,9 +43,10 @@ def _sharing_a_calibration(loaded: RecipeFile) -> list[list[str]]:
     groups: list[tuple[set[str], list[int]]] = []
     for position, unit in enumerate(units):
         options = (
-            quantization_of(unit.target, rung) for rung in unit.target.precisions_to_try(unit.soc)
+            quantization_of(unit.target, name) for name in unit.target.precisions_to_try(unit.soc)
         )
-        calibrations, members = {digest(it) for it in options if it["observer"]}, [position]
+        calibrations = {digest([unit.target.backend, it]) for it in options if it["observer"]}
+        members = [position]
         for group in [group for group in groups if group[0] & calibrations]:
             groups.remove(group)
             calibrations, members = calibrations | group[0], group[1] + members
@@ -88,12 +91,14 @@ def _join(shards: list[tuple[Path, Manifest]]) -> tuple[Manifest, dict[str, Path
         raise VerificationError(
             f"{first.name}: no shard holds {', '.join(missing)}. Add its output."
         )
-    runs = [manifest.run for _, manifest in shards]
-    peaks = {
-        key: max(run.get(key, 0) for run in runs)
-        for key in ("peak_open_files", "peak_memory_bytes")
-    }
-    kept = {key: first.run.get(key) for key in ("executor", "open_files_limit", "source_paths")}
     ordered = [artifacts[label] for label in first.all_targets]
-    run = kept | peaks | {"shards": runs}
+    runs = [manifest.run for _, manifest in shards]
+    run = Run(
+        executor=runs[0].get("executor"),
+        open_files_limit=runs[0].get("open_files_limit"),
+        source_paths=runs[0].get("source_paths"),
+        peak_open_files=max(it.get("peak_open_files", 0) for it in runs),
+        peak_memory_bytes=max(it.get("peak_memory_bytes", 0) for it in runs),
+        shards=runs,
+    )
     return first.model_copy(update={"artifacts": ordered, "run": run}), files
