@@ -15,6 +15,7 @@ from toolchain.recipe.units import format_size
 
 if TYPE_CHECKING:
     from toolchain.record.manifest import Artifact
+    from toolchain.record.pte_facts import MethodFacts
 
 _Output = Annotated[Path, typer.Argument(metavar="DIR", help="An output, such as dist/resnet18.")]
 
@@ -119,11 +120,12 @@ def inspect(
         say(table([[f"  {name}", text] for name, text in _method_rows(method)]))
 
 
-def _method_rows(method: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    for kind in ("input", "output"):
-        for position, value in enumerate(method[f"{kind}s"]):
+def _method_rows(method: "MethodFacts") -> Iterator[tuple[str, str]]:
+    for kind, values in (("input", method["inputs"]), ("output", method["outputs"])):
+        for position, value in enumerate(values):
             text = value["dtype"] + ("" if value["shape"] is None else f" {value['shape']}")
-            text += " at most" * value.get("dynamic", False)
+            if value.get("dynamic"):
+                text += " at most"
             order = value.get("dim_order")
             yield f"{kind} {position}", text + (f", dim order {order}" if order else "")
     for position, delegate in enumerate(method["delegates"]):

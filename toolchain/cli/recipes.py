@@ -1,7 +1,7 @@
 """The commands that prepare a recipe: init, schema, check, lock and fetch."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -29,11 +29,14 @@ def init(
     say(f"Wrote {path}. Build it with: ptebuild build {path}")
 
 
-def schema() -> None:
-    """Print the recipe's JSON Schema, for editors."""
+def schema(
+    of: Annotated[Literal["recipe", "manifest"], typer.Argument(help="Which file's.")] = "recipe",
+) -> None:
+    """Print the JSON Schema of a recipe, for editors, or of a manifest."""
     from toolchain.recipe.json_schema import json_schema
+    from toolchain.record.manifest import manifest_schema
 
-    say_json(json_schema())
+    say_json(json_schema() if of == "recipe" else manifest_schema())
 
 
 def check(recipes: Recipes, as_json: Json = False) -> None:

@@ -10,6 +10,7 @@ from toolchain.recipe.spelling import unknown
 from toolchain.recipe.units import parse_duration, parse_size
 
 KeyPath = tuple[str | int, ...]
+JSON_SCHEMA_DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
 
 class Section(BaseModel):
@@ -18,6 +19,7 @@ class Section(BaseModel):
         frozen=True,
         allow_inf_nan=False,
         defer_build=True,
+        use_attribute_docstrings=True,
     )
 
 

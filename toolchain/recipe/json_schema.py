@@ -1,27 +1,22 @@
 """The recipe's JSON Schema, for editors."""
 
-import ast
-import inspect
-from itertools import pairwise
 from typing import Any
 
-from toolchain.recipe import schema, source, targets
+from toolchain.recipe import schema
+from toolchain.recipe.fields import JSON_SCHEMA_DIALECT
 
 _NULL = {"type": "null"}
 
 
 def json_schema() -> dict[str, Any]:
     """Under `extends` any key may be missing, and any may be null."""
-    result, descriptions = schema.Recipe.model_json_schema(), _descriptions()
+    result = schema.Recipe.model_json_schema()
     result["properties"]["extends"] = {"type": "string"}
     for section in (result, *result["$defs"].values()):
         section.pop("required", None)
         for key, value in section["properties"].items():
-            section["properties"][key] = value = _or_null(value)
-            for owner in (section["title"], "_Call"):
-                if text := descriptions.get((owner, key)):
-                    value["description"] = text
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **result}
+            section["properties"][key] = _or_null(value)
+    return {"$schema": JSON_SCHEMA_DIALECT, **result}
 
 
 def _or_null(value: dict[str, Any]) -> dict[str, Any]:
@@ -29,18 +24,7 @@ def _or_null(value: dict[str, Any]) -> dict[str, Any]:
         value["additionalProperties"] = {"anyOf": [entry, _NULL]}
     if _NULL in value.get("anyOf", []):
         return value
-    default = {"default": value.pop("default")} if "default" in value else {}
-    return {"anyOf": [value, _NULL], **default}
-
-
-def _descriptions() -> dict[tuple[str, str], object]:
-    """The docstring under each field. pydantic can read these, but at a cost to every start."""
-    modules = (ast.parse(inspect.getsource(module)) for module in (schema, source, targets))
-    return {
-        (section.name, ast.unparse(field.target)): ast.literal_eval(below.value)
-        for module in modules
-        for section in module.body
-        if isinstance(section, ast.ClassDef)
-        for field, below in pairwise(section.body)
-        if isinstance(field, ast.AnnAssign) and isinstance(below, ast.Expr)
+    notes: dict[str, Any] = {
+        key: value.pop(key) for key in ("default", "description") if key in value
     }
+    return {"anyOf": [value, _NULL], **notes}

@@ -10,7 +10,7 @@ from toolchain.errors import VerificationError
 from toolchain.recipe.load import load_recipe
 from toolchain.recipe.lock import Lock, read_lock
 from toolchain.record.manifest import Artifact, Manifest, read_manifest
-from toolchain.record.pte import delegates_of
+from toolchain.record.pte_facts import delegates_of
 from toolchain.record.ranges import describe_shifts, range_shifts
 from toolchain.sources.hashing import sha256_of
 

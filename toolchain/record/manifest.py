@@ -6,9 +6,14 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, StringConstraints
+from typing_extensions import TypedDict
 
 from toolchain.errors import UsageError, VerificationError
+from toolchain.protocol.results import Accuracy, CpuOp, Repair
+from toolchain.recipe.fields import JSON_SCHEMA_DIALECT
 from toolchain.recipe.lock import first_fault
+from toolchain.record.pte_facts import PteFacts
+from toolchain.record.run import Run
 
 MANIFEST_FILE = "manifest.json"
 RECIPE_FOLDER = "recipe"
@@ -19,14 +24,15 @@ _FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
 
 
 class _Part(BaseModel):
-    model_config = ConfigDict(extra="allow", defer_build=True)
+    model_config = ConfigDict(extra="allow", defer_build=True, use_attribute_docstrings=True)
 
 
 class GateResult(_Part):
     gate: str
     passed: bool
     detail: str
-    is_floor: bool = False  # it applies because the recipe sets no such gate
+    is_floor: bool = False
+    """It applies because the recipe sets no such gate."""
 
 
 class Rung(_Part):
@@ -37,10 +43,11 @@ class Rung(_Part):
     problems: list[str]
 
 
-class _Scores(_Part):
-    scored_samples: int = 0
-    metrics: dict[str, float] = {}
-    reference_metrics: dict[str, float] = {}
+class SourceFacts(TypedDict, total=False):
+    origin: str
+    version: str
+    sha256: str
+    size: int
 
 
 class Artifact(_Part):
@@ -55,16 +62,18 @@ class Artifact(_Part):
     partitions: int | None = None
     sqnr_db: float | None = None
     stages: dict[str, _FileName] = {}
+    """The sha256 of the ranges, and of the file."""
     error: str | None = None
     gates: list[GateResult] = []
     lost_in: Literal["quantization", "lowering"] | None = None
     rungs: list[Rung] = []
-    repairs: list[dict[str, Any]] = []
-    cpu_ops: list[dict[str, Any]] = []
+    """Each precision that `auto` tried."""
+    repairs: list[Repair] = []
+    cpu_ops: list[CpuOp] = []
     outputs: list[str] = []
     unused_weights: list[str] = []
-    evaluation: dict[str, Any] | None = None
-    pte: dict[str, Any] | None = None
+    evaluation: Accuracy | None = None
+    pte: PteFacts | None = None
 
     @property
     def label(self) -> str:
@@ -83,9 +92,13 @@ class Artifact(_Part):
     @property
     def metric(self) -> str | None:
         """The file's main metric beside the float model's, on the same samples."""
-        figures = _Scores.model_validate((self.evaluation or {}).get("pte") or {})
-        for name, value in figures.metrics.items():
-            reference, count = figures.reference_metrics.get(name, nan), figures.scored_samples
+        if not (figures := self.evaluation and self.evaluation["pte"]):
+            return None
+        for name, value in figures["metrics"].items():
+            reference, count = (
+                figures["reference_metrics"].get(name, nan),
+                figures["scored_samples"],
+            )
             return f"{name} {value:.4g} (float {reference:.4g}, {count} samples)"
         return None
 
@@ -98,7 +111,8 @@ class Drawn(_Part):
 
 class Evaluation(Drawn):
     waived: bool = False
-    floor_samples: list[str] = []  # calibration samples that stood in, since no others were left
+    floor_samples: list[str] = []
+    """Calibration samples that stood in, since no others were left."""
 
 
 class Manifest(_Part):
@@ -107,13 +121,15 @@ class Manifest(_Part):
     seed: int
     builder: dict[str, str]
     toolchain: dict[str, str | None]
-    sources: dict[str, dict[str, Any]]
-    recipe_files: dict[str, str]  # the sha256 of each file in the recipe folder
-    all_targets: list[str]  # of the recipe, built here or not
+    sources: dict[str, SourceFacts]
+    recipe_files: dict[str, str]
+    """The sha256 of each file in the recipe folder."""
+    all_targets: list[str]
+    """Of the recipe, whether they were built here or not."""
     calibration: Drawn
     evaluation: Evaluation
     artifacts: list[Artifact]
-    run: dict[str, Any]
+    run: Run
 
     @property
     def passed(self) -> bool:
@@ -129,6 +145,10 @@ class Manifest(_Part):
 
     def text(self) -> str:
         return json.dumps(self.model_dump(), indent=2) + "\n"
+
+
+def manifest_schema() -> dict[str, Any]:
+    return {"$schema": JSON_SCHEMA_DIALECT, **Manifest.model_json_schema()}
 
 
 def read_manifest(folder: Path) -> Manifest:

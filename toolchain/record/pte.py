@@ -15,6 +15,7 @@ from flatbuffers.table import Table
 
 from toolchain.backends.qnn import SOCS
 from toolchain.errors import UsageError
+from toolchain.record.pte_facts import DelegateFacts, MethodFacts, PteFacts, QnnFacts, ValueFacts
 
 _DTYPES = {
     0: "uint8", 1: "int8", 2: "int16", 3: "int32", 4: "int64", 5: "float16", 6: "float32",
@@ -68,7 +69,7 @@ class _Table:
         return [_Table(self._data, at) for at in self.span(field, 4)]
 
 
-def inspect_pte(path: Path) -> dict[str, Any]:
+def inspect_pte(path: Path) -> PteFacts:
     if not path.is_file():
         raise UsageError(f"There is no file {path}. Give the path of a .pte file.")
     with path.open("rb") as file:
@@ -100,18 +101,17 @@ class _Program:
         if size > len(self.data):
             raise IndexError(f"it has {len(self.data):,} of at least {size:,} bytes")
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self) -> PteFacts:
         return {
             "bytes": len(self.data),
             "methods": [self._method(plan) for plan in self.root.tables(1)],
-            # XNNPACK keeps its weights here, outside its payloads.
             "named_data_bytes": sum(
                 len(self.segments[index])
                 for index in {it.number(1, kinds.Uint32Flags) for it in self.root.tables(7)}
             ),
         }
 
-    def _method(self, plan: _Table) -> dict[str, Any]:
+    def _method(self, plan: _Table) -> MethodFacts:
         values = plan.tables(2)
         kernels = {f"{op.text(0)}.{op.text(1)}".rstrip(".") for op in plan.tables(6)}
         return {
@@ -122,7 +122,7 @@ class _Program:
             "cpu_kernels": sorted(kernels),
         }
 
-    def _delegate(self, delegate: _Table) -> dict[str, Any]:
+    def _delegate(self, delegate: _Table) -> DelegateFacts:
         reference = delegate.table(1)
         index, in_segment = (
             reference.number(1, kinds.Uint32Flags),
@@ -131,31 +131,31 @@ class _Program:
         span = self.segments[index] if in_segment else self.root.tables(3)[index].span(0)
         with memoryview(self.data) as view, view[span.start : span.stop] as payload:
             sha256, head = hashlib.sha256(payload).hexdigest(), bytes(payload[:_QNN_HEADER_BYTES])
-        facts: dict[str, Any] = {"backend": delegate.text(0), "bytes": len(span), "sha256": sha256}
+        facts: DelegateFacts = {"backend": delegate.text(0), "bytes": len(span), "sha256": sha256}
         for spec in delegate.tables(2):
             if spec.text(0) == "qnn_compile_spec":
                 facts["qnn"] = _qnn(_Table(spec.bytes(1), 0).table(0), head)
         return facts
 
 
-def _value(value: _Table) -> dict[str, Any]:
+def _value(value: _Table) -> ValueFacts:
     kind = _VALUE_KINDS.get(value.number(0, kinds.Uint8Flags), "list")
     if kind != "tensor":
         return {"dtype": kind, "shape": None}
     tensor = value.table(1)
     number = tensor.number(0, kinds.Int8Flags)
-    facts: dict[str, Any] = {
+    facts: ValueFacts = {
         "dtype": _DTYPES.get(number, f"type {number}"),
         "shape": tensor.ints(2),
     }
     if (order := list(tensor.bytes(3))) != sorted(order):
         facts["dim_order"] = order
     if tensor.number(8, kinds.Int8Flags):
-        facts["dynamic"] = True  # the shape is an upper bound
+        facts["dynamic"] = True
     return facts
 
 
-def _qnn(soc_info: _Table, payload_head: bytes) -> dict[str, Any]:
+def _qnn(soc_info: _Table, payload_head: bytes) -> QnnFacts:
     model, htp = soc_info.number(0, kinds.Int32Flags), soc_info.table(1)
     build_id = _QNN_BUILD_ID.search(payload_head)
     return {
@@ -164,7 +164,3 @@ def _qnn(soc_info: _Table, payload_head: bytes) -> dict[str, Any]:
         "vtcm_mb": htp.number(1, kinds.Uint32Flags),
         "sdk_build_id": build_id[0].decode() if build_id else None,
     }
-
-
-def delegates_of(facts: dict[str, Any]) -> list[dict[str, Any]]:
-    return [delegate for method in facts["methods"] for delegate in method["delegates"]]

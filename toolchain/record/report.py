@@ -3,23 +3,18 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from toolchain.backends import sdks
+from toolchain.protocol.results import Accuracy, Comparison, CpuOp, Layer, Repair, WorstSample
 from toolchain.record import tables
 from toolchain.record.manifest import Artifact, Manifest, Status
-from toolchain.record.tables import Cell, Table, as_map, as_maps, table
+from toolchain.record.pte_facts import delegates_of
+from toolchain.record.tables import Cell, Table, table
 
 REPORT_FILE = "report.html"
 
 _MOST_UNFOLDED = 3  # with more targets, those that passed start folded
 _JPEG = re.compile(r"/9j/[A-Za-z0-9+/]*={0,2}")
-_COMPARISONS = {
-    "float": "Float model",
-    "quantized": "Quantized graph against float",
-    "pte": ".pte against float",
-    "lowering": ".pte against quantized graph",
-}
 _LOST_IN = {
     "quantization": "Accuracy was lost in quantization: the graph fails before it is lowered.",
     "lowering": "Accuracy was lost in lowering: the graph that was lowered passes; the .pte fails.",
@@ -65,18 +60,20 @@ def _verdict_notes(manifest: Manifest) -> Iterator[str]:
         )
 
 
+def _of_the_file(artifact: Artifact) -> Comparison | None:
+    return artifact.evaluation["pte"] if artifact.evaluation else None
+
+
 def _summary(artifact: Artifact) -> list[object]:
-    evaluation = as_map(artifact.evaluation)
     sqnr = Cell("not run")
-    if figures := as_map(evaluation.get("pte")):
-        sqnr = Cell(
-            tables.decibels(artifact.sqnr_db),
-            below=tables.counted(figures.get("samples"), "sample"),
-        )
+    if figures := _of_the_file(artifact):
+        samples = tables.counted(figures["samples"], "sample")
+        sqnr = Cell(tables.decibels(artifact.sqnr_db), below=samples)
+    backend = f"{artifact.backend}, auto" if artifact.rungs else artifact.backend
     return [
         Cell(artifact.label, "name", artifact.file),
         _status(artifact.status),
-        Cell(artifact.precision, below=artifact.backend + ", auto" * bool(artifact.rungs)),
+        Cell(artifact.precision, below=backend),
         tables.size(artifact.bytes),
         artifact.partitions,
         sqnr,
@@ -84,22 +81,53 @@ def _summary(artifact: Artifact) -> list[object]:
 
 
 def _target(artifact: Artifact, is_unfolded: bool) -> dict[str, object]:
-    evaluation = as_map(artifact.evaluation)
-    judged = ".pte" if evaluation.get("pte") else "quantized graph"
+    judged = ".pte" if _of_the_file(artifact) else "quantized graph"
+    worst = artifact.evaluation["worst_samples"] if artifact.evaluation else []
     return {
         "label": artifact.label,
         "status": _status(artifact.status),
         "about": f"{artifact.backend} {artifact.precision}",
         "is_open": is_unfolded or artifact.status != "passed",
         "problems": [*filter(None, [_LOST_IN.get(artifact.lost_in or "")]), *artifact.problems],
-        "tables": [it for it in _tables(artifact, evaluation) if it.rows or it.note],
+        "tables": [it for it in _tables(artifact) if it.rows or it.note],
         "samples_note": f"The {judged} against float, on each sample alone.",
-        "samples": [_sample(it) for it in as_maps(evaluation.get("worst_samples"))],
+        "samples": [_sample(it) for it in worst],
     }
 
 
-def _tables(artifact: Artifact, evaluation: dict[str, Any]) -> Iterator[Table]:
-    gates = [
+def _tables(artifact: Artifact) -> Iterator[Table]:
+    accuracy = artifact.evaluation
+    yield _gates(artifact)
+    if accuracy:
+        columns = "Compared|Output|>SQNR|>Cosine|>NaN|>Inf|>Samples"
+        yield table("Accuracy", columns, _outputs(accuracy), _accuracy_note(accuracy))
+        yield table("Metrics", "Compared|Metric|>Value|>Reference|>Samples", _metrics(accuracy))
+    else:
+        yield table("Accuracy", "", [], "Not run: this file was not evaluated.")
+    yield _rungs(artifact)
+    repairs = [[it["repair"], *_place(it), it["detail"]] for it in artifact.repairs]
+    yield table("Repairs", "Repair|Module|Node|Fault", repairs)
+    yield table("Size and partitions", "Part|>Size|>Bytes", _parts(artifact))
+
+    left = [
+        [Cell(it["op"], "code"), _module(it), it["reason"], it["count"]] for it in artifact.cpu_ops
+    ]
+    note = "None." if artifact.pte and not left else ""
+    yield table("Ops left on the CPU", "Op|Module|Reason|>Count", left, note)
+    unused = ([Cell(name, "code")] for name in artifact.unused_weights)
+    yield table("Weights that the model does not use", "Key", unused)
+
+    if accuracy and accuracy["layers"]:
+        layers = [
+            [*_place(it), Cell(it["op"], "code"), tables.decibels(it["sqnr_db"])]
+            for it in accuracy["layers"]
+        ]
+        note = "Each quantized op alone, fed with float values, on the one worst sample."
+        yield table("Worst layers", "Module|Node|Op|>SQNR", layers, note)
+
+
+def _gates(artifact: Artifact) -> Table:
+    rows = [
         [
             Cell(it.gate, "code floor", "floor") if it.is_floor else Cell(it.gate, "code"),
             _status("passed" if it.passed else "gate-failed"),
@@ -108,15 +136,12 @@ def _tables(artifact: Artifact, evaluation: dict[str, Any]) -> Iterator[Table]:
         for it in artifact.gates
     ]
     has_floor = any(it.is_floor for it in artifact.gates)
-    note = "A floor applies where the recipe sets no such gate." * has_floor
-    yield table("Gates", "Gate|Result|Found", gates, note)
+    note = "A floor applies where the recipe sets no such gate." if has_floor else ""
+    return table("Gates", "Gate|Result|Found", rows, note)
 
-    columns = "Compared|Output|>SQNR|>Cosine|>NaN|>Inf|>Samples"
-    yield table("Accuracy", columns, _outputs(evaluation), _accuracy_note(evaluation))
-    columns = "Compared|Metric|>Value|>Reference|>Samples"
-    yield table("Metrics", columns, _metrics(evaluation))
 
-    rungs = [
+def _rungs(artifact: Artifact) -> Table:
+    rows = [
         [
             it.precision,
             _status(it.status),
@@ -126,83 +151,61 @@ def _tables(artifact: Artifact, evaluation: dict[str, Any]) -> Iterator[Table]:
         ]
         for it in artifact.rungs
     ]
-    count = as_map(evaluation.get("pte")).get("samples")
-    note = f"Cheapest first; SQNR on {tables.counted(count, 'sample')}." if rungs and count else ""
-    yield table(
-        "Precisions that auto tried", "Precision|Result|>Size|>Worst SQNR|Problems", rungs, note
-    )
-    repairs = [[it.get("repair"), *_place(it), it.get("detail")] for it in artifact.repairs]
-    yield table("Repairs", "Repair|Module|Node|Fault", repairs)
-    yield table("Size and partitions", "Part|>Size|>Bytes", _parts(artifact))
-
-    left = [
-        [Cell(it.get("op"), "code"), _module(it), it.get("reason"), it.get("count")]
-        for it in artifact.cpu_ops
-    ]
-    note = "None." if artifact.pte and not left else ""
-    yield table("Ops left on the CPU", "Op|Module|Reason|>Count", left, note)
-    unused = ([Cell(name, "code")] for name in artifact.unused_weights)
-    yield table("Weights that the model does not use", "Key", unused)
-
-    layers = [
-        [*_place(it), Cell(it.get("op"), "code"), tables.decibels(it.get("sqnr_db"))]
-        for it in as_maps(evaluation.get("layers"))
-    ]
-    note = "Each quantized op alone, fed with float values, on the one worst sample." * bool(layers)
-    yield table("Worst layers", "Module|Node|Op|>SQNR", layers, note)
+    note = ""
+    if rows and (figures := _of_the_file(artifact)):
+        note = f"Cheapest first; SQNR on {tables.counted(figures['samples'], 'sample')}."
+    columns = "Precision|Result|>Size|>Worst SQNR|Problems"
+    return table("Precisions that auto tried", columns, rows, note)
 
 
-def _accuracy_note(evaluation: dict[str, Any]) -> str:
-    if not evaluation:
-        return "Not run: this file was not evaluated."
+def _accuracy_note(accuracy: Accuracy) -> str:
     notes = []
-    if not evaluation.get("pte"):
-        notes.append(f"The .pte was not run: {evaluation.get('not_run')}")
-    if not evaluation.get("quantized"):
+    if not accuracy["pte"]:
+        notes.append(f"The .pte was not run: {accuracy['not_run']}")
+    if not accuracy["quantized"]:
         notes.append("This precision has no quantized graph.")
     return "\n".join(notes)
 
 
-def _outputs(evaluation: dict[str, Any]) -> Iterator[list[object]]:
-    for key, title in _COMPARISONS.items():
-        figures = as_map(evaluation.get(key))
-        for name, output in as_map(figures.get("outputs")).items():
-            it = as_map(output)
+def _comparisons(accuracy: Accuracy) -> list[tuple[str, Comparison]]:
+    titled = {
+        "Quantized graph against float": accuracy["quantized"],
+        ".pte against float": accuracy["pte"],
+        ".pte against quantized graph": accuracy["lowering"],
+    }
+    return [(title, figures) for title, figures in titled.items() if figures]
+
+
+def _outputs(accuracy: Accuracy) -> Iterator[list[object]]:
+    for title, figures in _comparisons(accuracy):
+        for name, it in figures["outputs"].items():
             yield [
                 title,
                 Cell(name, "code"),
-                tables.decibels(it.get("sqnr_db")),
-                tables.figure(it.get("cosine"), ".6f"),
-                *(Cell(it.get(kind), "alarm" if it.get(kind) else "") for kind in ("nan", "inf")),
-                figures.get("samples"),
+                tables.decibels(it["sqnr_db"]),
+                tables.figure(it["cosine"], ".6f"),
+                *(Cell(count, "alarm" if count else "") for count in (it["nan"], it["inf"])),
+                figures["samples"],
             ]
 
 
-def _metrics(evaluation: dict[str, Any]) -> Iterator[list[object]]:
-    for key, title in _COMPARISONS.items():
-        figures = as_map(evaluation.get(key))
-        for name, value in as_map(figures.get("metrics")).items():
-            reference = as_map(figures.get("reference_metrics")).get(name)
-            shown = (tables.figure(it, ".4g") for it in (value, reference))
-            yield [title, Cell(name, "code"), *shown, figures.get("scored_samples")]
+def _metrics(accuracy: Accuracy) -> Iterator[list[object]]:
+    for title, scores, references in [
+        ("Float model", accuracy["float"], dict[str, float]()),
+        *((title, it, it["reference_metrics"]) for title, it in _comparisons(accuracy)),
+    ]:
+        for name, value in scores["metrics"].items():
+            shown = (tables.figure(it, ".4g") for it in (value, references.get(name)))
+            yield [title, Cell(name, "code"), *shown, scores["scored_samples"]]
 
 
 def _parts(artifact: Artifact) -> Iterator[list[object]]:
-    facts = as_map(artifact.pte)
-    delegates = [
-        it for each in as_maps(facts.get("methods")) for it in as_maps(each.get("delegates"))
-    ]
-    parts: list[tuple[Cell, object]] = [
-        (
-            Cell("Whole file", below=artifact.sha256 and f"sha256 {artifact.sha256}"),
-            artifact.bytes,
-        ),
-        *(
-            (Cell(f"Partition {number}: {it.get('backend')}"), it.get("bytes"))
-            for number, it in enumerate(delegates, 1)
-        ),
-        (Cell("Weights outside the partitions"), facts.get("named_data_bytes")),
-    ]
+    whole = Cell("Whole file", below=artifact.sha256 and f"sha256 {artifact.sha256}")
+    parts = [(whole, artifact.bytes)]
+    if facts := artifact.pte:
+        for number, it in enumerate(delegates_of(facts), 1):
+            parts.append((Cell(f"Partition {number}: {it['backend']}"), it["bytes"]))
+        parts.append((Cell("Weights outside the partitions"), facts["named_data_bytes"]))
     return ([part, tables.size(size), tables.figure(size, ",.0f")] for part, size in parts if size)
 
 
@@ -219,19 +222,18 @@ def _inputs(manifest: Manifest) -> Iterator[list[object]]:
     yield ["calibration", about, Cell(drawn.inputs_sha256, "hash")]
 
 
-def _sample(sample: dict[str, Any]) -> tuple[object, str, str | None]:
-    picture = sample.get("picture")
-    is_jpeg = isinstance(picture, str) and _JPEG.fullmatch(picture)
-    return sample.get("id"), tables.decibels(sample.get("sqnr_db")), picture if is_jpeg else None
+def _sample(sample: WorstSample) -> tuple[str, str, str | None]:
+    picture = sample["picture"] if _JPEG.fullmatch(sample["picture"] or "") else None
+    return sample["id"], tables.decibels(sample["sqnr_db"]), picture
 
 
 def _status(status: Status) -> Cell:
     return Cell(status.removeprefix("gate-"), "pill good" if status == "passed" else "pill bad")
 
 
-def _module(row: dict[str, Any]) -> Cell:
-    return Cell(row.get("module") or "(the model)", "code")
+def _module(row: Repair | Layer | CpuOp) -> Cell:
+    return Cell(row["module"] or "(the model)", "code")
 
 
-def _place(row: dict[str, Any]) -> list[Cell]:
-    return [_module(row), Cell(row.get("node"), "code")]
+def _place(row: Repair | Layer) -> list[Cell]:
+    return [_module(row), Cell(row["node"], "code")]

@@ -1,9 +1,10 @@
 """sbom.cdx.json: a CycloneDX 1.6 list of all that went into the files."""
 
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
-from urllib.parse import quote
+
+from packageurl import PackageURL
 
 from toolchain.backends import sdks
 from toolchain.recipe.lock import CondaPackage, Lock, LockedSource, Wheel
@@ -67,7 +68,7 @@ def source_purl(role: str, source: LockedSource) -> str:
     kind, _, requirement = source.origin.partition(":")
     if kind == "pypi":
         name, _, version = requirement.partition("==")
-        return _pypi_purl(name, version)
+        return _purl("pypi", name, version, {})
     qualifiers = {"checksum": f"sha256:{source.sha256}"}
     if kind != "path":
         qualifiers["download_url"] = source.origin
@@ -91,7 +92,7 @@ def _conda(package: CondaPackage) -> Json:
 
 def _wheel(wheel: Wheel) -> Json:
     component = _component("wheel", "library", wheel.name, wheel.version, [*wheel.sha256])
-    return component | {"purl": _pypi_purl(wheel.name, wheel.version)}
+    return component | {"purl": _purl("pypi", wheel.name, wheel.version, {})}
 
 
 def _component(
@@ -107,14 +108,7 @@ def _component(
     return {key: value for key, value in component.items() if value}
 
 
-def _pypi_purl(name: str, version: str) -> str:
-    return _purl("pypi", name.lower().replace("_", "-"), version, {})
-
-
-def _purl(kind: str, name: str, version: str | None, qualifiers: Mapping[str, str]) -> str:
-    def encoded(text: str) -> str:
-        return quote(text, safe=":", errors="backslashreplace")
-
-    query = "&".join(f"{key}={encoded(value)}" for key, value in sorted(qualifiers.items()))
-    at = f"@{encoded(version)}" if version else ""
-    return f"pkg:{kind}/{encoded(name)}{at}?{query}".rstrip("?")
+def _purl(kind: str, name: str, version: str | None, qualifiers: dict[str, str]) -> str:
+    scheme, _, rest = PackageURL(kind, None, name, version, qualifiers).to_string().partition("/")
+    # The library leaves slashes bare, and `verify` needs them as released outputs have them.
+    return f"{scheme}/{rest.replace('/', '%2F')}"

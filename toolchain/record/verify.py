@@ -66,7 +66,7 @@ def _against_sums(folder: Path, found: dict[str, str]) -> list[str]:
     lines = (folder / SUMS_FILE).read_text("utf-8", "replace").splitlines()
     matches = [_SUMS_LINE.fullmatch(line) for line in lines]
     listed = {match[2]: match[1] for match in matches if match}
-    problems = [f"{SUMS_FILE} has a damaged line"] * (not all(matches))
+    problems = [] if all(matches) else [f"{SUMS_FILE} has a damaged line"]
     problems += _compare(listed, found, SUMS_FILE)
     extra = (name for name in found if name not in listed and name != SUMS_FILE)
     return problems + [f"{name} is not listed in {SUMS_FILE}" for name in extra]
@@ -123,8 +123,9 @@ def _untrue(file: Path, facts_of: _Facts, true: object) -> list[str]:
     expected = facts(true)
     problems = [f"{file.name} wrongly states the {it}" for it in stated - expected]
     problems += [f"{file.name} lacks the {it}" for it in expected - stated]
-    more = len(problems) - _MOST_FACTS
-    return problems[:_MOST_FACTS] + [f"{file.name} has {more} more such faults"] * (more > 0)
+    if (more := len(problems) - _MOST_FACTS) > 0:
+        return [*problems[:_MOST_FACTS], f"{file.name} has {more} more such faults"]
+    return problems
 
 
 def _damaged(name: str, error: BaseException) -> str:

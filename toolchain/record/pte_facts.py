@@ -1,0 +1,46 @@
+"""What `inspect` shows of a `.pte` file, and the manifest holds under `pte`."""
+
+from typing import NotRequired
+
+from typing_extensions import TypedDict
+
+
+class ValueFacts(TypedDict):
+    dtype: str
+    shape: list[int] | None
+    dim_order: NotRequired[list[int]]
+    dynamic: NotRequired[bool]
+    """The shape is an upper bound."""
+
+
+class QnnFacts(TypedDict):
+    soc: str
+    htp: str
+    vtcm_mb: int
+    sdk_build_id: str | None
+
+
+class DelegateFacts(TypedDict):
+    backend: str
+    bytes: int
+    sha256: str
+    qnn: NotRequired[QnnFacts]
+
+
+class MethodFacts(TypedDict):
+    name: str
+    inputs: list[ValueFacts]
+    outputs: list[ValueFacts]
+    delegates: list[DelegateFacts]
+    cpu_kernels: list[str]
+
+
+class PteFacts(TypedDict):
+    bytes: int
+    methods: list[MethodFacts]
+    named_data_bytes: int
+    """XNNPACK keeps its weights here, outside its payloads."""
+
+
+def delegates_of(facts: PteFacts) -> list[DelegateFacts]:
+    return [delegate for method in facts["methods"] for delegate in method["delegates"]]
