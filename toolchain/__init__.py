@@ -1,4 +1,4 @@
-"""Build ExecuTorch `.pte` files from a pinned recipe. `build` and `verify` are public.
+"""ptebuild's code. The public names are in `ptebuild`; `build` and `verify` are here too.
 
 The worker imports this package too, so nothing is imported here eagerly.
 """
@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from toolchain.api import build, verify
 
 __all__ = ["__version__", "build", "verify"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def __getattr__(name: str) -> object:

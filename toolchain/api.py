@@ -1,4 +1,4 @@
-"""The public functions. They print nothing, and raise the errors of `toolchain.errors`."""
+"""The public functions. They print nothing, and raise the errors of `ptebuild.errors`."""
 
 import os
 from collections.abc import Mapping, Sequence
