@@ -1,38 +1,70 @@
 """Lowering a small model in this process, without a recipe."""
 
 import json
+import os
+from pathlib import Path
 
 import torch
-from safetensors.torch import save_file
 from torchao.quantization.pt2e import MinMaxObserver
 
-from toolchain.worker.backends import BACKENDS
-from toolchain.worker.graph.quantize import convert, export_for, prepare
+from toolchain.backends import BACKENDS
+from toolchain.worker.calls import FORWARD, calls_digest, save_groups
+from toolchain.worker.data.samples import Samples
+from toolchain.worker.graph.quantize import convert, prepare
+from toolchain.worker.process.context import Context
+from toolchain.worker.process.messages import Messenger
+from toolchain.worker.process.work_folder import WorkFolder
+from toolchain.worker.stages.set_up import backend_and_model
 
 IMAGE = torch.randn(1, 3, 16, 16, generator=torch.Generator().manual_seed(0))
+ANYWHERE = WorkFolder(Path("/"))  # for jobs whose paths are absolute
 
 
-def call(reference, **args):
+def invocation(reference, **args):
     return {"code": {"reference": reference, "folder": None}, "args": json.dumps(args), "files": {}}
 
 
-def graph_of(folder, factory="tests.fixtures.nets:Small", seed=0, **options):
-    save_file({"0": IMAGE}, folder / "example")
-    quantization = {"backend": "qnn", "precision": "8a8w", "observer": "min-max"}
-    quantization |= {"per_channel": True, "overrides": [], "repair_casts": False} | options
+def graph_of(folder, factory="tests.fixtures.nets:Small", seed=0, backend="qnn", **options):
+    save_groups({FORWARD: [IMAGE]}, folder / "examples")
+    described = BACKENDS[backend]
+    precision = described.precision(options.get("precision", described.precisions[0].name))
+    quantization = {"precision": precision.name, "kind": precision.kind, "observer": "min-max"}
+    quantization |= {"per_channel": True, "overrides": [], "repairs": []} | options
+    model = {"factory": invocation(factory), "exported": None, "weights": None, "outputs": None}
     return {
         "seed": seed,
         "onednn": False,
-        "model": {"factory": call(factory), "exported": None, "weights": None, "outputs": None},
-        "example": str(folder / "example"),
+        "model": model,
+        "examples": str(folder / "examples"),
+        "backend": {
+            "code": {"reference": f"{described.worker}:BACKEND", "folder": None},
+            "sdk": {"version": "2.51.0"},
+        },
         "quantization": quantization,
-        "qnn": {"version": "2.51.0"},
     }
 
 
 def pte_of(graph, soc="SM8550"):
-    prepared = prepare(export_for(graph), graph, MinMaxObserver, soc)
-    prepared.module(IMAGE)
-    options = graph["quantization"]
-    lowered = BACKENDS[options["backend"]].lower(convert(prepared), (IMAGE,), options, soc)
+    (backend, exported), options = backend_and_model(graph, ANYWHERE), graph["quantization"]
+    prepared = prepare(exported.methods, backend, options, MinMaxObserver, soc)
+    for program in prepared.methods.values():
+        program.module(*program.example)
+    lowered = backend.lower(convert(prepared), options, soc)
     return lowered.edge.to_executorch(lowered.config).buffer
+
+
+def context_in(folder):
+    (work := WorkFolder(folder)).stacks.mkdir(exist_ok=True)
+    messenger = Messenger(os.open(os.devnull, os.O_WRONLY), 0)
+    return Context(work=work, out=folder, processes=3, messenger=messenger, limits={})
+
+
+def sampled(folder, count):
+    context, data = (
+        context_in(folder),
+        {"root": ".", "loader": invocation("tests.fixtures.loaders:Noise")},
+    )
+    samples = Samples(data, 0, context)
+    calls = [samples.load(index).calls for index in range(count)]
+    drawn = [{"index": n, "id": str(n), "sha256": calls_digest(it)} for n, it in enumerate(calls)]
+    return context, data, drawn, calls

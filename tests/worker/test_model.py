@@ -2,7 +2,6 @@
 
 import argparse
 import collections
-import json
 import os
 
 import pytest
@@ -11,6 +10,8 @@ from safetensors.torch import save_file, save_model
 from torch import nn
 
 from tests.fixtures.nets import Small
+from tests.worker.lowering import ANYWHERE, invocation
+from toolchain.worker.calls import FORWARD, save_groups
 from toolchain.worker.errors import InputError
 from toolchain.worker.graph.export import export_model
 from toolchain.worker.graph.weights import load_weights
@@ -76,10 +77,10 @@ def test_pickled_code_does_not_run(tmp_path):
 
 def exported(tmp_path, factory=None, outputs=None, file=None):
     image = torch.randn(1, 3, 16, 16)
-    save_file({"0": image}, tmp_path / "example")
-    call = {"code": {"reference": f"{__name__}:{factory}", "folder": None}, "args": json.dumps({})}
-    model = {"factory": call | {"files": {}}, "exported": file, "weights": None, "outputs": outputs}
-    return export_model({"seed": 0, "example": tmp_path / "example", "model": model}), image
+    save_groups({FORWARD: [image]}, tmp_path / "examples")
+    model = {"factory": invocation(f"{__name__}:{factory}"), "exported": file, "outputs": outputs}
+    graph = {"seed": 0, "examples": tmp_path / "examples", "model": model | {"weights": None}}
+    return export_model(graph, ANYWHERE).methods[FORWARD], image
 
 
 def left_in_training():

@@ -10,9 +10,16 @@ from torch import nn
 from tests.worker.forked import in_a_fork
 from tests.worker.lowering import graph_of, pte_of
 from toolchain.worker import speedups
-from toolchain.worker.graph.export import op_name
+from toolchain.worker.backends.qnn import speedups as qnn_speedups
+from toolchain.worker.backends.xnnpack import speedups as xnnpack_speedups
+from toolchain.worker.graph.nodes import op_name
 
 slow = pytest.mark.slow
+PACKAGES = {"qnn": [speedups, qnn_speedups], "xnnpack": [speedups, xnnpack_speedups]}
+
+
+def speedups_of(backend):
+    return [f"{it.__name__}.{name}" for it in PACKAGES[backend] for name in it.MADE_FOR]
 
 
 class Attention(nn.Module):
@@ -39,9 +46,13 @@ class Leftovers(nn.Module):
 
 
 def lowered_with(graph, names):
-    speedups.VERSIONS = {name: speedups.VERSIONS[name] for name in names}
+    for package in (speedups, qnn_speedups, xnnpack_speedups):
+        entries = package.MADE_FOR.items()
+        package.MADE_FOR = {
+            name: it for name, it in entries if f"{package.__name__}.{name}" in names
+        }
     file = pte_of(graph)
-    assert all(f"toolchain.worker.{name}" in sys.modules for name in names)
+    assert all(name in sys.modules for name in names)
     return file
 
 
@@ -66,7 +77,7 @@ def lowered_with(graph, names):
 )
 def test_all_speedups_together_change_no_byte(tmp_path, factory, backend, precision):
     graph = graph_of(tmp_path, factory, backend=backend, precision=precision)
-    assert in_a_fork(lowered_with, graph, [*speedups.VERSIONS]) == in_a_fork(
+    assert in_a_fork(lowered_with, graph, speedups_of(backend)) == in_a_fork(
         lowered_with, graph, []
     )
 
@@ -76,7 +87,9 @@ def test_all_speedups_together_change_no_byte(tmp_path, factory, backend, precis
 def test_no_speedup_alone_changes_a_byte(tmp_path, backend, precision):
     graph = graph_of(tmp_path, backend=backend, precision=precision)
     plain = in_a_fork(lowered_with, graph, [])
-    assert [it for it in speedups.VERSIONS if in_a_fork(lowered_with, graph, [it]) != plain] == []
+    assert [
+        it for it in speedups_of(backend) if in_a_fork(lowered_with, graph, [it]) != plain
+    ] == []
 
 
 def decompositions_run(graph):

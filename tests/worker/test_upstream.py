@@ -1,9 +1,7 @@
 """Our tables, calibration and fixes, held against ExecuTorch's own behaviour."""
 
 import json
-import os
 import random
-from pathlib import Path
 
 import pytest
 import torch
@@ -14,18 +12,16 @@ from torchao.quantization.pt2e import MinMaxObserver
 
 from tests.fixtures.nets import Small
 from tests.worker.forked import in_a_fork
-from tests.worker.lowering import IMAGE, call, graph_of, pte_of
+from tests.worker.lowering import ANYWHERE, IMAGE, graph_of, pte_of, sampled
 from toolchain.backends.qnn import QNN, SOCS
 from toolchain.worker.backends import qnn
 from toolchain.worker.backends.qnn.patches import node_order, stamp
 from toolchain.worker.backends.xnnpack.patches import shared_dynamic_input
-from toolchain.worker.data.samples import Samples, inputs_digest
-from toolchain.worker.graph.quantize import export_for, prepare
-from toolchain.worker.process import messages
-from toolchain.worker.process.messages import Reporter
-from toolchain.worker.process.task import Context
-from toolchain.worker.runners.host import PteRunner
-from toolchain.worker.stages import calibrate, evaluate
+from toolchain.worker.calls import FORWARD, Call
+from toolchain.worker.graph.quantize import prepare
+from toolchain.worker.runners.host import HostRunner
+from toolchain.worker.stages import calibrate
+from toolchain.worker.stages.set_up import backend_and_model
 
 
 def test_the_soc_table_is_executorchs():
@@ -64,25 +60,16 @@ def test_the_fp16_column_is_the_compilers(tmp_path, soc):
     assert compiles == SOCS[soc].fp16
 
 
-def sampled(folder, count):
-    os.chdir(folder)
-    messages.STACKS_FOLDER = folder
-    context = Context(folder, 3, Reporter(os.open(os.devnull, os.O_WRONLY), 0), {})
-    data = {"root": ".", "loader": call("tests.fixtures.loaders:Noise")}
-    samples = Samples(data, 0, context)
-    inputs = [samples.load(index).inputs for index in range(count)]
-    drawn = [{"index": n, "id": str(n), "sha256": inputs_digest(it)} for n, it in enumerate(inputs)]
-    return context, data, drawn, inputs
-
-
 def ranges_both_ways(folder, observer, backend, precision, factory):
-    context, data, drawn, inputs = sampled(folder, 7)
+    context, data, drawn, calls = sampled(folder, 7)
     graph = graph_of(folder, factory, observer=observer, backend=backend, precision=precision)
     calibrate.run({"graph": graph, "data": data, "samples": drawn}, context)
 
-    plain = prepare(export_for(graph), graph, calibrate.OBSERVERS[observer], None)
-    for each in inputs:
-        plain.module(*each)
+    worker, exported = backend_and_model(graph, ANYWHERE)
+    kind = calibrate.OBSERVERS[observer]
+    plain = prepare(exported.methods, worker, graph["quantization"], kind, None)
+    for (call,) in calls:
+        plain.methods[FORWARD].module(*call.inputs)
     scales = {}
     for name, watcher in plain.range_observers().items():
         ours = MinMaxObserver(
@@ -91,7 +78,7 @@ def ranges_both_ways(folder, observer, backend, precision, factory):
             quant_max=watcher.quant_max,
             eps=float(watcher.eps),
         )
-        ours(torch.tensor(json.loads(Path("ranges.json").read_text())[name]))
+        ours(torch.tensor(json.loads((folder / "ranges.json").read_text())[name]))
         scales[name] = [[float(it) for it in side.calculate_qparams()] for side in (ours, watcher)]
     return scales
 
@@ -130,8 +117,8 @@ def lowered_with_stamp(graph, kind):
 
 
 def answers(files):
-    runners = [PteRunner(file) for file in files]
-    return [runner((IMAGE,))[0].tolist() for runner in runners]
+    runners = [HostRunner(file) for file in files]
+    return [runner.answer(Call(FORWARD, (IMAGE,)))[0].tolist() for runner in runners]
 
 
 @pytest.mark.parametrize(("stamp", "are_told_apart"), [("hash", True), ("zero", False)])
@@ -175,7 +162,7 @@ def lowered_at_other_addresses(graph, salt, is_fixed):
     hashes, generator = {}, random.Random(salt)
     torch.fx.Node.__hash__ = lambda node: hashes.setdefault(id(node), generator.getrandbits(60))
     if not is_fixed:
-        node_order.apply_to_qnn = lambda: None
+        node_order.apply = lambda: None
     return pte_of(graph)
 
 
@@ -214,7 +201,8 @@ def dynamic_file_and_sqnr(folder, factory, is_fixed):
     graph = graph_of(folder, f"{__name__}:{factory}", backend="xnnpack", precision="int8-dynamic")
     (file := folder / "model.pte").write_bytes(pte_of(graph))
     with torch.no_grad():
-        (expected,), (actual,) = export_for(graph).module(IMAGE), PteRunner(file)((IMAGE,))
+        (expected,) = backend_and_model(graph, ANYWHERE)[1].methods[FORWARD].module(IMAGE)
+        (actual,) = HostRunner(file).answer(Call(FORWARD, (IMAGE,)))
     return file.read_bytes(), float(20 * (expected.norm() / (expected - actual).norm()).log10())
 
 
@@ -242,19 +230,3 @@ def test_siblings_that_were_right_keep_their_bytes(tmp_path):
 )
 def test_a_build_id_is_matched_against_the_pin(pin, expected):
     assert qnn.is_release("v2.51.0.260929181845", pin) == expected
-
-
-def evaluation_of_a_foreign_file(folder):
-    context, data, drawn, _ = sampled(folder, 2)
-    (folder / "model.pte").write_bytes(bytes(100))
-    graph = graph_of(folder, backend="xnnpack", precision="fp32")
-    job = {"calibrated": {"graph": graph}, "pte": folder / "model.pte", "data": data}
-    return evaluate.run(
-        job | {"samples": drawn, "pte_samples": 2, "metric": None, "slices": {}}, context
-    )
-
-
-def test_a_file_that_cannot_run_is_recorded_as_not_run(tmp_path):
-    result = in_a_fork(evaluation_of_a_foreign_file, tmp_path)
-    assert result["not_run"].startswith("RuntimeError") and result["pte"] is None
-    assert result["float"]["samples"] == 2

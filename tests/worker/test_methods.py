@@ -1,0 +1,125 @@
+"""The stages on a model with two methods, and on samples of several calls."""
+
+import json
+import sys
+
+import pytest
+import torch
+from executorch.exir._serialize._program import deserialize_pte_binary
+from executorch.runtime import Runtime
+from torch import nn
+
+from tests.worker.forked import in_a_fork
+from tests.worker.lowering import IMAGE, context_in, graph_of, invocation, pte_of, sampled
+from toolchain.protocol import EXAMPLES_FILE, PTE_FILE, RANGES_FILE, answers_file
+from toolchain.worker.calls import Call, save_groups
+from toolchain.worker.data.samples import Loaded, Samples
+from toolchain.worker.stages import calibrate, compare, draw, lower, run
+
+DATA = {"root": ".", "loader": invocation("tests.fixtures.loaders:Noise")}
+
+
+class TwoMethods(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.encoder, self.head = nn.Conv2d(3, 4, 3), nn.Linear(16, 10)
+
+    def encode(self, image):
+        return self.encoder(image)
+
+    def step(self, row):
+        return {"scores": self.head(row), "peak": self.head(row * 2).relu()}
+
+
+def call_both_methods():
+    load = Samples.load
+
+    def load_calls(samples, index):
+        ((_, (image,)),), label = load(samples, index)
+        steps = [Call("step", (image[:, 0, row] * (1 + row),)) for row in range(2)]
+        return Loaded([Call("encode", (image,)), *steps], label)
+
+    Samples.load = load_calls
+
+
+def stage(name, job, folder):
+    call_both_methods()
+    return sys.modules[name].run(job, context_in(folder))
+
+
+def through_all_stages(folder, backend, soc):
+    def take(module, **job):
+        return in_a_fork(stage, module.__name__, job, folder)
+
+    drawn = take(draw, seed=0, data=DATA, calibration=12, evaluation=3)
+    graph = graph_of(folder, f"{__name__}:TwoMethods", backend=backend) | {
+        "examples": EXAMPLES_FILE
+    }
+    take(calibrate, graph=graph, data=DATA, samples=drawn["calibration"])
+    calibrated = {"graph": graph, "ranges": RANGES_FILE, "repair_biases": True}
+    lowered = take(lower, calibrated=calibrated, soc=soc)
+    samples = drawn["evaluation"]
+    take(run, pte=PTE_FILE, backend=graph["backend"], seed=0, data=DATA, samples=samples[:2])
+    job = {"calibrated": calibrated, "data": DATA, "samples": samples, "metric": None, "slices": {}}
+    return lowered, take(compare, **job, answers=[answers_file(0), answers_file(1)])
+
+
+def plain_runtime_sqnr(file):
+    program, model, row = Runtime.get().load_program(file), TwoMethods(), IMAGE[:, 0, 0]
+    methods = [program.load_method(name) for name in ("encode", "step")]
+    with torch.no_grad():
+        pairs = [
+            (model.encode(IMAGE.clamp(-2, 2)), methods[0].execute([IMAGE.clamp(-2, 2)])[0]),
+            (model.step(row)["scores"], methods[1].execute([row])[0]),
+        ]
+    return [float(20 * (it.norm() / (it - got).norm()).log10()) for it, got in pairs]
+
+
+@pytest.mark.parametrize(("backend", "soc"), [("qnn", "SM8550"), ("xnnpack", None)])
+def test_every_stage_covers_every_method(tmp_path, backend, soc):
+    lowered, compared = through_all_stages(tmp_path, backend, soc)
+    names = ["encode/0", "step/scores", "step/peak"]
+    assert lowered["outputs"] == names == list(compared["pte"]["outputs"])
+    assert compared["pte"]["sqnr_db"] > 20
+    assert (compared["pte"]["samples"], compared["quantized"]["samples"]) == (2, 3)
+    assert {it["node"].partition("/")[0] for it in compared["layers"]} == {"encode", "step"}
+    ranges = json.loads((tmp_path / RANGES_FILE).read_text())
+    assert ranges["encode/inputs_0"][1] < 2 < 3 < ranges["step/inputs_0"][1]  # the second step's
+    assert min(in_a_fork(plain_runtime_sqnr, tmp_path / PTE_FILE)) > 20
+    plans = deserialize_pte_binary((tmp_path / PTE_FILE).read_bytes()).program.execution_plan
+    assert [(plan.name, len(plan.delegates)) for plan in plans] == [("encode", 1), ("step", 1)]
+
+
+def test_no_method_keeps_the_clocks_stamp(tmp_path):
+    graph = graph_of(tmp_path, f"{__name__}:TwoMethods")
+    save_groups({"encode": [IMAGE], "step": [IMAGE[:, 0, 0]]}, tmp_path / "examples")
+    assert in_a_fork(pte_of, graph) == in_a_fork(pte_of, graph)
+
+
+def compared_without_a_file(folder):
+    context, data, drawn, _ = sampled(folder, 2)
+    graph = graph_of(folder, backend="xnnpack", precision="int8-dynamic")
+    calibrated = {"graph": graph, "ranges": None, "repair_biases": False}
+    job = {"calibrated": calibrated, "data": data, "samples": drawn, "metric": None, "slices": {}}
+    return compare.run(job | {"answers": []}, context)
+
+
+def test_compare_works_without_a_file(tmp_path):
+    result = in_a_fork(compared_without_a_file, tmp_path)
+    assert result["pte"] is None and result["lowering"] is None
+    assert 20 < result["quantized"]["sqnr_db"] < 80 and len(result["worst_samples"]) == 2
+
+
+def run_of_a_foreign_file(folder):
+    context, data, drawn, _ = sampled(folder, 2)
+    (folder / PTE_FILE).write_bytes(bytes(100))
+    backend = graph_of(folder, backend="xnnpack")["backend"]
+    return run.run(
+        {"pte": PTE_FILE, "backend": backend, "seed": 0, "data": data, "samples": drawn}, context
+    )
+
+
+def test_a_file_that_cannot_run_is_recorded_as_not_run(tmp_path):
+    result = in_a_fork(run_of_a_foreign_file, tmp_path)
+    assert result["not_run"].startswith("RuntimeError") and result["answered"] == 0
