@@ -9,6 +9,7 @@ import shutil
 import struct
 import subprocess
 
+import jsonschema
 import pytest
 
 from tests.docs import ROOT, blocks
@@ -52,6 +53,7 @@ def test_the_output_follows_the_contract(built):
     assert 2e8 < manifest["run"]["peak_memory_bytes"] < 3e9
     assert manifest["run"]["warnings"] == [] and manifest["run"]["not_isolated"]
     assert built.leftovers() == []
+    jsonschema.validate(manifest, json.loads((ROOT / "docs/manifest.schema.json").read_text()))
 
 
 def test_no_path_of_the_builder_is_in_the_output(built):

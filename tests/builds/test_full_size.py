@@ -150,7 +150,9 @@ def test_intel_and_amd_cpus_give_the_same_bytes(once, project, cpu, monkeypatch)
         reference.build()
 
     monkeypatch.setenv("PTEBUILD_CACHE_DIR", str(project.cache))
-    options = BuildOptions(project.folder / "dist", NativeExecutor([qemu, "-cpu", cpu]))
+    options = BuildOptions(
+        out=project.folder / "dist", executor=NativeExecutor([qemu, "-cpu", cpu])
+    )
     result = build_recipe(load_recipe(project.recipe(**changes)), options, Progress())
     assert result.error is None
     assert project.manifest() | {"run": None} == once("varied", on_this_cpu).manifest() | {

@@ -1,6 +1,6 @@
 """After any run of edits, a build from the cache is the build that an empty cache gives.
 
-`tests/host/test_plan.py` holds the keys alone to many more edits, in seconds.
+`tests/host/test_plan.py` checks only the cache's keys, and so tries many more edits in seconds.
 """
 
 import json

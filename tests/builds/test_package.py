@@ -78,7 +78,7 @@ def test_a_wheel_holds_the_code_the_recipes_and_the_toolchains(packaged, kind):
     with zipfile.ZipFile(wheel) as archive:
         found = {name for name in archive.namelist() if ".dist-info/" not in name}
     source = files_in(packaged / "source") - {*JUNK, "images/relock.py"}
-    expected = {it for it in source if it.startswith("toolchain/")}
+    expected = {it for it in source if it.startswith(("toolchain/", "ptebuild/"))}
     expected |= {
         f"toolchain/shipped/{it}" for it in source if it.startswith(("recipes/", "images/"))
     }
@@ -102,7 +102,12 @@ def test_the_installed_command_works_without_torch(install, route, project):
     assert run(command, "--version", **place) == f"ptebuild {__version__}\n"
     assert "resnet18-cpu.pte" in run(command, "check", "resnet18", **place)
     assert str(venv) in run(command, "lock", "resnet18", "--locked", "--offline", **place)
-    run(venv / "bin/python", "-c", "from toolchain import build, verify", **place)
+    run(
+        venv / "bin/python",
+        "-c",
+        "from toolchain import build; from ptebuild import verify",
+        **place,
+    )
     for words, offered in (("ptebuild ve", "verify"), ("ptebuild build resn", "resnet18")):
         asked = {"COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
         asked["_PTEBUILD_COMPLETE"] = "complete_bash"

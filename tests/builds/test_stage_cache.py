@@ -32,8 +32,17 @@ def test_a_new_soc_recalibrates_nothing(built, warm):
     assert plan["calibrate npu 8a8w"][0] == plan["lower npu:SM8550 8a8w"][0] == "cached"
     assert plan["lower npu:SM8750 8a8w"] == ("runs", "it has not run before")
     warm.build()
-    assert warm.stages_run() == ["evaluate", "lower"]
+    assert warm.stages_run() == ["compare", "lower", "run"]
     assert warm.hashes()["npu:SM8550"] == built.hashes()["npu"] != warm.hashes()["npu:SM8750"]
+
+
+def test_a_new_metric_does_not_run_the_file_again(warm):
+    warm.recipe(data={"metric": "nets.py:negative_error"}, targets={"npu": NPU})
+    assert [step for step, it in explained(warm).items() if it[0] != "cached"] == [
+        "compare npu:SM8550 8a8w"
+    ]
+    warm.build()
+    assert warm.stages_run() == ["compare"]
 
 
 def test_explain_names_what_changed(warm):
@@ -60,7 +69,8 @@ def test_damaged_entries_are_rebuilt(built, warm):
 
 def test_the_cache_holds_plain_files_only(built):
     names = {file.name for file in built.cache.glob("stages/*/*")}
-    assert names == {"entry.json", "result.json", "ranges.json", "example.safetensors", "model.pte"}
+    tensors = {f"{name}.safetensors" for name in ("examples", "answers-0", "answers-1")}
+    assert names == {"entry.json", "result.json", "ranges.json", "model.pte", *tensors}
 
 
 @pytest.mark.slow
@@ -72,5 +82,5 @@ def test_a_killed_build_resumes_after_calibration(built, project):
         assert any(line.startswith("lower") for line in process.stderr)
         process.kill()
     project.build("--target", "npu")
-    assert project.stages_run() == ["evaluate", "lower"]
+    assert project.stages_run() == ["compare", "lower", "run"]
     assert project.hashes()["npu"] == built.hashes()["npu"]

@@ -49,6 +49,7 @@ def figures(samples, sqnr_db, top1):
 def evaluation(**changes):
     return {
         "float": {"samples": 40, "scored_samples": 39, "metrics": {"top1": 81.0}},
+        "why_no_metric": None,
         "quantized": figures(40, 30.0, 79.0),
         "pte": figures(8, 28.0, 75.0),
         "lowering": figures(8, 35.0, 75.0),
@@ -59,7 +60,8 @@ def evaluation(**changes):
 
 
 def artifact(target="cpu", **changes):
-    delegates = [{"backend": "XnnpackBackend", "bytes": 1500}]
+    delegates = [{"backend": "XnnpackBackend", "bytes": 1500, "sha256": "9" * 64}]
+    method = {"name": "forward", "inputs": [], "outputs": [], "delegates": delegates}
     return {
         "file": f"net-{target}.pte",
         "target": target,
@@ -78,7 +80,11 @@ def artifact(target="cpu", **changes):
         "repairs": [{"repair": "bias", "module": "stem", "node": "conv2d", "detail": "5 clip"}],
         "cpu_ops": [{"op": "aten.topk", "module": "head", "reason": "no such op", "count": 2}],
         "evaluation": evaluation(),
-        "pte": {"methods": [{"delegates": delegates}], "named_data_bytes": 2_500_000},
+        "pte": {
+            "bytes": len(PTE),
+            "methods": [method | {"cpu_kernels": []}],
+            "named_data_bytes": 2_500_000,
+        },
     } | changes
 
 

@@ -1,20 +1,25 @@
 """Stage keys, gates, the matrix and the output folder: the logic that needs no worker."""
 
-import copy
+from collections import defaultdict
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.host.records import evaluation
 from tests.project import CPU, FP32, NPU, Project
 from toolchain.backends.qnn import SOCS
 from toolchain.errors import UsageError
+from toolchain.pipeline.attempts import attempt_for
 from toolchain.pipeline.gates import blame, judge
 from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.locking import current_lock
-from toolchain.pipeline.plan import Jobs, select_units
+from toolchain.pipeline.plan import select_units
 from toolchain.pipeline.shards import matrix_jobs
 from toolchain.pipeline.stage_store import stage_key
+from toolchain.pipeline.stages import STAGES
+from toolchain.pipeline.walk import walk_stages
 from toolchain.progress import Progress
 from toolchain.recipe.code import collect_code
 from toolchain.recipe.load import load_recipe, merge
@@ -39,43 +44,40 @@ def inputs_of(project, recipe):
 
 def keys_of(inputs):
     """With each stage's result held fixed, so that a key moves only by what the stage reads."""
-    jobs, (unit,) = Jobs(inputs), select_units(inputs.recipe)
-    graph = jobs.graph(unit.target, unit.target.precision, "example")
-    calibrated = {"graph": graph, "ranges": "ranges", "repair_biases": unit.target.repairs.biases}
-    stages = {
-        "draw": jobs.draw(),
-        "calibrate": jobs.calibrate(graph, []),
-        "lower": {"calibrated": calibrated, "soc": unit.soc},
-        "evaluate": jobs.evaluate(calibrated, "pte", [{}] * 4),
-    }
-    return {
-        stage: stage_key(inputs.lock.environment.digest, stage, job)
-        for stage, job in stages.items()
-    }
+    (unit,), keys = select_units(inputs.recipe), {}
+    values = {"calibration": [{}] * 4, "evaluation": [{}] * 4, "answered": 4}
+
+    def obtain(step):
+        keys[step.stage] = stage_key(inputs.environment, step.stage, step.job)
+        return SimpleNamespace(values=values, name=str, hashes=defaultdict(lambda: "fixed"))
+
+    walk_stages(attempt_for(inputs, unit, unit.target.precision), obtain)
+    assert list(keys) == [stage.name for stage in STAGES]
+    return keys
 
 
-MODEL = {"calibrate", "lower", "evaluate"}
-DATA = {"draw", "calibrate", "evaluate"}
+MODEL = {"calibrate", "lower", "compare"}
+DATA = {"draw", "calibrate", "run", "compare"}
 # A change to the recipe or to a file, and the stages that read it.
 CHANGES = [
     ({"seed": 1}, MODEL | DATA),
     ({"toolchain": {"packages": ["timm"]}}, MODEL | DATA),
     ({"toolchain": {"onednn": False}}, MODEL),
-    ({"toolchain": {"qnn": "2.47.0"}}, MODEL),
+    ({"toolchain": {"qnn": "2.47.0"}}, MODEL | {"run"}),
     ({"model": {"args": {"classes": 3}}}, MODEL),
     ({"model": {"outputs": ["0"]}}, MODEL),
-    ({"model": {"slices": {"part": {"stop": 1}}}}, {"evaluate"}),
+    ({"model": {"slices": {"part": {"stop": 1}}}}, {"compare"}),
     ({"data": {"args": {"count": 9}}}, DATA),
     ({"data": {"calibration": 3}}, {"draw"}),
-    ({"data": {"pte_evaluation": 1}}, {"evaluate"}),
-    ({"data": {"metric": "nets.py:negative_error"}}, {"evaluate"}),
+    ({"data": {"pte_evaluation": 1}}, {"run"}),
+    ({"data": {"metric": "nets.py:negative_error"}}, {"compare"}),
     ({"targets": {"npu": {"soc": ["SM8650"]}}}, {"lower"}),
     ({"targets": {"npu": {"precision": "16a8w"}}}, MODEL),
     ({"targets": {"npu": {"observer": "histogram"}}}, MODEL),
     ({"targets": {"npu": {"per_channel": False}}}, MODEL),
     ({"targets": {"npu": {"overrides": [{"op": "linear", "precision": "16a8w"}]}}}, MODEL),
     ({"targets": {"npu": {"repairs": {"casts": False}}}}, MODEL),
-    ({"targets": {"npu": {"repairs": {"biases": False}}}}, {"lower", "evaluate"}),
+    ({"targets": {"npu": {"repairs": {"biases": False}}}}, {"lower", "compare"}),
     ({"gates": {"max_size": "1MB"}}, set()),
     ({"limits": {"open_files": 256}}, set()),
     ("nets.py", MODEL),
@@ -142,11 +144,12 @@ def test_the_recorded_recipe_gives_the_same_jobs(tmp_path_factory, value):
 
 def figures(sqnr_db, top1=80.0, count=50, nan=0):
     return {
+        "sqnr_db": sqnr_db,
         "samples": count,
         "scored_samples": count,
         "outputs": {
-            "good": {"sqnr_db": 50, "nan": 0, "inf": 0},
-            "0": {"sqnr_db": sqnr_db, "nan": nan, "inf": 0},
+            "good": {"sqnr_db": 50, "cosine": 1, "nan": 0, "inf": 0},
+            "0": {"sqnr_db": sqnr_db, "cosine": 1, "nan": nan, "inf": 0},
         },
         "metrics": {"top1": top1},
         "reference_metrics": {"top1": 80.0},
@@ -177,9 +180,9 @@ def figures(sqnr_db, top1=80.0, count=50, nan=0):
     ],
 )
 def test_accuracy_gates_and_their_floor(quantized, pte, gates, failed, lost_in):
-    evaluation = copy.deepcopy({"quantized": quantized, "pte": pte, "not_run": "no emulator"})
+    accuracy = evaluation(quantized=quantized, pte=pte, not_run="no emulator")
     names = {"file": "f.pte", "target": "t", "backend": "qnn", "soc": None, "precision": "8a8w"}
-    artifact = Artifact(**names, status="error", bytes=1, partitions=1, evaluation=evaluation)
+    artifact = Artifact(**names, status="error", bytes=1, partitions=1, evaluation=accuracy)
     assert [it.gate for it in judge(artifact, Gates(**gates), None) if not it.passed] == failed
     assert blame(artifact, Gates(**gates)) == lost_in
 

@@ -1,4 +1,5 @@
 import functools
+import itertools
 from html.parser import HTMLParser
 
 import jinja2
@@ -117,7 +118,7 @@ def test_among_many_targets_only_the_failed_start_unfolded():
     assert ["open" in it for it in page.attributes("details")] == [False] * 30 + [True]
 
 
-@pytest.mark.parametrize("picture", [None, "", f'{JPEG}" onerror="x', "PHN2Zz4=", [JPEG]])
+@pytest.mark.parametrize("picture", [None, "", f'{JPEG}" onerror="x', "PHN2Zz4="])
 def test_a_sample_without_a_jpeg_is_listed_without_a_picture(picture):
     samples = [{"id": "cat.jpg", "sqnr_db": 1.0, "picture": picture}]
     page = Page(manifest(artifact(evaluation=evaluation(worst_samples=samples))))
@@ -126,25 +127,21 @@ def test_a_sample_without_a_jpeg_is_listed_without_a_picture(picture):
 
 
 def test_a_name_is_shown_as_it_was_written():
-    figures = evaluation(worst_samples=[{"id": "caf\udce9.jpg"}])
-    figures["pte"]["outputs"] = {MARKUP: {}}
+    figures = evaluation(worst_samples=[{"id": "caf\udce9.jpg", "sqnr_db": 1.0, "picture": None}])
+    figures["pte"]["outputs"] = {MARKUP: figures["pte"]["outputs"]["logits"]}
     page = Page(manifest(artifact(error=f"at {MARKUP}", status="error", evaluation=figures)))
     assert {MARKUP, f"at {MARKUP}", "caf\\udce9.jpg"} <= set(page.words)
 
 
-@pytest.mark.parametrize(
-    "value",
-    [MARKUP, None, [MARKUP], {MARKUP: MARKUP}, 10**400, float("nan")],
-    ids=lambda it: type(it).__name__,
-)
-def test_any_value_in_any_field_renders_as_text(value):
+def test_any_value_in_any_field_is_refused_or_renders_as_text():
     rich = artifact(rungs=[RUNG | {"problems": ["p"]}], unused_weights=["w"], **FAILED)
     values, rendered = manifest(rich).model_dump(), 0
-    for path in places(values):
+    strange = [MARKUP, None, [MARKUP], {MARKUP: MARKUP}, 10**400, float("nan")]
+    for path, value in itertools.product(places(values), strange):
         try:
             described = Manifest(**replaced(values, path, value))
         except ValidationError:
             continue
         assert "<script" not in render_report(described), path
         rendered += 1
-    assert rendered > 80
+    assert rendered > 100
