@@ -32,7 +32,7 @@ def test_a_new_soc_recalibrates_nothing(built, warm):
     assert plan["calibrate npu 8a8w"][0] == plan["lower npu:SM8550 8a8w"][0] == "cached"
     assert plan["lower npu:SM8750 8a8w"] == ("runs", "it has not run before")
     warm.build()
-    assert warm.stages_run() == ["compare", "lower", "run"]
+    assert warm.stages_run() == ["lower", "run"]  # its answers are the same, and already judged
     assert warm.hashes()["npu:SM8550"] == built.hashes()["npu"] != warm.hashes()["npu:SM8750"]
 
 
