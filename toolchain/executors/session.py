@@ -40,7 +40,7 @@ class Session:
         last_words = "\n".join(self._log.read_text("utf-8", "replace").splitlines()[-5:])
         message = f"the worker ended without a result. Its last words:\n{last_words}"
         return Event(
-            task=task["id"], kind="finished", failure={"kind": "error", "message": message}
+            task=task["id"], kind="finished", failure={"kind": "halted", "message": message}
         )
 
     def listen(self) -> None:

@@ -1,6 +1,7 @@
 """Giving each stage's result once: from the store, or from the worker when a core is free."""
 
 import itertools
+import json
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -15,8 +16,10 @@ from toolchain.pipeline.stage_store import StageResult, StageStore, stage_key
 from toolchain.progress import Progress
 from toolchain.protocol.events import FailureKind, Task, Usage
 from toolchain.protocol.jobs import Job, StageName
+from toolchain.sources.cache import remove_tree
 
 _Value = TypeVar("_Value")
+_FAULT_FILE = "fault.json"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +33,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Failed:
+    stage: StageName
     kind: FailureKind
     message: str
 
@@ -88,7 +92,7 @@ class Scheduler:
             if key not in self._outcomes:
                 if self._reuse and (cached := self._store.get(key)):
                     self.taken.append(Taken(step, cached.usage, was_cached=True))
-                    self._outcomes[key] = cached
+                    self._outcomes[key] = _outcome_of(step, cached)
                 elif self._session:
                     self._outcomes[key] = self._execute(self._session, step, key)
             return self._outcomes.get(key)
@@ -131,5 +135,16 @@ class Scheduler:
                     raise BuildError(f"{step.stage} failed{sample}: {failure['message']}")
         except BuildError as error:  # raised so that the step is shown as stopped
             assert failure
-            return Failed(failure["kind"], str(error))
-        return self._store.put(key, out, event["usage"])
+            if failure["kind"] != "fault":
+                return Failed(step.stage, failure["kind"], str(error))
+            # It would recur on any host, so the next build need not meet it again.
+            remove_tree(out)
+            out.mkdir()
+            (out / _FAULT_FILE).write_text(json.dumps(str(error)))
+        return _outcome_of(step, self._store.put(key, out, event["usage"]))
+
+
+def _outcome_of(step: Step, result: StageResult[Any]) -> Outcome:
+    if _FAULT_FILE in result.hashes:
+        return Failed(step.stage, "fault", json.loads(result.path(_FAULT_FILE).read_bytes()))
+    return result

@@ -4,7 +4,9 @@ from typing import Literal, NotRequired, TypedDict
 
 from toolchain.protocol.jobs import Job, StageName
 
-FailureKind = Literal["recipe", "error", "memory"]
+FailureKind = Literal["recipe", "error", "fault", "memory", "crashed", "halted"]
+"""The recipe is wrong; the model or the data is; the backend failed, as it would on any host;
+memory ran out; a process crashed; or a timeout, a kill or a full disk stopped the stage."""
 
 
 class Limits(TypedDict):

@@ -8,7 +8,7 @@ from typing import Literal, TypedDict
 
 from toolchain.backends.description import Kind
 
-StageName = Literal["draw", "calibrate", "lower", "run", "compare"]
+StageName = Literal["draw", "calibrate", "lower", "run", "compare", "locate"]
 
 
 class Code(TypedDict):
@@ -55,6 +55,7 @@ class Quantization(TypedDict):
     per_channel: bool
     overrides: list[Override]
     repairs: list[str]  # those of the backend that are on
+    on_cpu: list[str]  # the nodes that the backend is not given
 
 
 class LockedSdk(TypedDict):
@@ -126,4 +127,13 @@ class CompareJob(TypedDict):
     slices: dict[str, Slice]
 
 
-Job = DrawJob | CalibrateJob | LowerJob | RunJob | CompareJob
+class LocateJob(TypedDict):
+    graph: Graph
+    soc: str | None
+    repair_biases: bool
+    data: Data
+    samples: list[Sample]
+    enough_db: float  # a file this close to float has no fault, however good its graph is
+
+
+Job = DrawJob | CalibrateJob | LowerJob | RunJob | CompareJob | LocateJob

@@ -1,6 +1,7 @@
 """What each stage gives. Most of it goes into the manifest as it is, so keys may only be added."""
 
 import sys
+from typing import Literal, NotRequired
 
 from toolchain.protocol.jobs import Sample
 
@@ -8,6 +9,9 @@ if sys.version_info >= (3, 12):
     from typing import TypedDict
 else:  # pydantic cannot read Python 3.11's own; both it and torch bring this one
     from typing_extensions import TypedDict
+
+# Below this, a sample's error is at least half as strong as its signal.
+RUINED_SAMPLE_DB = 3.0
 
 
 class DrawResult(TypedDict):
@@ -32,6 +36,8 @@ class CpuOp(TypedDict):
     module: str
     reason: str
     count: int
+    splits: NotRequired[bool]
+    """It lies between two partitions."""
 
 
 class LowerResult(TypedDict):
@@ -39,11 +45,27 @@ class LowerResult(TypedDict):
     unused_weights: list[str]
     repairs: list[Repair]
     cpu_ops: list[CpuOp]
+    float_weights: float
+    idle_overrides: list[str]
 
 
 class RunResult(TypedDict):
     answered: int
-    not_run: str | None
+
+
+class Culprit(TypedDict):
+    """An op that the backend gets wrong."""
+
+    module: str
+    node: str
+    place: str
+    """The op, its module and its line."""
+    fault: str
+
+
+class LocateResult(TypedDict):
+    culprits: list[Culprit]
+    is_cured: bool
 
 
 class Closeness(TypedDict):
@@ -53,6 +75,19 @@ class Closeness(TypedDict):
     cosine: float
     nan: int
     inf: int
+    kind: NotRequired[Literal["values", "probabilities", "decisions", "ranking"]]
+    """The last two are judged by their decisions alone."""
+    reference_nan: NotRequired[int]
+    median_db: NotRequired[float]
+    worst_db: NotRequired[float]
+    ruined_samples: NotRequired[int]
+    varying_db: NotRequired[float | None]
+    """The SQNR of what differs between samples. None where next to nothing does."""
+    decisions: NotRequired[int]
+    other_decisions: NotRequired[int]
+    graph_db: NotRequired[float]
+    """For a file: the SQNR of its quantized graph on the same samples."""
+    graph_other_decisions: NotRequired[int]
 
 
 class Scores(TypedDict):
@@ -97,8 +132,10 @@ class CompareResult(TypedDict):
     """The file against the quantized graph."""
     layers: list[Layer]
     worst_samples: list[WorstSample]
+    classes: NotRequired[int | None]
+    """How many a classifier chooses from."""
 
 
 class Accuracy(CompareResult):
     not_run: str | None
-    """Why the file could not be run on this host."""
+    """Null since 0.2.0, in which a file that does not run is an error."""

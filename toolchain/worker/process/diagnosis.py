@@ -7,11 +7,19 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
-from toolchain.protocol.events import Failure
-from toolchain.worker.errors import InputError, NetworkRefused, RecipeMismatch
+from toolchain.protocol.events import Failure, FailureKind
+from toolchain.worker.errors import (
+    BackendCrash,
+    BackendFault,
+    InputError,
+    NetworkRefused,
+    RecipeMismatch,
+    lacked_memory,
+)
 from toolchain.worker.process.work_folder import WorkFolder
 
 _MAX_LINES = 12
+_OF_THE_HOST = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.EIO, errno.EAGAIN)
 
 
 class HelperFailed(Exception):
@@ -38,10 +46,19 @@ def describe(error: BaseException, sample: str | None, work: WorkFolder) -> Fail
         lines.append(f"at {file}:{frame.lineno}: {frame.line}")
     if hint := _hint(chain[-1], work):
         lines.append(hint)
-    failure = Failure(kind="error", message=work.hidden_in("\n".join(lines)), sample=sample)
-    if isinstance(error, RecipeMismatch | MemoryError):
-        failure["kind"] = "recipe" if isinstance(error, RecipeMismatch) else "memory"
-    return failure
+    return Failure(kind=_kind(chain), message=work.hidden_in("\n".join(lines)), sample=sample)
+
+
+def _kind(chain: list[BaseException]) -> FailureKind:
+    if isinstance(chain[0], RecipeMismatch):
+        return "recipe"
+    if isinstance(chain[0], BackendCrash):
+        return "crashed"
+    if any(map(lacked_memory, chain)):
+        return "memory"
+    if any(getattr(link, "errno", None) in _OF_THE_HOST for link in chain):
+        return "halted"
+    return "fault" if isinstance(chain[0], BackendFault) else "error"
 
 
 def _make_room() -> None:
@@ -59,7 +76,7 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _headline(error: BaseException) -> str:
-    if isinstance(error, InputError | NetworkRefused):
+    if isinstance(error, InputError | NetworkRefused | BackendFault):
         return str(error)
     lines = str(error).strip()[:2000].splitlines()
     text = "\n".join(lines[:_MAX_LINES]) + ("\n..." if len(lines) > _MAX_LINES else "")

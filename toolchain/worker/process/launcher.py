@@ -26,6 +26,7 @@ _FOR_THE_REST = (
     "toolchain.worker.stages.lower",
     "toolchain.worker.stages.run",
     "toolchain.worker.stages.compare",
+    "toolchain.worker.stages.locate",
 )
 
 

@@ -116,6 +116,12 @@ def out_of_memory_kills() -> int:
     return int(counts.get("oom_kill", 0))
 
 
+def is_crash(status: int) -> bool:
+    """As opposed to being ended from outside."""
+    crashes = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
+    return -os.waitstatus_to_exitcode(status) in crashes
+
+
 def how_it_ended(status: int) -> str:
     code = os.waitstatus_to_exitcode(status)
     if code >= 0:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from toolchain.protocol.events import Failure, Limits
+from toolchain.protocol.events import Failure, FailureKind, Limits
 from toolchain.worker.process import system
 from toolchain.worker.process.system import Process
 
@@ -35,12 +35,12 @@ class Watched:
         if text not in self.warnings and len(self.warnings) < _MAX_WARNINGS:
             self.warnings.append(text)
 
-    def failure(self, message: str, *, memory: bool = False, pid: int | None = None) -> Failure:
+    def failure(self, message: str, kind: FailureKind, pid: int | None = None) -> Failure:
         current = [self.samples.get(pid)] if pid else list(self.samples.values())
         sample = ", ".join(filter(None, current)) or None
-        if memory and self.growth:
+        if kind == "memory" and self.growth:
             message += f"\n{self.growth}"
-        return Failure(kind="memory" if memory else "error", message=message, sample=sample)
+        return Failure(kind=kind, message=message, sample=sample)
 
 
 class Watchdog:
@@ -60,7 +60,10 @@ class Watchdog:
             counts = (system.open_file_count(process.pid) for process in family)
             watched.peak_open_files = max(watched.peak_open_files, *counts, 0)
             if reason := self._overrun(watched, family):
-                yield watched, watched.failure(f"{reason}\n{_stacks(family, self.stacks)}")
+                yield (
+                    watched,
+                    watched.failure(f"{reason}\n{_stacks(family, self.stacks)}", "halted"),
+                )
         if self.tasks and (used := self._memory(running)) > self.limits["memory"]:
             youngest = self.tasks[max(self.tasks)]
             message = (
@@ -68,7 +71,7 @@ class Watchdog:
                 f"({self.limits['memory'] / 2**20:,.0f} MiB). Raise that limit, or free what the "
                 "model or the loader holds."
             )
-            yield youngest, youngest.failure(message, memory=True)
+            yield youngest, youngest.failure(message, "memory")
 
     def _overrun(self, watched: Watched, family: list[Process]) -> str | None:
         now, cpu = time.monotonic(), sum(process.cpu_seconds for process in family)
@@ -102,12 +105,13 @@ class Watchdog:
                 "the kernel killed the process: out of memory. Raise `limits.memory` "
                 f"({self.limits['memory'] / 2**20:,.0f} MiB), or use a machine with more."
             )
-            return watched.failure(message, memory=True, pid=pid)
+            return watched.failure(message, "memory", pid=pid)
         stack = _saved_stack(self.stacks / str(pid or self.launcher))
         message = system.how_it_ended(status)
         if "kernels.py" in stack:
             message += "\nIf oneDNN crashes on this host, set `toolchain.onednn: false`."
-        return watched.failure(f"{message}\n{stack}".strip(), pid=pid)
+        kind: FailureKind = "crashed" if system.is_crash(status) else "halted"
+        return watched.failure(f"{message}\n{stack}".strip(), kind, pid)
 
 
 def _stacks(family: list[Process], folder: Path) -> str:
