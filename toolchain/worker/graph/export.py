@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from toolchain.protocol.jobs import Graph, Model
 from toolchain.worker.calls import FORWARD, Inputs, load_groups
 from toolchain.worker.determinism import seed_everything
 from toolchain.worker.errors import InputError, RecipeMismatch
+from toolchain.worker.graph import data_dependence
 from toolchain.worker.graph.weights import load_weights
 from toolchain.worker.process.work_folder import WorkFolder
 from toolchain.worker.user_code import arguments, find
@@ -49,11 +51,15 @@ def export_model(graph: Graph, work: WorkFolder) -> Exported:
 def _export(model: torch.nn.Module, method: str, example: Inputs, spec: Model) -> Program:
     names: list[str] = []
     wrapped = _FlatOutputs(model, method, spec["outputs"], names.extend)
-    module = torch.export.export(wrapped, example, strict=False).module(check_guards=False)
+    try:
+        module = torch.export.export(wrapped, example, strict=False).module(check_guards=False)
+    except GuardOnDataDependentSymNode as error:
+        raise data_dependence.refusal_to_export(error) from None
     if spec["exported"]:
         _copy_module_paths(model, module)
     module.graph.eliminate_dead_code()
     module.recompile()
+    data_dependence.require_bounded_sizes(module)
     return Program(module, example, list(dict.fromkeys(names)))
 
 

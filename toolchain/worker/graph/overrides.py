@@ -31,13 +31,16 @@ class Overrides:
             word = override["module"] or override["op"] or ""
             known = {name for node in nodes for name in (*module_paths(node), op_name(node))}
             nearest = get_close_matches(word, sorted(known - {word}), n=3, cutoff=0.4)
-            selector = " and ".join(
-                f"{k} {v!r}" for k, v in override.items() if v and k != "precision"
-            )
             raise RecipeMismatch(
-                f"the override for {selector} matches nothing that an earlier one has not taken. "
-                f"Correct or remove it. The nearest names: {', '.join(nearest) or 'none'}"
+                f"the override for {selector_of(override)} matches nothing that an earlier one has "
+                "not taken. Correct or remove it. "
+                f"The nearest names: {', '.join(nearest) or 'none'}"
             )
+
+
+def selector_of(override: Override) -> str:
+    given = (("module", override["module"]), ("op", override["op"]))
+    return " and ".join(f"{key} {value!r}" for key, value in given if value)
 
 
 def _matches(override: Override, node: Node) -> bool:

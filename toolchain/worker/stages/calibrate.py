@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import Node
 from torchao.quantization.pt2e import HistogramObserver, MinMaxObserver, MovingAverageMinMaxObserver
 
 from toolchain.protocol import RANGES_FILE
@@ -22,7 +22,7 @@ from toolchain.worker.data.samples import Samples
 from toolchain.worker.errors import InputError
 from toolchain.worker.graph.export import modules_of
 from toolchain.worker.graph.kernels import min_and_max
-from toolchain.worker.graph.nodes import module_of
+from toolchain.worker.graph.nodes import described, keeps_state
 from toolchain.worker.graph.quantize import Prepared, has_range, observer_calls, prepare
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.fan_out import fan_out
@@ -79,7 +79,7 @@ def _record_and_replay(
             yield noted
 
     # A model that updates its own buffers has to see the samples in order.
-    if any(map(_keeps_state, modules.values())):
+    if any(map(keeps_state, modules.values())):
         context = replace(context, processes=1)
     if context.processes > 2:  # so that the helpers share one packed copy of the weights
         for name, program in prepared.methods.items():
@@ -88,22 +88,6 @@ def _record_and_replay(
         for number, ends in seen:
             in_order[number](torch.tensor(ends))
         context.messenger.progress(done, len(job["samples"]))
-
-
-def _keeps_state(module: GraphModule) -> bool:
-    def reaches_a_buffer(node: Node) -> bool:
-        aliases = node.op == "call_module" or _aliases_its_input(node)
-        return node.op == "get_attr" or (aliases and reaches_a_buffer(node.all_input_nodes[0]))
-
-    return any(
-        _aliases_its_input(node) and node.target._schema.is_mutable and reaches_a_buffer(node)
-        for node in module.graph.nodes
-    )
-
-
-def _aliases_its_input(node: Node) -> bool:
-    schema = getattr(node.target, "_schema", None)
-    return bool(schema and schema.arguments and schema.arguments[0].alias_info)
 
 
 def _observe_whole_tensors(
@@ -128,8 +112,8 @@ def _finite_ends(node: Node, tensor: torch.Tensor) -> list[float] | None:
     if ends and not all(map(math.isfinite, ends)):
         source = node.args[0]
         raise InputError(
-            f"{source.name} (in {module_of(source) or 'the model'}) gives NaN or Inf, which has "
-            "no quantized form. Check the weights and the inputs, or use a float precision."
+            "the float model gives NaN or Inf, which has no quantized form. Check the weights and "
+            f"the inputs, or use a float precision. It comes from {described(source)}"
         )
     return ends
 
