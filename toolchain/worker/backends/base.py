@@ -13,7 +13,7 @@ from torch.fx import GraphModule
 
 from toolchain.protocol.jobs import LockedSdk, Quantization
 from toolchain.protocol.results import Repair
-from toolchain.worker.graph.export import Methods
+from toolchain.worker.graph.export import Methods, Program
 from toolchain.worker.graph.overrides import Overrides
 from toolchain.worker.runners import Runner
 from toolchain.worker.runners.host import HostRunner
@@ -42,13 +42,17 @@ class Backend(ABC):
         """Check the backend's libraries, and apply its patches and speedups."""
         return None
 
-    def repair(self, module: GraphModule, options: Quantization) -> list[Repair]:
+    def repair(self, program: Program, options: Quantization) -> list[Repair]:
         """Change the float graph before it is annotated, and say what changed."""
         return []
 
     def adjust_observers(self, module: GraphModule, options: Quantization) -> None:
         """Change the observers of a prepared graph."""
         return None
+
+    def repair_converted(self, module: GraphModule, options: Quantization) -> list[Repair]:
+        """Change the quantized graph before it is lowered, and say what changed."""
+        return []
 
     def runner(self, file: Path) -> Runner:
         return HostRunner(file)

@@ -14,16 +14,22 @@ from toolchain.protocol.jobs import Calibrated, Quantization
 from toolchain.protocol.results import Repair
 from toolchain.worker.backends.base import Backend
 from toolchain.worker.calls import qualified
-from toolchain.worker.graph.export import Methods
+from toolchain.worker.errors import backend_faults
+from toolchain.worker.graph.export import Methods, modules_of
+from toolchain.worker.graph.on_cpu import hide
 from toolchain.worker.graph.overrides import Overrides
 from toolchain.worker.graph.repairs.biases import widen_saturating_weights
 from toolchain.worker.graph.static_values import constant_value
 from toolchain.worker.process.work_folder import WorkFolder
 
+_CANNOT_QUANTIZE = "the backend cannot quantize the model"
+
 
 @dataclass
 class Prepared:
     methods: Methods
+    backend: Backend
+    options: Quantization
     repairs: list[Repair]
 
     def range_observers(self) -> dict[str, Any]:
@@ -59,15 +65,32 @@ def prepare(
     methods: Methods, backend: Backend, options: Quantization, observer: Any, soc: str | None
 ) -> Prepared:
     """Changes the modules of `methods`."""
-    if options["kind"] == "float":
-        return Prepared(methods, [])
-    overrides, prepared = Overrides(options["overrides"]), Prepared({}, [])
+    prepared = annotate(methods, backend, options, observer, soc)
+    if not options["on_cpu"]:  # the build that found those ops has checked, and saw all the ops
+        Overrides(options["overrides"]).require_all_used(
+            list(modules_of(prepared.methods).values())
+        )
+    return prepared
+
+
+def annotate(
+    methods: Methods, backend: Backend, options: Quantization, observer: Any, soc: str | None
+) -> Prepared:
+    overrides, prepared = Overrides(options["overrides"]), Prepared({}, backend, options, [])
     for name, program in methods.items():
-        prepared.repairs += backend.repair(program.module, options)
-        module = prepare_pt2e(program.module, backend.quantizer(options, observer, overrides, soc))
-        backend.adjust_observers(module, options)
+        module = program.module
+        for node in module.graph.nodes:
+            if qualified(name, node.name) in options["on_cpu"]:
+                hide(node)
+        repairs = backend.repair(program, options)
+        if repairs or options["on_cpu"]:
+            module.recompile()
+        if options["kind"] != "float":
+            with backend_faults(_CANNOT_QUANTIZE):
+                module = prepare_pt2e(module, backend.quantizer(options, observer, overrides, soc))
+            backend.adjust_observers(module, options)
         prepared.methods[name] = replace(program, module=module)
-    overrides.require_all_used([it.module for it in prepared.methods.values()])
+        prepared.repairs += repairs
     return prepared
 
 
@@ -81,19 +104,30 @@ def restore(
         ranges = json.loads((work / calibrated["ranges"]).read_text())
         for name, observer in prepared.range_observers().items():
             observer.min_val, observer.max_val = (torch.tensor(end) for end in ranges[name])
+    finish_calibration(prepared, calibrated["repair_biases"])
+    return prepared
+
+
+def finish_calibration(prepared: Prepared, repair_biases: bool) -> None:
+    """Once the activations have their ranges."""
     with torch.no_grad():
         for module in (it.module for it in prepared.methods.values()):
             for node, observer in observer_calls(module):
                 if isinstance(observer, PerChannelMinMaxObserver):
                     observer(constant_value(module, node.args[0]))
-            if calibrated["repair_biases"]:
+            if repair_biases:
                 prepared.repairs += widen_saturating_weights(module)
-    return prepared
 
 
 def convert(prepared: Prepared) -> Methods:
-    """Changes the modules of `prepared`."""
-    return {
-        name: replace(it, module=convert_pt2e(it.module)) if any(observer_calls(it.module)) else it
-        for name, it in prepared.methods.items()
-    }
+    """Changes the modules of `prepared`, and adds to its repairs."""
+    converted = dict(prepared.methods)
+    for name, program in converted.items():
+        if any(observer_calls(program.module)):
+            with backend_faults(_CANNOT_QUANTIZE):
+                module = convert_pt2e(program.module)
+            if repairs := prepared.backend.repair_converted(module, prepared.options):
+                prepared.repairs += repairs
+                module.recompile()
+            converted[name] = replace(program, module=module)
+    return converted
