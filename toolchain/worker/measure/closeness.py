@@ -1,76 +1,141 @@
-"""How close two sets of outputs are, summed sample by sample."""
+"""How close one output is to its reference, gathered sample by sample."""
 
 import math
 from collections.abc import Sequence
-from typing import TypedDict
+from dataclasses import dataclass
+from statistics import median
 
 import torch
 
-from toolchain.protocol.jobs import Slice
-from toolchain.protocol.results import Closeness
-from toolchain.worker.errors import InputError, RecipeMismatch
-from toolchain.worker.measure.metrics import Outputs
+from toolchain.protocol.results import RUINED_SAMPLE_DB, Closeness
+from toolchain.worker.errors import InputError
+from toolchain.worker.graph.output_kinds import OutputKind
+from toolchain.worker.measure.decisions import Decisions
 
 # JSON has no infinity: equal outputs get the top of this range, and NaN the bottom.
 SQNR_LIMIT = 200.0
+# An element varies if it does so by more than float32's rounding, as a share of its own size.
+_ROUNDING = 1e-5
+# Eight bits hold a probability in steps of 0.004, so a tiny one is rightly given as zero.
+_NEGLIGIBLE_PROBABILITY = 0.02
 
 
-class Sums(TypedDict):
-    signal: float
-    noise: float | None  # none where either side is not finite
-    cosine: float
-    nan: int
-    inf: int
+def decibels(signal: float, noise: float) -> float:
+    if not math.isfinite(signal + noise) or (noise and not signal):
+        return -SQNR_LIMIT
+    ratio = 10 * math.log10(signal / noise) if noise else SQNR_LIMIT
+    return round(max(-SQNR_LIMIT, min(SQNR_LIMIT, ratio)), 2)
 
 
-def with_slices(outputs: Outputs, slices: dict[str, Slice]) -> Outputs:
-    parts = {}
-    for name, part in slices.items():
-        source = part["output"] or next(iter(outputs))
-        whole = outputs.get(source)
-        if whole is None or not -whole.dim() <= part["axis"] < whole.dim():
-            shapes = ", ".join(f"{key} {list(it.shape)}" for key, it in outputs.items())
-            raise RecipeMismatch(f"`model.slices.{name}` fits none of the outputs: {shapes}")
-        parts[f"{source}[{name}]"] = cut = whole.movedim(part["axis"], 0)[
-            part["start"] : part["stop"]
-        ]
-        if not cut.numel():
-            raise RecipeMismatch(
-                f"`model.slices.{name}` is empty in a shape of {list(whole.shape)}"
-            )
-    return outputs | parts
+def sqnr_db(reference: torch.Tensor, actual: torch.Tensor) -> float:
+    wanted, got = _comparable(reference, actual)
+    return decibels(float(wanted.square().sum()), float((wanted - got).square().sum()))
 
 
-def compare(reference: torch.Tensor, actual: torch.Tensor) -> Sums:
+def _comparable(reference: torch.Tensor, actual: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     if actual.shape != reference.shape:
         raise InputError(f"an output's shape changed from {reference.shape} to {actual.shape}")
-    wanted, got = reference.double().flatten(), actual.double().flatten()
     # An infinity that the float model gives too, as in a masked score, is not a fault.
-    differs = ~(torch.isinf(wanted) & (wanted == got))
-    wanted, got = wanted[differs], got[differs]
-    nan, inf = int(torch.isnan(got).sum()), int(torch.isinf(got).sum())
-    if nan or inf or not torch.isfinite(wanted).all():
-        return {"signal": 0.0, "noise": None, "cosine": 0.0, "nan": nan, "inf": inf}
-    signal, noise = float(wanted.square().sum()), float((wanted - got).square().sum())
-    norms = math.sqrt(signal * float(got.square().sum()))
-    cosine = float((wanted * got).sum()) / norms if norms else float(noise == 0)
-    return {"signal": signal, "noise": noise, "cosine": cosine, "nan": 0, "inf": 0}
+    same = torch.isinf(reference) & (reference == actual)
+    return reference.double().masked_fill(same, 0), actual.double().masked_fill(same, 0)
 
 
-def sqnr_db(rows: Sequence[Sums]) -> float:
-    if any(row["noise"] is None for row in rows):
-        return -SQNR_LIMIT
-    signal = math.fsum(row["signal"] for row in rows)
-    noise = math.fsum(row["noise"] or 0 for row in rows)
-    if not noise or not signal:
-        return -SQNR_LIMIT if noise else SQNR_LIMIT
-    return round(max(-SQNR_LIMIT, min(SQNR_LIMIT, 10 * math.log10(signal / noise))), 2)
+@dataclass(frozen=True)
+class _Sums:
+    signal: float
+    noise: float
+    cosine: float
+    is_negligible: bool
+    other_decisions_so_far: int
+
+    @property
+    def sqnr_db(self) -> float:
+        return decibels(self.signal, self.noise)
 
 
-def summarize(rows: Sequence[Sums]) -> Closeness:
-    return {
-        "sqnr_db": sqnr_db(rows),
-        "cosine": round(math.fsum(row["cosine"] for row in rows) / len(rows), 6),
-        "nan": sum(row["nan"] for row in rows),
-        "inf": sum(row["inf"] for row in rows),
-    }
+class _Spread:
+    """Each element's squared distance from its own mean, by Welford's method."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.mean = self.squares = torch.zeros((), dtype=torch.float64)
+
+    def add(self, values: torch.Tensor) -> None:
+        if self.count and values.shape != self.mean.shape:  # a size that depends on the data
+            return
+        self.count += 1
+        step = values - self.mean
+        self.mean = self.mean + step / self.count
+        self.squares = self.squares + step * (values - self.mean)
+
+
+class Tally:
+    def __init__(self, kind: OutputKind) -> None:
+        self._kind = kind
+        self._samples: list[_Sums] = []
+        self._signal, self._noise = _Spread(), _Spread()
+        self._decisions = Decisions()
+        self._nan = self._inf = self._reference_nan = 0
+
+    @property
+    def is_of_values(self) -> bool:
+        return self._kind.name in ("values", "probabilities")
+
+    def add(self, references: Sequence[torch.Tensor], actuals: Sequence[torch.Tensor]) -> float:
+        """Takes what one sample's calls gave, and returns that sample's SQNR."""
+        signal = noise = energy = product = largest = 0.0
+        for reference, actual in zip(references, actuals, strict=True):
+            wanted, got = _comparable(reference, actual)
+            error = wanted - got
+            self._nan += int(got.isnan().sum())
+            self._inf += int(got.isinf().sum())
+            self._reference_nan += int(wanted.isnan().sum())
+            signal += float(wanted.square().sum())
+            noise += float(error.square().sum())
+            energy += float(got.square().sum())
+            product += float((wanted * got).sum())
+            largest = max(largest, float(error.abs().max()) if error.numel() else 0)
+            self._signal.add(wanted)
+            self._noise.add(error)
+            self._decisions.add(reference, actual, self._kind)
+        norms = math.sqrt(signal * energy)
+        cosine = product / norms if norms and math.isfinite(norms) else float(noise == 0)
+        is_negligible = self._kind.name == "probabilities" and largest <= _NEGLIGIBLE_PROBABILITY
+        is_negligible &= math.isfinite(noise)
+        self._samples.append(_Sums(signal, noise, cosine, is_negligible, self._decisions.differing))
+        return self._samples[-1].sqnr_db
+
+    def pooled_db(self, first: int | None = None) -> float:
+        samples = self._samples[:first]
+        return decibels(sum(it.signal for it in samples), sum(it.noise for it in samples))
+
+    def other_decisions(self, first: int) -> int:
+        return self._samples[:first][-1].other_decisions_so_far
+
+    def summary(self) -> Closeness:
+        each = [sample.sqnr_db for sample in self._samples]
+        ruined = (it for it in self._samples if it.sqnr_db < RUINED_SAMPLE_DB)
+        decisions = self._decisions
+        return Closeness(
+            sqnr_db=self.pooled_db(),
+            cosine=round(math.fsum(it.cosine for it in self._samples) / len(each), 6),
+            nan=self._nan,
+            inf=self._inf,
+            kind=self._kind.name,
+            reference_nan=self._reference_nan,
+            median_db=round(median(each), 2),
+            worst_db=min(each),
+            ruined_samples=sum(not it.is_negligible for it in ruined),
+            varying_db=self._varying_db(),
+            decisions=decisions.telling,
+            other_decisions=decisions.differing,
+        )
+
+    def _varying_db(self) -> float | None:
+        signal = self._signal
+        varies = signal.squares > signal.count * (_ROUNDING * signal.mean).square()
+        if not varies.any():
+            return None
+        figure = decibels(float(signal.squares[varies].sum()), float(self._noise.squares.sum()))
+        is_beneath_notice = all(it.is_negligible for it in self._samples)
+        return None if is_beneath_notice and figure < RUINED_SAMPLE_DB else figure

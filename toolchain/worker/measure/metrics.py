@@ -48,7 +48,8 @@ def _ranks(logits: torch.Tensor, truth: torch.Tensor) -> Score:
         return stray
     # Quantized scores tie often. The lower class wins, as it does in an app's argmax.
     best = logits.argsort(dim=1, descending=True, stable=True)[:, :5] == truth[:, None]
-    return {"top1": (100 * best[:, 0]).tolist(), "top5": (100 * best.any(dim=1)).tolist()}
+    top1, top5 = (100 * best[:, 0]).tolist(), (100 * best.any(dim=1)).tolist()
+    return {"top1": top1, "top5": top5, "classes": [logits.shape[1]]}
 
 
 def _overlaps(logits: torch.Tensor, truth: torch.Tensor) -> Score:
@@ -73,6 +74,7 @@ def total(rows: Sequence[Score]) -> dict[str, float]:
     result: dict[str, float] = {}
     if "stray" in values:
         return result
+    values.pop("classes", None)
     if overlaps := values.pop("overlap", None):
         both, either = torch.tensor(overlaps, dtype=torch.float64).sum(dim=0)
         if either.any():
