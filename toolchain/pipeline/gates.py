@@ -4,56 +4,126 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Literal
 
-from toolchain.protocol.results import Comparison
+from toolchain.backends import BACKENDS
+from toolchain.pipeline import floors
+from toolchain.protocol.results import Accuracy, Comparison, CpuOp, Scores
 from toolchain.recipe.targets import Gates, allowed_growth
 from toolchain.recipe.units import format_size
 from toolchain.record.manifest import Artifact, GateResult, Manifest
 
-# The floor: what "plainly broken" means for a recipe that sets no gate of that kind.
-FLOOR_SQNR_DB = 6.0
 FLOOR_PARTITIONS = 1
 FLOOR_METRIC_SHARE = 0.5  # of the float model's top-1 or mIoU
 FLOOR_METRIC_SAMPLES = 20  # fewer say too little
 FLOOR_METRIC_AT_LEAST = 30.0  # a float model below this is guessing itself
+FLOAT_IS_NAN = "float_model"
+_NO_METRIC = "there is no metric: give labels that fit the model, or set `data.metric`"
+_MOST_OPS_NAMED = 6
 
 
 def judge(artifact: Artifact, gates: Gates, baseline: Manifest | None) -> list[GateResult]:
-    results = [*_size(artifact, gates, baseline), *_delegation(artifact, gates)]
-    if not artifact.evaluation:
-        return results
-    if figures := artifact.evaluation["pte"]:
-        return [*_accuracy(figures, gates), *results]
-    detail = f"the file could not be run on this host: {artifact.evaluation['not_run']}"
-    unproven = [
-        GateResult(gate=key, passed=False, detail=detail, is_floor=not gates.accuracy_keys)
-        for key in gates.accuracy_keys or ["min_sqnr_db"]
-    ]
-    return [*unproven, *results]
+    others = [*_size(artifact, gates, baseline), *_delegation(artifact, gates)]
+    if not (accuracy := artifact.evaluation) or not (file := accuracy["pte"]):
+        return others
+    if nan := _nan_in_float(accuracy, gates):
+        return [nan, *others]
+    results = _accuracy(file, gates, _least_as_float(artifact))
+    if accuracy["float"]["samples"] > file["samples"]:
+        # The graph has seen more samples than the file, and the file is no better than it.
+        failed = {it.gate for it in results if not it.passed}
+        results += [it for it in _before_lowering(accuracy, gates) if it.gate not in failed]
+    return [*results, *others]
 
 
 def blame(artifact: Artifact, gates: Gates) -> Literal["quantization", "lowering"] | None:
     """Quantization, if the graph that was lowered already fails where the file does."""
-    evaluation = artifact.evaluation
-    if not evaluation or not evaluation["pte"]:
+    if not (accuracy := artifact.evaluation) or not (file := accuracy["pte"]):
         return None
-    if not (failed := _failed(evaluation["pte"], gates)):
+    if _nan_in_float(accuracy, gates):
         return None
-    before = _failed(evaluation["quantized"], gates) if evaluation["quantized"] else set()
-    return "quantization" if failed & before else "lowering"
-
-
-def _failed(figures: Comparison, gates: Gates) -> set[str]:
-    failed = {result.gate for result in _accuracy(figures, gates) if not result.passed}
-    return failed if figures["metrics"] else failed - {"max_metric_drop"}  # nothing was lost
-
-
-def _accuracy(figures: Comparison, gates: Gates) -> Iterator[GateResult]:
-    name, worst = min(figures["outputs"].items(), key=lambda entry: entry[1]["sqnr_db"])
-    least = FLOOR_SQNR_DB if gates.min_sqnr_db is None else gates.min_sqnr_db
-    is_finite = not any(it["nan"] or it["inf"] for it in figures["outputs"].values())
-    found = (
-        f"{worst['sqnr_db']:.1f} dB" if is_finite else f"{worst['nan']} NaN and {worst['inf']} Inf"
+    failed = _lost(_accuracy(file, gates, _least_as_float(artifact)), accuracy, gates)
+    before = _lost(_before_lowering(accuracy, gates), accuracy, gates)
+    if not failed:
+        return "quantization" if before and accuracy["float"]["samples"] > file["samples"] else None
+    is_graph_ruined = (
+        "min_sqnr_db" in before and accuracy["quantized"] and _is_ruined(accuracy["quantized"])
     )
+    return "quantization" if failed & before or is_graph_ruined else "lowering"
+
+
+def suspects_an_op(artifact: Artifact) -> bool:
+    """Whether more was lost in lowering than a sound backend loses by rounding differently."""
+    if artifact.lost_in != "lowering" or not (artifact.evaluation and artifact.evaluation["pte"]):
+        return False
+    file = artifact.evaluation["pte"]
+    losses = map(floors.loss_in_lowering, floors.value_outputs(file).values())
+    is_broken = any(it.is_floor and not it.passed for it in artifact.gates) or _is_ruined(file)
+    return is_broken or max(losses, default=0) > floors.SOUND_LOSS_IN_LOWERING_DB
+
+
+def waives_floors(gates: Gates) -> bool:
+    return gates.min_sqnr_db is not None and gates.min_sqnr_db < floors.LEAST_SQNR_DB
+
+
+def _least_as_float(artifact: Artifact) -> float | None:
+    return BACKENDS[artifact.backend].precision(artifact.precision).least_sqnr_db
+
+
+def _is_ruined(figures: Comparison) -> bool:
+    return any(
+        it["sqnr_db"] < floors.LEAST_SQNR_DB for it in floors.value_outputs(figures).values()
+    )
+
+
+def _lost(results: list[GateResult], accuracy: Accuracy, gates: Gates) -> set[str]:
+    """The failed gates that the float model would pass."""
+    failed = {it.gate for it in results if not it.passed and it.detail != _NO_METRIC}
+    return failed - {it.gate for it in _min_metric(accuracy["float"], gates) if not it.passed}
+
+
+def _nan_in_float(accuracy: Accuracy, gates: Gates) -> GateResult | None:
+    figures = accuracy["quantized"] or accuracy["pte"]
+    for name, output in figures["outputs"].items() if figures and not waives_floors(gates) else ():
+        if output.get("reference_nan"):
+            detail = (
+                f"the float model itself gives {output['reference_nan']} NaN in output {name}, so "
+                "nothing can be proved. Check the weights and the inputs"
+            )
+            return GateResult(gate=FLOAT_IS_NAN, passed=False, detail=detail, is_floor=True)
+    return None
+
+
+def _before_lowering(accuracy: Accuracy, gates: Gates) -> list[GateResult]:
+    graph = accuracy["quantized"]
+    results = _accuracy(graph, gates, None) if graph else _min_metric(accuracy["float"], gates)
+    subject = "the quantized graph" if graph else "the float model"
+    return [
+        it.model_copy(update={"detail": f"in {subject}, {it.detail}"})
+        for it in results
+        if it.detail != _NO_METRIC and it.gate != "floors"
+    ]
+
+
+def _accuracy(figures: Comparison, gates: Gates, least_as_float: float | None) -> list[GateResult]:
+    results = [*_sqnr(figures, gates), *_metric_drop(figures, gates), *_min_metric(figures, gates)]
+    if waives_floors(gates):
+        detail = f"waived, since `min_sqnr_db` is under {floors.LEAST_SQNR_DB:g}"
+        return [*results, GateResult(gate="floors", passed=True, detail=detail, is_floor=True)]
+    # Noise fails every floor, and one line says so.
+    return (
+        results
+        if _is_ruined(figures)
+        else [*results, *floors.output_floors(figures, least_as_float)]
+    )
+
+
+def _sqnr(figures: Comparison, gates: Gates) -> Iterator[GateResult]:
+    if not (outputs := floors.value_outputs(figures)):
+        return
+    name, worst = min(outputs.items(), key=lambda entry: entry[1]["sqnr_db"])
+    least = floors.LEAST_SQNR_DB if gates.min_sqnr_db is None else gates.min_sqnr_db
+    found = f"{worst['sqnr_db']:.1f} dB"
+    if worst["nan"] or worst["inf"]:
+        found = f"{worst['nan']} NaN and {worst['inf']} Inf"
     yield GateResult(
         gate="min_sqnr_db",
         passed=worst["sqnr_db"] >= least,
@@ -61,17 +131,19 @@ def _accuracy(figures: Comparison, gates: Gates) -> Iterator[GateResult]:
         f"the least is {least:g} dB",
         is_floor=gates.min_sqnr_db is None,
     )
+
+
+def _metric_drop(figures: Comparison, gates: Gates) -> Iterator[GateResult]:
     metric, most = next(iter(figures["metrics"]), None), gates.max_metric_drop
     if metric is None:
         if most is not None:
-            detail = "there is no metric: give labels that fit the model, or set `data.metric`"
-            yield GateResult(gate="max_metric_drop", passed=False, detail=detail)
+            yield GateResult(gate="max_metric_drop", passed=False, detail=_NO_METRIC)
         return
     before, after = figures["reference_metrics"][metric], figures["metrics"][metric]
     count = figures["scored_samples"]
     if most is None:
         is_telling = count >= FLOOR_METRIC_SAMPLES and before >= FLOOR_METRIC_AT_LEAST
-        if gates.min_sqnr_db is not None or metric == "metric" or not is_telling:
+        if waives_floors(gates) or metric == "metric" or not is_telling:
             return
         most = before * (1 - FLOOR_METRIC_SHARE)
     yield GateResult(
@@ -81,6 +153,16 @@ def _accuracy(figures: Comparison, gates: Gates) -> Iterator[GateResult]:
         f"it may drop by {most:.4g}",
         is_floor=gates.max_metric_drop is None,
     )
+
+
+def _min_metric(scores: Scores, gates: Gates) -> list[GateResult]:
+    if (least := gates.min_metric) is None:
+        return []
+    for metric, value in scores["metrics"].items():
+        count = scores["scored_samples"]
+        detail = f"{metric} is {value:.4g} on {count} samples; the least is {least:g}"
+        return [GateResult(gate="min_metric", passed=value >= least, detail=detail)]
+    return [GateResult(gate="min_metric", passed=False, detail=_NO_METRIC)]
 
 
 def _size(artifact: Artifact, gates: Gates, baseline: Manifest | None) -> Iterator[GateResult]:
@@ -107,6 +189,21 @@ def _size(artifact: Artifact, gates: Gates, baseline: Manifest | None) -> Iterat
     yield GateResult(gate="max_size_growth", passed=passed, detail=detail)
 
 
+def _named(op: CpuOp) -> str:
+    return f"{op['op']} in {op['module'] or 'the model'} ({op['reason']})"
+
+
+def _what_splits(artifact: Artifact) -> str:
+    between = [op for op in artifact.cpu_ops if op.get("splits")]
+    # Conversions to and from float only accompany the op that is the cause.
+    causes = [op for op in between if not op["op"].startswith("quantized_decomposed.")] or between
+    if not causes:
+        return ". No op on the CPU lies between them: the backend itself keeps them apart"
+    more = len(causes) - _MOST_OPS_NAMED
+    named = "; ".join(map(_named, causes[:_MOST_OPS_NAMED]))
+    return f". The graph is split by {named}" + (f"; and {more} more" if more > 0 else "")
+
+
 def _delegation(artifact: Artifact, gates: Gates) -> Iterator[GateResult]:
     count = artifact.partitions or 0
     least = FLOOR_PARTITIONS if gates.min_partitions is None else gates.min_partitions
@@ -118,11 +215,13 @@ def _delegation(artifact: Artifact, gates: Gates) -> Iterator[GateResult]:
     )
     if gates.max_partitions is not None:
         detail = f"{count} delegated; the most is {gates.max_partitions}"
+        if count > max(1, gates.max_partitions):
+            detail += _what_splits(artifact)
         yield GateResult(gate="max_partitions", passed=count <= gates.max_partitions, detail=detail)
     if gates.allow_cpu_ops is not None and gates.allow_cpu_ops is not True:
         allowed = gates.allow_cpu_ops or []
         stray = [
-            f"{op['op']} in {op['module'] or 'the model'} ({op['reason']})"
+            _named(op)
             for op in artifact.cpu_ops
             if not any(fnmatchcase(f".{op['op']}.", f"*.{name}.*") for name in allowed)
         ]
