@@ -18,6 +18,8 @@ class Precision:
     """What finds the ranges of a static precision, unless the target names another."""
     is_mixable: bool = True
     """Whether an override may give it to a part of a quantized model."""
+    least_sqnr_db: float | None = None
+    """Of a float precision: a file below this has a fault, since rounding cannot explain it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +27,8 @@ class Device:
     name: str
     lacks: Mapping[str, str] = field(default_factory=dict)
     """For each precision that it cannot run, the reason."""
+    doubtful: tuple[str, ...] = ()
+    """Precisions that compile for it but may not run on it, so the default ladder skips them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,9 +69,15 @@ class Backend:
     repairs: Mapping[str, tuple[Kind, ...]] = field(default_factory=dict)
     """The keys of a target's `repairs` that it acts on, and at which kinds of precision."""
     sdk: Sdk | None = None
+    is_emulated: bool = False
+    """Its files run slowly on the host, so without evaluation they are only loaded."""
 
     def precision(self, name: str) -> Precision:
         return {it.name: it for it in self.precisions}[name]
+
+    def default_ladder(self, device: str | None) -> list[str]:
+        doubtful = [name for it in self.devices if it.name == device for name in it.doubtful]
+        return [name for name in self.ladder if name not in doubtful]
 
     def why_unsupported(self, device: str | None, precision: str) -> str | None:
         return next((it.lacks.get(precision) for it in self.devices if it.name == device), None)

@@ -46,7 +46,8 @@ def _device(name: str, soc: Soc) -> Device:
         lacks["fp16"] = f"{name} has no fp16 on its NPU"
     if soc.htp < 73:
         lacks["16a16w"] = f"16a16w needs HTP V73 or later, and {name} has V{soc.htp}"
-    return Device(name=name, lacks=lacks)
+    # The compiler takes fp16 for SM8350, but Qualcomm's own table of chipsets gives it none.
+    return Device(name=name, lacks=lacks, doubtful=("fp16",) if name == "SM8350" else ())
 
 
 def _wheel(version: str, size: int, sha256: str) -> dict[str, object]:
@@ -120,11 +121,19 @@ QNN = Backend(
         Precision(name="16a8w", kind="static", observer="min-max"),
         Precision(name="16a4w", kind="static", observer="min-max"),
         Precision(name="16a16w", kind="static", observer="min-max"),
-        Precision(name="fp16", kind="float", is_mixable=False),
+        Precision(name="fp16", kind="float", is_mixable=False, least_sqnr_db=20),
     ),
     ladder=("8a8w", "16a8w", "16a16w", "fp16"),
     devices=tuple(_device(name, soc) for name, soc in SOCS.items()),
     example_device="SM8550",
-    repairs={"casts": ("static",)},
+    repairs={
+        "casts": ("static", "float"),
+        "constants": ("static",),
+        "masks": ("static",),
+        "padding": ("static", "float"),
+        "rewrites": ("static", "float"),
+        "shared_layers": ("static",),
+    },
     sdk=SDK,
+    is_emulated=True,
 )

@@ -8,7 +8,13 @@ XNNPACK = Backend(
     precisions=(
         Precision(name="int8", kind="static", observer="histogram"),
         Precision(name="int8-dynamic", kind="dynamic"),
-        Precision(name="fp32", kind="float"),
+        Precision(name="fp32", kind="float", least_sqnr_db=60),
     ),
     ladder=("int8", "int8-dynamic", "fp32"),
+    repairs={
+        "masks": ("static",),
+        "padding": ("static",),
+        "rewrites": ("static",),
+        "shared_layers": ("static", "dynamic"),
+    },
 )

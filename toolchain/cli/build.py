@@ -94,13 +94,26 @@ def build(
 
 
 def artifact_rows(manifest: "Manifest") -> list[list[str]]:
-    rows = [["file", "precision", "status", "size", "partitions", "SQNR", "metric", "sha256"]]
+    rows = [
+        [
+            "file",
+            "precision",
+            "status",
+            "size",
+            "float weights",
+            "partitions",
+            "SQNR",
+            "metric",
+            "sha256",
+        ]
+    ]
     return rows + [
         [
             it.file,
             it.precision,
             it.status,
             format_size(it.bytes) if it.bytes else "-",
+            "-" if it.float_weights is None else f"{it.float_weights:.0%}",
             "-" if it.partitions is None else str(it.partitions),
             "not run" if it.sqnr_db is None else f"{it.sqnr_db:.1f} dB",
             it.metric or "-",

@@ -1,16 +1,18 @@
 """What an attempt came to, and the climb through a target's precisions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from toolchain.pipeline.gates import blame, judge
+from toolchain.pipeline.gates import blame, judge, suspects_an_op
 from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.jobs import Jobs
 from toolchain.pipeline.plan import Unit
-from toolchain.pipeline.stages import COMPARE, LOWER, RUN, Attempt, ranges_of
-from toolchain.pipeline.walk import Obtain, Walk, walk_stages
+from toolchain.pipeline.scheduler import Failed
+from toolchain.pipeline.stages import COMPARE, LOCATE, LOWER, Attempt, ranges_of
+from toolchain.pipeline.walk import Obtain, Walk, take, walk_stages
 from toolchain.protocol import PTE_FILE
-from toolchain.record.manifest import Artifact, Manifest, Rung
+from toolchain.protocol.results import Culprit, Repair
+from toolchain.record.manifest import CPU_REPAIR, Artifact, Manifest, Rung
 from toolchain.record.pte import inspect_pte
 from toolchain.record.pte_facts import delegates_of
 
@@ -28,20 +30,24 @@ class Built:
     def blames_recipe(self) -> bool:
         return bool(self.walk.failed and self.walk.failed.kind == "recipe")
 
+    @property
+    def ends_the_climb(self) -> bool:
+        """After a crash or a timeout, another host might have shipped this very precision."""
+        is_final = self.walk.failed and self.walk.failed.kind not in ("error", "fault")
+        return bool(self.artifact.status == "passed" or is_final or self.walk.missing)
 
-def attempt_for(inputs: Inputs, unit: Unit, precision: str, ranges: str | None = None) -> Attempt:
-    return Attempt(
-        recipe=inputs.recipe, jobs=Jobs(inputs), unit=unit, precision=precision, ranges=ranges
-    )
+
+def attempt_for(inputs: Inputs, unit: Unit, precision: str) -> Attempt:
+    return Attempt(recipe=inputs.recipe, jobs=Jobs(inputs), unit=unit, precision=precision)
 
 
 def build_unit(inputs: Inputs, unit: Unit, obtain: Obtain, baseline: Manifest | None) -> Built:
     """Stops early where `obtain` has no result yet, which the walk then lists as missing."""
     tried = []
     for precision in unit.target.precisions_to_try(unit.soc):
-        built = build_attempt(attempt_for(inputs, unit, precision), obtain, baseline)
+        built = _build_around_faults(attempt_for(inputs, unit, precision), obtain, baseline)
         tried.append(built)
-        if built.artifact.status == "passed" or built.blames_recipe or built.walk.missing:
+        if built.ends_the_climb:
             break
     else:
         # A precision that was built says more than a later one that could not be.
@@ -49,6 +55,36 @@ def build_unit(inputs: Inputs, unit: Unit, obtain: Obtain, baseline: Manifest | 
     if unit.target.precision == "auto":
         built.artifact.rungs = [_rung(it.artifact) for it in tried]
     return built
+
+
+def _build_around_faults(attempt: Attempt, obtain: Obtain, baseline: Manifest | None) -> Built:
+    built = build_attempt(attempt, obtain, baseline)
+    walk, artifact = built.walk, built.artifact
+    if not (_is_the_backends(walk.failed) if walk.failed else suspects_an_op(artifact)):
+        return built
+    take(walk, LOCATE, obtain)
+    if LOCATE not in walk.results:
+        if walk.failed and walk.failed.message != artifact.error:
+            artifact.error = "\n".join([*artifact.problems, walk.failed.message])
+            artifact.status = "error"
+        return built
+    located = walk.results[LOCATE].values
+    artifact.culprits = culprits = located["culprits"]
+    if not (located["is_cured"] and attempt.unit.target.repairs.cpu_fallback):
+        return built
+    on_cpu = tuple(culprit["node"] for culprit in culprits)
+    again = build_attempt(replace(attempt, on_cpu=on_cpu), obtain, baseline)
+    again.artifact.repairs += map(_as_repair, culprits)
+    return again
+
+
+def _is_the_backends(failed: Failed) -> bool:
+    return failed.kind == "fault" or (failed.kind == "crashed" and failed.stage in ("lower", "run"))
+
+
+def _as_repair(culprit: Culprit) -> Repair:
+    detail = f"{culprit['fault']} with this op, so it is left on the CPU: {culprit['place']}"
+    return Repair(repair=CPU_REPAIR, module=culprit["module"], node=culprit["node"], detail=detail)
 
 
 def build_attempt(attempt: Attempt, obtain: Obtain, baseline: Manifest | None = None) -> Built:
@@ -82,10 +118,12 @@ def _artifact(walk: Walk) -> Artifact:
         artifact.pte = facts = inspect_pte(results[LOWER].path(PTE_FILE))
         artifact.bytes, artifact.partitions = facts["bytes"], len(delegates_of(facts))
         artifact.outputs, artifact.unused_weights = lowered["outputs"], lowered["unused_weights"]
-        artifact.repairs, artifact.cpu_ops = lowered["repairs"], lowered["cpu_ops"]
+        artifact.repairs, artifact.cpu_ops = list(lowered["repairs"]), lowered["cpu_ops"]
+        artifact.float_weights = lowered["float_weights"]
+        artifact.idle_overrides = lowered["idle_overrides"]
     if COMPARE in results:
         compared = results[COMPARE].values
-        artifact.evaluation = {**compared, "not_run": results[RUN].values["not_run"]}
+        artifact.evaluation = {**compared, "not_run": None}
         artifact.sqnr_db = compared["pte"]["sqnr_db"] if compared["pte"] else None
     return artifact
 

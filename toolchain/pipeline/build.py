@@ -1,7 +1,7 @@
 """`ptebuild build`: from a recipe to its output folder."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -14,6 +14,7 @@ from toolchain.pipeline import explain
 from toolchain.pipeline.attempts import Built, build_unit
 from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.locking import current_lock
+from toolchain.pipeline.notes import notes_on
 from toolchain.pipeline.plan import select_units
 from toolchain.pipeline.recording import record, run_facts
 from toolchain.pipeline.scheduler import Scheduler
@@ -23,7 +24,6 @@ from toolchain.progress import Progress
 from toolchain.protocol import LOG_FILE, digest
 from toolchain.recipe.code import collect_code
 from toolchain.recipe.load import RecipeFile
-from toolchain.recipe.loaders import LOADER_ARGS
 from toolchain.record.manifest import MANIFEST_FILE, Manifest, read_manifest
 from toolchain.record.output import output_folders, publish, require_replaceable
 from toolchain.sources.cache import Cache
@@ -76,7 +76,7 @@ def build_recipe(loaded: RecipeFile, options: BuildOptions, progress: Progress) 
             manifest.run["log"] = str(kept)
         with cache.exclusive(digest(str(options.out.resolve() / recipe.name)), progress):
             folder = publish(options.out, manifest, files)
-    for note in _notes(loaded, manifest):
+    for note in notes_on(loaded, manifest):
         progress.note(note)
     return BuildResult(folder, manifest, _error(built, folder))
 
@@ -142,29 +142,6 @@ def _baseline(loaded: RecipeFile, folder: Path | None, progress: Progress) -> Ma
     return read_manifest(folder)
 
 
-def _notes(loaded: RecipeFile, manifest: Manifest) -> Iterator[str]:
-    data = loaded.recipe.data
-    calibrated, evaluated = len(manifest.calibration.samples), len(manifest.evaluation.samples)
-    if calibrated and calibrated + evaluated < data.calibration + data.evaluation:
-        yield (
-            f"The recipe asks for {data.calibration} + {data.evaluation} samples, and there are "
-            f"only {calibrated + evaluated}. All are used: {calibrated} calibrate, {evaluated} "
-            "evaluate."
-        )
-    typed = loaded.document.values["data"].get("args", {})
-    if data.loader in LOADER_ARGS and "normalize" in data.args and not typed.get("normalize"):
-        yield "`data.args.normalize` is not set, so the model gets pixels from 0 to 1."
-    if manifest.evaluation.floor_samples:
-        yield "The accuracy figures come from calibration samples, so they are optimistic."
-    if manifest.evaluation.waived:
-        yield "`evaluation: 0`: no file was run, and the accuracy floor is waived."
-    if (accuracy := manifest.artifacts[0].evaluation) and (why := accuracy["why_no_metric"]):
-        yield f"There is no metric: {why}. Correct the labels, or set `data.metric`."
-    if unused := manifest.artifacts[0].unused_weights:
-        yield f"The model has no use for {len(unused)} of the weights' keys, such as {unused[0]}."
-    yield from (f"Warning: {warning}" for warning in manifest.run["warnings"])
-
-
 def _error(built: Sequence[Built], folder: Path) -> PtebuildError | None:
     by_problem: dict[str, list[str]] = {}
     for artifact in (each.artifact for each in built if each.artifact.status != "passed"):
@@ -172,6 +149,8 @@ def _error(built: Sequence[Built], folder: Path) -> PtebuildError | None:
         if artifact.rungs:
             lines = ["no precision passed:"]
             lines += [f"{it.precision}: {text}" for it in artifact.rungs for text in it.problems]
+        if artifact.culprits:
+            lines = [*lines, _AVOID_THE_OP]
         if artifact.lost_in:
             lines = [*lines, _ADVICE[artifact.lost_in]]
         by_problem.setdefault("\n".join(lines).replace("\n", "\n  "), []).append(artifact.label)
@@ -184,9 +163,13 @@ def _error(built: Sequence[Built], folder: Path) -> PtebuildError | None:
     return kind(f"{message}\nThe full log: {folder / LOG_FILE}")
 
 
+_AVOID_THE_OP = (
+    "Write that step in another way, or move it into the app. If `repairs.cpu_fallback` is on, "
+    "leaving it on the CPU was not enough."
+)
 _ADVICE = {
     "quantization": "The loss comes from quantization: the quantized graph fails too. Try "
-    "`precision: auto`, or `overrides` for the report's worst layers.",
+    "`precision: auto`, `observer: min-max`, or `overrides` for the report's worst layers.",
     "lowering": "The loss comes from lowering: the graph passes before it is compiled. Check "
     "that `repairs` are on, and try another precision.",
 }

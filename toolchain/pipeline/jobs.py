@@ -1,16 +1,23 @@
 """Turning a recipe into the job of each stage."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from toolchain.backends.description import Backend
+from toolchain.pipeline.floors import CLOSE_ENOUGH_DB
 from toolchain.pipeline.inputs import Inputs, backend_code
+from toolchain.pipeline.plan import Unit
 from toolchain.protocol import jobs
 from toolchain.recipe.targets import Target
 
+_SAMPLES_TO_LOCATE = 3
 
-def quantization_of(target: Target, precision: str) -> jobs.Quantization:
+
+def quantization_of(
+    target: Target, precision: str, on_cpu: Sequence[str] = ()
+) -> jobs.Quantization:
     backend = target.described
     kind = backend.precision(precision).kind
     overrides = [] if kind == "float" else target.overrides
@@ -26,6 +33,7 @@ def quantization_of(target: Target, precision: str) -> jobs.Quantization:
             jobs.Override(module=it.module, op=it.op, precision=it.precision) for it in overrides
         ],
         repairs=[name for name, kinds in backend.repairs.items() if kind in kinds and is_on[name]],
+        on_cpu=list(on_cpu),
     )
 
 
@@ -69,7 +77,9 @@ class Jobs:
             evaluation=recipe.data.evaluation,
         )
 
-    def graph(self, target: Target, precision: str, examples: str) -> jobs.Graph:
+    def graph(
+        self, target: Target, precision: str, on_cpu: Sequence[str], examples: str
+    ) -> jobs.Graph:
         recipe = self.inputs.recipe
         model = recipe.model
         return jobs.Graph(
@@ -83,7 +93,7 @@ class Jobs:
             ),
             examples=examples,
             backend=self._backend(target.described),
-            quantization=quantization_of(target, precision),
+            quantization=quantization_of(target, precision, on_cpu),
         )
 
     def calibrate(self, graph: jobs.Graph, samples: list[jobs.Sample]) -> jobs.CalibrateJob:
@@ -97,6 +107,17 @@ class Jobs:
             seed=recipe.seed,
             data=self._data(),
             samples=samples[: recipe.data.pte_evaluation],
+        )
+
+    def locate(self, graph: jobs.Graph, unit: Unit, samples: list[jobs.Sample]) -> jobs.LocateJob:
+        precision = unit.target.described.precision(graph["quantization"]["precision"])
+        return jobs.LocateJob(
+            graph=graph,
+            soc=unit.soc,
+            repair_biases=precision.kind == "static" and unit.target.repairs.biases,
+            data=self._data(),
+            samples=samples[:_SAMPLES_TO_LOCATE],
+            enough_db=max(CLOSE_ENOUGH_DB, precision.least_sqnr_db or 0),
         )
 
     def compare(

@@ -1,7 +1,7 @@
 """`verify --rebuild`: make each file again from the output's own recipe, and compare."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -24,7 +24,7 @@ from toolchain.recipe.lock import Lock, read_lock
 from toolchain.recipe.schema import Recipe
 from toolchain.recipe.shipped import RECIPES
 from toolchain.recipe.spelling import unknown
-from toolchain.record.manifest import Artifact, Manifest
+from toolchain.record.manifest import CPU_REPAIR, Artifact, Manifest
 from toolchain.record.ranges import describe_shifts, range_shifts
 from toolchain.sources.cache import Cache
 from toolchain.sources.store import SourceStore
@@ -109,7 +109,7 @@ class _Rebuilder:
 
     def rebuild(self, unit: Unit) -> Rebuilt:
         recorded = next(it for it in self.manifest.artifacts if it.label == unit.label)
-        fresh = self._build(unit, recorded.precision)
+        fresh = self._build(unit, recorded)
         if fresh.artifact.sha256 == recorded.sha256:
             return _with_accuracy(recorded, fresh.artifact, "identical", "")
         different = partial(Rebuilt, recorded.file, "different")
@@ -126,13 +126,22 @@ class _Rebuilder:
         detail = describe_shifts(shifts, total)
         if max(shifts.values()) > RANGE_TOLERANCE:
             return different(f"{detail}; the tolerance is {RANGE_TOLERANCE:g}")
-        again = self._build(unit, recorded.precision, adopt(recorded_ranges, self.work)).artifact
+        again = self._build(unit, recorded, adopt(recorded_ranges, self.work)).artifact
         if again.sha256 != recorded.sha256:
             return different(f"even the recorded ranges lower to sha256 {again.sha256}")
         return _with_accuracy(recorded, again, "identical from recorded ranges", detail)
 
-    def _build(self, unit: Unit, precision: str, ranges: str | None = None) -> Built:
-        built = build_attempt(attempt_for(self.inputs, unit, precision, ranges), self.obtain)
+    def _build(self, unit: Unit, recorded: Artifact, ranges: str | None = None) -> Built:
+        # A recorded recipe states every repair that its release had, so any other was not made.
+        repairs = unit.target.repairs
+        newer = dict.fromkeys(type(repairs).model_fields.keys() - repairs.model_fields_set, False)
+        target = unit.target.model_copy(update={"repairs": repairs.model_copy(update=newer)})
+        attempt = replace(
+            attempt_for(self.inputs, replace(unit, target=target), recorded.precision),
+            ranges=ranges,
+            on_cpu=tuple(it["node"] for it in recorded.repairs if it["repair"] == CPU_REPAIR),
+        )
+        built = build_attempt(attempt, self.obtain)
         if built.artifact.error:
             raise BuildError(f"{built.artifact.label}: {built.artifact.error}")
         return built

@@ -12,7 +12,13 @@ from toolchain.pipeline.plan import Unit
 from toolchain.pipeline.stage_store import StageResult
 from toolchain.protocol import EXAMPLES_FILE, PTE_FILE, RANGES_FILE, answers_file
 from toolchain.protocol.jobs import Calibrated, Graph, Job, LowerJob, Sample, StageName
-from toolchain.protocol.results import CompareResult, DrawResult, LowerResult, RunResult
+from toolchain.protocol.results import (
+    CompareResult,
+    DrawResult,
+    LocateResult,
+    LowerResult,
+    RunResult,
+)
 from toolchain.recipe.schema import Recipe
 
 Values = TypeVar("Values")
@@ -27,6 +33,7 @@ class Attempt:
     unit: Unit
     precision: str
     ranges: str | None = None  # the sha256 of a result that takes the place of a calibration
+    on_cpu: tuple[str, ...] = ()  # nodes that the backend is not given
 
     @property
     def observer(self) -> str | None:
@@ -44,10 +51,16 @@ class Stage(Generic[Values]):
 
     def slot(self, attempt: Attempt) -> str:
         """What this step is called, whatever the precision."""
-        return " ".join(filter(None, (self.name, self.subject(attempt))))
+        return self._words(attempt, None)
 
     def label(self, attempt: Attempt) -> str:
-        return f"{self.slot(attempt)} {attempt.precision}" if self.subject(attempt) else self.name
+        return self._words(attempt, attempt.precision)
+
+    def _words(self, attempt: Attempt, precision: str | None) -> str:
+        if not (subject := self.subject(attempt)):
+            return self.name
+        again = f"with {len(attempt.on_cpu)} on the CPU" if attempt.on_cpu else None
+        return " ".join(filter(None, (self.name, subject, precision, again)))
 
 
 @dataclass(frozen=True)
@@ -75,7 +88,7 @@ def ranges_of(attempt: Attempt, earlier: Results) -> str | None:
 
 def _graph(attempt: Attempt, earlier: Results) -> Graph:
     examples = earlier[DRAW].name(EXAMPLES_FILE)
-    return attempt.jobs.graph(attempt.unit.target, attempt.precision, examples)
+    return attempt.jobs.graph(attempt.unit.target, attempt.precision, attempt.on_cpu, examples)
 
 
 def _calibrated(attempt: Attempt, earlier: Results) -> Calibrated:
@@ -97,6 +110,8 @@ def _lower_job(attempt: Attempt, earlier: Results) -> Job:
 
 def _run_job(attempt: Attempt, earlier: Results) -> Job:
     samples = evaluation_samples(attempt.recipe, earlier[DRAW].values)
+    if not samples and not attempt.unit.target.described.is_emulated:
+        samples = earlier[DRAW].values["calibration"][:1]  # some faults show only at the first call
     return attempt.jobs.run(attempt.unit.target, earlier[LOWER].name(PTE_FILE), samples)
 
 
@@ -104,6 +119,12 @@ def _compare_job(attempt: Attempt, earlier: Results) -> Job:
     samples, ran = evaluation_samples(attempt.recipe, earlier[DRAW].values), earlier[RUN]
     answers = [ran.name(answers_file(position)) for position in range(ran.values["answered"])]
     return attempt.jobs.compare(_calibrated(attempt, earlier), samples, answers)
+
+
+def _locate_job(attempt: Attempt, earlier: Results) -> Job:
+    drawn = earlier[DRAW].values
+    samples = [*drawn["evaluation"], *drawn["calibration"]]
+    return attempt.jobs.locate(_graph(attempt, earlier), attempt.unit, samples)
 
 
 def _evaluates(attempt: Attempt) -> bool:
@@ -126,7 +147,6 @@ RUN: Stage[RunResult] = Stage(
     name="run",
     after=(DRAW, LOWER),
     job=_run_job,
-    is_needed=_evaluates,
     is_divisible=lambda attempt: True,
 )
 COMPARE: Stage[CompareResult] = Stage(
@@ -137,3 +157,5 @@ COMPARE: Stage[CompareResult] = Stage(
     is_divisible=lambda attempt: True,
 )
 STAGES: tuple[Stage[Any], ...] = (DRAW, CALIBRATE, LOWER, RUN, COMPARE)
+# Not on the way to a file: it is taken only after the backend has failed.
+LOCATE: Stage[LocateResult] = Stage(name="locate", after=(DRAW,), job=_locate_job)

@@ -25,26 +25,32 @@ class Walk:
 def walk_stages(attempt: Attempt, obtain: Obtain) -> Walk:
     walk = Walk(attempt)
     for stage in (it for it in STAGES if it.is_needed(attempt)):
-        if any(it.is_needed(attempt) and it not in walk.results for it in stage.after):
-            walk.waiting.append(stage)
-            continue
-        step = Step(
-            stage=stage.name,
-            slot=stage.slot(attempt),
-            label=stage.label(attempt),
-            job=stage.job(attempt, walk.results.only(stage.after)),
-            is_divisible=stage.is_divisible(attempt),
-        )
-        if (outcome := obtain(step)) is None:
-            walk.missing.append(step)
-        elif isinstance(outcome, Failed):
-            walk.failed = outcome
+        take(walk, stage, obtain)
+        if walk.failed:
             break
-        else:
-            walk.results = Results({**walk.results.by_name, stage.name: outcome})
-            if stage is DRAW:
-                _require_samples_for_gates(attempt, outcome.values)
+        if stage is DRAW and DRAW in walk.results:
+            _require_samples_for_gates(attempt, walk.results[DRAW].values)
     return walk
+
+
+def take(walk: Walk, stage: Stage[Any], obtain: Obtain) -> None:
+    attempt = walk.attempt
+    if any(it.is_needed(attempt) and it not in walk.results for it in stage.after):
+        walk.waiting.append(stage)
+        return
+    step = Step(
+        stage=stage.name,
+        slot=stage.slot(attempt),
+        label=stage.label(attempt),
+        job=stage.job(attempt, walk.results.only(stage.after)),
+        is_divisible=stage.is_divisible(attempt),
+    )
+    if (outcome := obtain(step)) is None:
+        walk.missing.append(step)
+    elif isinstance(outcome, Failed):
+        walk.failed = outcome
+    else:
+        walk.results = Results({**walk.results.by_name, stage.name: outcome})
 
 
 def _require_samples_for_gates(attempt: Attempt, drawn: DrawResult) -> None:

@@ -37,6 +37,8 @@ class Gates(Section):
     """Of the worst output, against the float model."""
     max_metric_drop: Annotated[float, Field(ge=0)] | None = None
     """In points of top-1 or mIoU, or in the units of `data.metric`."""
+    min_metric: float | None = None
+    """The file's own top-1, mIoU or `data.metric`."""
     min_partitions: Annotated[int, Field(ge=0)] | None = None
     max_partitions: Annotated[int, Field(ge=0)] | None = None
     allow_cpu_ops: bool | list[str] | None = None
@@ -44,7 +46,8 @@ class Gates(Section):
 
     @property
     def accuracy_keys(self) -> list[str]:
-        return [key for key in ("min_sqnr_db", "max_metric_drop") if getattr(self, key) is not None]
+        keys = ("min_sqnr_db", "max_metric_drop", "min_metric")
+        return [key for key in keys if getattr(self, key) is not None]
 
 
 class Override(Section):
@@ -66,6 +69,18 @@ class Repairs(Section):
     """Widen weight scales where a bias would not fit int32."""
     casts: bool = True
     """Keep casts from an integer or a bool to float right on QNN."""
+    masks: bool = True
+    """Keep an attention mask of -inf or a huge negative from swamping the scores."""
+    padding: bool = True
+    """Rewrite padding that a backend cannot take as it stands."""
+    shared_layers: bool = True
+    """Give each call of a layer parameters of its own, where sharing them fails."""
+    constants: bool = True
+    """Keep a uniform constant that is joined to a tensor right on QNN."""
+    rewrites: bool = True
+    """Write an op that a backend cannot take in a form that computes the same."""
+    cpu_fallback: bool = True
+    """Leave an op that the backend is found to get wrong on the CPU, and build again."""
 
 
 class Target(Section):
@@ -99,7 +114,7 @@ class Target(Section):
     def precisions_to_try(self, soc: str | None) -> list[str]:
         if self.precision != "auto":
             return [self.precision or self.described.precisions[0].name]
-        ladder = self.ladder or self.described.ladder
+        ladder = self.ladder or self.described.default_ladder(soc)
         return [it for it in ladder if not self.described.why_unsupported(soc, it)]
 
     @model_validator(mode="after")

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, StringConstraints
 from typing_extensions import TypedDict
 
 from toolchain.errors import UsageError, VerificationError
-from toolchain.protocol.results import Accuracy, CpuOp, Repair
+from toolchain.protocol.results import Accuracy, CpuOp, Culprit, Repair
 from toolchain.recipe.fields import JSON_SCHEMA_DIALECT
 from toolchain.recipe.lock import first_fault
 from toolchain.record.pte_facts import PteFacts
@@ -17,6 +17,7 @@ from toolchain.record.run import Run
 
 MANIFEST_FILE = "manifest.json"
 RECIPE_FOLDER = "recipe"
+CPU_REPAIR = "cpu"  # of an op that the backend was found to get wrong
 
 Status = Literal["passed", "gate-failed", "error"]
 # A manifest can come from a stranger, and these become paths.
@@ -74,6 +75,12 @@ class Artifact(_Part):
     unused_weights: list[str] = []
     evaluation: Accuracy | None = None
     pte: PteFacts | None = None
+    float_weights: float | None = None
+    """The share of the weights that are not quantized, from 0 to 1."""
+    idle_overrides: list[str] = []
+    """Those that change nothing."""
+    culprits: list[Culprit] = []
+    """Of a file that failed: the ops that the backend gets wrong."""
 
     @property
     def label(self) -> str:
@@ -87,7 +94,8 @@ class Artifact(_Part):
     @property
     def problems(self) -> list[str]:
         failed = [f"{it.gate}: {it.detail}" for it in self.gates if not it.passed]
-        return [self.error] if self.error else failed
+        ops = [f"the first op at fault is {it['place']}" for it in self.culprits[:1]]
+        return [self.error, *ops] if self.error else [*failed, *ops]
 
     @property
     def metric(self) -> str | None:

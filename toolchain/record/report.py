@@ -34,7 +34,9 @@ def render_report(manifest: Manifest) -> str:
         verdict="passed" if manifest.passed else "failed",
         notes=list(_verdict_notes(manifest)),
         summary=table(
-            "", "Target|Result|Precision|>Size|>Partitions|>Worst SQNR", map(_summary, artifacts)
+            "",
+            "Target|Result|Precision|>Size|>Float weights|>Partitions|>Worst SQNR",
+            map(_summary, artifacts),
         ),
         targets=[_target(it, len(artifacts) <= _MOST_UNFOLDED) for it in artifacts],
         inputs=table("Built from", "Input|Version|SHA-256", _inputs(manifest)),
@@ -75,6 +77,7 @@ def _summary(artifact: Artifact) -> list[object]:
         _status(artifact.status),
         Cell(artifact.precision, below=backend),
         tables.size(artifact.bytes),
+        tables.figure(artifact.float_weights, ".0%"),
         artifact.partitions,
         sqnr,
     ]
@@ -99,7 +102,8 @@ def _tables(artifact: Artifact) -> Iterator[Table]:
     accuracy = artifact.evaluation
     yield _gates(artifact)
     if accuracy:
-        columns = "Compared|Output|>SQNR|>Cosine|>NaN|>Inf|>Samples"
+        columns = "Compared|Output|>SQNR|>Median|>Worst|>Varying|>Cosine|>Other decisions"
+        columns += "|>NaN|>Inf|>Samples"
         yield table("Accuracy", columns, _outputs(accuracy), _accuracy_note(accuracy))
         yield table("Metrics", "Compared|Metric|>Value|>Reference|>Samples", _metrics(accuracy))
     else:
@@ -136,7 +140,7 @@ def _gates(artifact: Artifact) -> Table:
         for it in artifact.gates
     ]
     has_floor = any(it.is_floor for it in artifact.gates)
-    note = "A floor applies where the recipe sets no such gate." if has_floor else ""
+    note = "A floor applies without the recipe asking for it." if has_floor else ""
     return table("Gates", "Gate|Result|Found", rows, note)
 
 
@@ -183,7 +187,13 @@ def _outputs(accuracy: Accuracy) -> Iterator[list[object]]:
                 title,
                 Cell(name, "code"),
                 tables.decibels(it["sqnr_db"]),
+                *map(
+                    tables.decibels, (it.get("median_db"), it.get("worst_db"), it.get("varying_db"))
+                ),
                 tables.figure(it["cosine"], ".6f"),
+                f"{it.get('other_decisions')} of {it['decisions']}"
+                if it.get("decisions")
+                else None,
                 *(Cell(count, "alarm" if count else "") for count in (it["nan"], it["inf"])),
                 figures["samples"],
             ]
