@@ -1,6 +1,7 @@
 """Qualcomm's NPU, through the HTP compiler."""
 
 import re
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -12,15 +13,21 @@ from executorch.backends.qualcomm.utils.check_qnn_version import get_sdk_build_i
 from executorch.exir import ExecutorchBackendConfig
 from torch.fx import GraphModule, Node
 
+from toolchain.backends.qnn import QNN
 from toolchain.protocol.jobs import LockedSdk, Quantization
 from toolchain.protocol.results import Repair
 from toolchain.worker.backends.base import Backend, Lowered, captured_log
 from toolchain.worker.backends.qnn import speedups
 from toolchain.worker.backends.qnn.patches import concat_histograms, node_order, stamp
-from toolchain.worker.backends.qnn.repairs import casts
-from toolchain.worker.errors import RecipeMismatch
-from toolchain.worker.graph.export import Methods, modules_of
+from toolchain.worker.backends.qnn.repairs import casts, constants, masks, padding, rewrites
+from toolchain.worker.errors import RecipeMismatch, backend_faults
+from toolchain.worker.graph.export import Methods, Program, modules_of
+from toolchain.worker.graph.nodes import is_float, op_name
 from toolchain.worker.graph.overrides import Overrides
+from toolchain.worker.graph.repairs.shared_layers import (
+    separate_shared_biases,
+    separate_shared_weights,
+)
 from toolchain.worker.upstream import apply_speedups
 
 # A SoC decides what is valid, never how a graph is annotated, so one calibration serves all.
@@ -39,8 +46,28 @@ class Qnn(Backend):
             )
         node_order.apply()
 
-    def repair(self, module: GraphModule, options: Quantization) -> list[Repair]:
-        return casts.select_instead_of_bool_casts(module) if "casts" in options["repairs"] else []
+    def repair(self, program: Program, options: Quantization) -> list[Repair]:
+        module, wanted, repairs = program.module, options["repairs"], []
+        if "masks" in wanted:
+            repairs += masks.make_masks_shallow(program)
+        if "casts" in wanted:
+            repairs += casts.cast_bytes_on_the_cpu(module, options["precision"])
+        if "casts" in wanted and options["kind"] == "static":
+            repairs += casts.select_instead_of_bool_casts(module)
+        if "padding" in wanted:
+            repairs += padding.pad_before_uneven_convolutions(module)
+        if "shared_layers" in wanted:
+            repairs += separate_shared_weights(module, of_biased_convolutions=False)
+        if "constants" in wanted:
+            repairs += constants.split_joins_with_constants(module)
+        if "rewrites" in wanted:
+            repairs += rewrites.state_strides(module)
+        if "rewrites" in wanted and options["kind"] == "static" and options["per_channel"]:
+            repairs += rewrites.store_split_weights(module)
+        return repairs
+
+    def repair_converted(self, module: GraphModule, options: Quantization) -> list[Repair]:
+        return separate_shared_biases(module) if "shared_layers" in options["repairs"] else []
 
     def quantizer(
         self, options: Quantization, observer: Any, overrides: Overrides, soc: str | None
@@ -74,15 +101,27 @@ class Qnn(Backend):
         )
         repairs = casts.quantize_after_integer_casts() if "casts" in options["repairs"] else []
         examples = {name: program.example for name, program in methods.items()}
-        with captured_log(qnn_partitioner.__name__) as lines:
+        lack = QNN.why_unsupported(soc, "fp16")
+        needs_fp16 = lack and any(_has_float_layers(it.module) for it in methods.values())
+        with (
+            backend_faults(f"{lack}, and a layer stays in float") if needs_fp16 else nullcontext(),
+            captured_log(qnn_partitioner.__name__) as lines,
+        ):
             edge = utils.to_edge_transform_and_lower_to_qnn(modules_of(methods), examples, specs)
         stamp.replace_clock_stamps(edge)
+        refused = f"the HTP backend refused it; {lack}" if lack else "the HTP backend refused it"
         refusals = {
-            match[1]: "the HTP backend refused it" if match[2] == "False" else match[2]
+            match[1]: refused if match[2] == "False" else match[2]
             for match in filter(None, map(_REFUSAL.search, lines))
         }
         config = ExecutorchBackendConfig(segment_alignment=utils.get_qnn_context_binary_alignment())
         return Lowered(edge=edge, config=config, refusals=refusals, repairs=repairs)
+
+
+def _has_float_layers(module: GraphModule) -> bool:
+    """Such as an LSTM, which the quantizer passes over."""
+    weights = (it for it in module.graph.find_nodes(op="get_attr") if is_float(it))
+    return any("quantize" not in op_name(user) for it in weights for user in it.users)
 
 
 def is_release(build_id: str, version: str) -> bool:

@@ -16,16 +16,22 @@ from executorch.backends.xnnpack.utils.configs import (
     get_xnnpack_edge_compile_config,
 )
 from executorch.exir import to_edge_transform_and_lower
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 from torchao.quantization.pt2e.quantizer import ComposableQuantizer
 
 from toolchain.backends.xnnpack import XNNPACK
 from toolchain.protocol.jobs import LockedSdk, Quantization
+from toolchain.protocol.results import Repair
 from toolchain.worker.backends.base import Backend, Lowered, captured_log
 from toolchain.worker.backends.xnnpack import speedups
 from toolchain.worker.backends.xnnpack.patches import shared_dynamic_input
-from toolchain.worker.graph.export import Methods
+from toolchain.worker.backends.xnnpack.repairs import masks, padding, rewrites
+from toolchain.worker.graph.export import Methods, Program
 from toolchain.worker.graph.overrides import Overrides
+from toolchain.worker.graph.repairs.shared_layers import (
+    separate_shared_biases,
+    separate_shared_weights,
+)
 from toolchain.worker.upstream import apply_speedups
 
 _REFUSAL = re.compile(r"WhyNoPartition: Node (\S+) was not partitioned because (.+?)\.?$")
@@ -36,11 +42,28 @@ class Xnnpack(Backend):
     def set_up(self, sdk: LockedSdk | None) -> None:
         apply_speedups(speedups.__name__, speedups.MADE_FOR)
 
+    def repair(self, program: Program, options: Quantization) -> list[Repair]:
+        repairs = masks.keep_masks_in_float(program) if "masks" in options["repairs"] else []
+        if "shared_layers" in options["repairs"]:
+            # The quantizer skips a convolution whose bias it has met, and that file does not load.
+            is_static = options["kind"] == "static"
+            repairs += separate_shared_weights(program.module, of_biased_convolutions=is_static)
+        return repairs
+
+    def repair_converted(self, module: GraphModule, options: Quantization) -> list[Repair]:
+        repairs = padding.keep_pads_in_float(module) if "padding" in options["repairs"] else []
+        if "shared_layers" in options["repairs"]:
+            repairs += separate_shared_biases(module)
+        if "rewrites" in options["repairs"]:
+            repairs += rewrites.separate_clamps(module)
+        return repairs
+
     def quantizer(
         self, options: Quantization, observer: Any, overrides: Overrides, soc: str | None
     ) -> Any:
         def is_at(precision: str, node: Node) -> bool:
-            return (overrides.precision_of(node) or options["precision"]) == precision
+            own = overrides.precision_of(node) or options["precision"]
+            return own == precision and masks.may_be_quantized(node)
 
         parts = [
             XNNPACKQuantizer()

@@ -10,10 +10,10 @@ import torch
 from torch.fx import GraphModule, Node
 
 from toolchain.protocol.results import Repair
-from toolchain.worker.graph.nodes import module_of, op_name
+from toolchain.worker.graph.nodes import op_name, repair_of
 from toolchain.worker.graph.static_values import constant_value
 
-_BIASED_OPS = {"linear", "conv1d", "conv2d", "conv3d", "conv_transpose2d", "conv_transpose3d"}
+BIASED_OPS = {"linear", "conv1d", "conv2d", "conv3d", "conv_transpose2d", "conv_transpose3d"}
 _INT32_MAX = 2**31 - 1
 # Half of the range stays free for the sum of products that the bias is added to.
 _ROOM = 2**30
@@ -22,14 +22,11 @@ _ROOM = 2**30
 def widen_saturating_weights(module: GraphModule) -> list[Repair]:
     repairs = []
     for node in module.graph.nodes:
-        if op_name(node) not in _BIASED_OPS or len(node.args) < 3 or node.args[2] is None:
+        if op_name(node) not in BIASED_OPS or len(node.args) < 3 or node.args[2] is None:
             continue
         of_input, of_weight = (_range_observer(module, arg) for arg in node.args[:2])
         if of_input and of_weight and (count := _widen(module, node, of_input, of_weight)):
-            detail = f"{count} channels would clip"
-            repairs.append(
-                Repair(repair="bias", module=module_of(node), node=node.name, detail=detail)
-            )
+            repairs.append(repair_of("bias", node, f"{count} channels would clip"))
     return repairs
 
 

@@ -12,11 +12,14 @@ from executorch.backends.qualcomm.utils.constants import QCOM_ENCODING, QCOM_QUA
 from torch.fx import GraphModule, Node
 
 from toolchain.protocol.results import Repair
-from toolchain.worker.graph.nodes import module_of, op_name
+from toolchain.worker.graph.editing import add_op
+from toolchain.worker.graph.nodes import op_name, repair_of
+from toolchain.worker.graph.on_cpu import can_hide, hide
 from toolchain.worker.upstream import require_fit
 
 MADE_FOR = {"executorch": ("1.4.0", "1.6.0")}
 _CASTS = ("to", "type_as", "_to_copy", "_to_dim_order_copy")
+_PROMOTING = ("add", "sub", "rsub", "mul", "div", "true_divide")
 
 
 def _source_of_cast(node: Node) -> torch.dtype | None:
@@ -28,8 +31,39 @@ def _source_of_cast(node: Node) -> torch.dtype | None:
     return source if is_to_float and not source.is_floating_point else None
 
 
-def _entry(node: Node, detail: str) -> Repair:
-    return {"repair": "cast", "module": module_of(node), "node": node.name, "detail": detail}
+def cast_bytes_on_the_cpu(module: GraphModule, precision: str) -> list[Repair]:
+    """QNN takes a uint8 tensor for a quantized one without a scale, so it never gets to see one."""
+    repairs = []
+    for node in list(module.graph.nodes):
+        sources = [it for it in node.all_input_nodes if _dtype(it) == torch.uint8]
+        if not sources or _dtype(node) != torch.float32 or not can_hide(node):
+            continue
+        if _source_of_cast(node):
+            if precision.startswith("16a"):  # there QNN itself leaves the cast to the CPU
+                continue
+            hide(node)
+        elif op_name(node) in _PROMOTING:
+            for source in sources:
+                cast = add_op(node, torch.ops.aten.to.dtype, source, torch.float32)
+                node.replace_input_with(source, cast)
+                hide(cast)
+        else:
+            continue
+        for source in sources:
+            _hide_the_way_to(source)
+        repairs.append(repair_of("cast", node, "uint8 becomes float on the CPU"))
+    return repairs
+
+
+def _hide_the_way_to(node: Node) -> None:
+    if _dtype(node) == torch.uint8 and can_hide(node):
+        hide(node)
+        for source in node.all_input_nodes:
+            _hide_the_way_to(source)
+
+
+def _dtype(node: Node) -> torch.dtype | None:
+    return getattr(node.meta.get("val"), "dtype", None)
 
 
 def select_instead_of_bool_casts(module: GraphModule) -> list[Repair]:
@@ -39,9 +73,7 @@ def select_instead_of_bool_casts(module: GraphModule) -> list[Repair]:
         if _source_of_cast(node) == torch.bool:
             node.target, node.kwargs = torch.ops.aten.where.Scalar, {}
             node.args = (node.args[0], 1.0, 0.0)
-            repairs.append(_entry(node, "bool to float became a choice of 1.0 or 0.0"))
-    if repairs:
-        module.recompile()
+            repairs.append(repair_of("cast", node, "bool to float became a choice of 1.0 or 0.0"))
     return repairs
 
 
@@ -59,7 +91,9 @@ def quantize_after_integer_casts() -> list[Repair]:
             if node.meta.get(QCOM_QUANT_ATTRS) and (source := _source_of_cast(node)):
                 _quantize_after(node)
                 name = str(source).removeprefix("torch.")
-                repairs.append(_entry(node, f"{name} to float is quantized after the cast"))
+                repairs.append(
+                    repair_of("cast", node, f"{name} to float is quantized after the cast")
+                )
         return quantize_inputs(self, module)
 
     _input_pass().call = call
