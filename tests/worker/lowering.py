@@ -29,7 +29,7 @@ def graph_of(folder, factory="tests.fixtures.nets:Small", seed=0, backend="qnn",
     described = BACKENDS[backend]
     precision = described.precision(options.get("precision", described.precisions[0].name))
     quantization = {"precision": precision.name, "kind": precision.kind, "observer": "min-max"}
-    quantization |= {"per_channel": True, "overrides": [], "repairs": []} | options
+    quantization |= {"per_channel": True, "overrides": [], "repairs": [], "on_cpu": []} | options
     model = {"factory": invocation(factory), "exported": None, "weights": None, "outputs": None}
     return {
         "seed": seed,

@@ -14,6 +14,7 @@ from tests.worker.lowering import IMAGE, context_in, graph_of, invocation, pte_o
 from toolchain.protocol import EXAMPLES_FILE, PTE_FILE, RANGES_FILE, answers_file
 from toolchain.worker.calls import Call, save_groups
 from toolchain.worker.data.samples import Loaded, Samples
+from toolchain.worker.process.diagnosis import HelperFailed
 from toolchain.worker.stages import calibrate, compare, draw, lower, run
 
 DATA = {"root": ".", "loader": invocation("tests.fixtures.loaders:Noise")}
@@ -115,11 +116,15 @@ def run_of_a_foreign_file(folder):
     context, data, drawn, _ = sampled(folder, 2)
     (folder / PTE_FILE).write_bytes(bytes(100))
     backend = graph_of(folder, backend="xnnpack")["backend"]
-    return run.run(
-        {"pte": PTE_FILE, "backend": backend, "seed": 0, "data": data, "samples": drawn}, context
-    )
+    job = {"pte": PTE_FILE, "backend": backend, "seed": 0, "data": data, "samples": drawn}
+    try:
+        run.run(job, context)
+    except HelperFailed as error:
+        raise RuntimeError("{kind}: {message}".format(**error.failure)) from None
 
 
-def test_a_file_that_cannot_run_is_recorded_as_not_run(tmp_path):
-    result = in_a_fork(run_of_a_foreign_file, tmp_path)
-    assert result["not_run"].startswith("RuntimeError") and result["answered"] == 0
+def test_a_file_that_does_not_load_is_the_backends_fault(tmp_path):
+    with pytest.raises(
+        RuntimeError, match=r"fault: the file does not load\ncaused by RuntimeError"
+    ):
+        in_a_fork(run_of_a_foreign_file, tmp_path)

@@ -1,13 +1,11 @@
 """The figures against plain Python that shares no code with them."""
 
-import math
-
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from toolchain.worker.measure import closeness, metrics
+from toolchain.worker.measure import metrics
 from toolchain.worker.process.leaks import steady_growth
 from toolchain.worker.stages.draw import draw_indices
 
@@ -51,23 +49,6 @@ def test_miou_pools_pixels_and_skips_255(seed):
 def test_a_label_that_the_model_cannot_give_is_named_and_leaves_no_metric():
     rows = [metrics.score({"0": torch.zeros(1, 10)}, label, None) for label in (0, 10)]
     assert "label is 10" in rows[1]["stray"][0] and metrics.total(rows) == {}
-
-
-@pytest.mark.parametrize(
-    ("reference", "actual", "expected"),
-    [
-        ([3, 4], [3.3, 4.4], {"sqnr_db": 20, "cosine": 1}),
-        ([1, 0], [0, 1], {"sqnr_db": -3.01, "cosine": 0}),
-        ([1, -math.inf], [1, -math.inf], {"sqnr_db": 200, "inf": 0}),
-        ([0, 0], [0, 1], {"sqnr_db": -200}),
-        ([1, 2], [math.nan, math.inf], {"sqnr_db": -200, "nan": 1, "inf": 1}),
-    ],
-)
-def test_sqnr_and_cosine(reference, actual, expected):
-    summary = closeness.summarize(
-        [closeness.compare(torch.tensor(reference), torch.tensor(actual))]
-    )
-    assert {key: summary[key] for key in expected} == pytest.approx(expected)
 
 
 @quick

@@ -1,0 +1,85 @@
+"""Building a model that a test writes in one line, and running its file."""
+
+import hashlib
+from typing import NamedTuple
+
+import torch
+from torch import nn
+
+from tests.worker.forked import in_a_fork
+from tests.worker.lowering import ANYWHERE
+from toolchain.backends import BACKENDS
+from toolchain.worker import speedups
+from toolchain.worker.calls import FORWARD, Call
+from toolchain.worker.determinism import pin_torch
+from toolchain.worker.graph import export
+from toolchain.worker.measure import probe
+from toolchain.worker.upstream import apply_speedups
+from toolchain.worker.user_code import find
+
+_waiting = []  # a fork inherits what cannot be pickled
+
+
+class Built(NamedTuple):
+    fault: str | None
+    db: float  # the file against float, for its worst output
+    repairs: list[str]
+    sha256: str | None
+    partitions: int
+
+
+class Net(nn.Module):
+    def __init__(self, step, **parts):
+        super().__init__()
+        self.step = step
+        for name, part in parts.items():
+            (self.register_buffer if torch.is_tensor(part) else self.add_module)(name, part)
+
+    def forward(self, *inputs):
+        return self.step(self, *inputs)
+
+
+def image():
+    return torch.randn(1, 3, 8, 8)
+
+
+def built(make, precision, sample=image, without=(), on_cpu=(), soc="SM8550"):
+    _waiting[:] = [make, sample]
+    return in_a_fork(_build, precision, without, on_cpu, soc)
+
+
+def _build(precision, without, on_cpu, soc):
+    make, sample = _waiting
+    (described,) = (it for it in BACKENDS.values() if precision in [p.name for p in it.precisions])
+    backend = find({"reference": f"{described.worker}:BACKEND", "folder": None}, ANYWHERE)
+    pin_torch()
+    apply_speedups(speedups.__name__, speedups.MADE_FOR)
+    backend.set_up({"version": "2.51.0"})
+    torch.manual_seed(0)
+    model, samples = make().eval(), [sample() for _ in range(4)]
+    calls = [Call(FORWARD, it if isinstance(it, tuple) else (it,)) for it in samples]
+    program = export._export(model, FORWARD, calls[0].inputs, {"outputs": None, "exported": None})
+    kind = described.precision(precision).kind
+    options = {"precision": precision, "kind": kind, "observer": "min-max", "per_channel": True}
+    repairs = [it for it, kinds in described.repairs.items() if kind in kinds and it not in without]
+    options |= {"overrides": [], "on_cpu": list(on_cpu), "repairs": repairs}
+
+    seen = {}
+    for name in ("annotate", "emit"):
+        setattr(probe, name, _noting(getattr(probe, name), name, seen))
+    soc = soc if described.devices else None
+    finding = probe.Probe(
+        backend=backend, soc=soc, onednn=True, repair_biases=kind == "static"
+    ).examine({FORWARD: program}, options, calls)
+    file = seen["emit"].program if "emit" in seen else None
+    return Built(
+        fault=finding["fault"],
+        db=min((db for _, db in finding["outputs"]), default=-200),
+        repairs=[it["repair"] for each in seen.values() for it in each.repairs],
+        sha256=file and hashlib.sha256(file.buffer).hexdigest(),
+        partitions=len(file.executorch_program.execution_plan[0].delegates) if file else 0,
+    )
+
+
+def _noting(function, name, seen):
+    return lambda *arguments: seen.setdefault(name, function(*arguments))

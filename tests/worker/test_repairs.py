@@ -1,0 +1,291 @@
+"""Each repair, on the real compilers: it is needed, it works, and it leaves sound models alone."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+from tests.worker.probing import Net, built, image
+
+slow = pytest.mark.slow
+STATIC = {"8a8w": 25, "16a8w": 35, "int8": 25}  # and the least dB of a sound file
+LEAST = STATIC | {"16a4w": 15, "16a16w": 35, "fp16": 45, "int8-dynamic": 30, "fp32": 100}
+EVERY_REPAIR = ("casts", "constants", "masks", "padding", "rewrites", "shared_layers")
+
+
+def cases(names, precisions, quick):
+    """All of them under `make test-all`, and the quick ones in CI too."""
+    return [
+        pytest.param(name, it, marks=() if f"{name} {it}" in quick else slow)
+        for name in names
+        for it in precisions
+    ]
+
+
+def require_repaired(make, precision, repair, key, sample=image, least=None):
+    on, off = built(make, precision, sample), built(make, precision, sample, without=[key])
+    assert on.fault is None and on.db > (least or LEAST[precision]), on
+    assert repair in on.repairs and off.db < on.db - 6, (on, off)
+
+
+def require_untouched(make, precision, sample=image):
+    on, off = built(make, precision, sample), built(make, precision, sample, without=EVERY_REPAIR)
+    assert on == off and on.repairs == [] and on.db > LEAST[precision], (on, off)
+
+
+FUTURE = torch.ones(6, 6, dtype=torch.bool).triu(1)
+
+
+def attention(step, **parts):
+    layers = {name: nn.Linear(16, 16) for name in "qkv"}
+    return Net(step, future=FUTURE, **layers, **parts)
+
+
+def by_hand(masked, **parts):
+    def step(net, x, *more):
+        return masked(net, net.q(x) @ net.k(x).mT * 2, *more).softmax(-1) @ net.v(x)
+
+    return lambda: attention(step, **parts)
+
+
+def fused(**options):
+    def step(net, x):
+        heads = (it(x).reshape(1, 6, 2, 8).transpose(1, 2) * 2 for it in (net.q, net.k, net.v))
+        given = {key: it(net) if callable(it) else it for key, it in options.items()}
+        return functional.scaled_dot_product_attention(*heads, **given)
+
+    return lambda: attention(step)
+
+
+def multihead(need_weights):
+    def step(net, x):
+        x = x * 2
+        return net.layer(x, x, x, attn_mask=net.future, need_weights=need_weights)[0]
+
+    return lambda: attention(step, layer=nn.MultiheadAttention(16, 2, batch_first=True))
+
+
+def tokens():
+    return torch.randn(1, 6, 16)
+
+
+def padded_tokens():
+    return tokens(), (torch.arange(6) < torch.randint(2, 6, (1, 1))).float()
+
+
+def tokens_and_mask():
+    return tokens(), torch.zeros(6, 6).masked_fill(FUTURE, -torch.inf)
+
+
+def stored(value):
+    return by_hand(lambda net, s: s + net.mask, mask=torch.full((6, 6), value).triu(1))
+
+
+ADDED_MASKS = {
+    "stored -inf": (stored(-torch.inf), tokens),
+    "stored -1e4": (stored(-1e4), tokens),
+    "computed": (by_hand(lambda net, s, keep: s + (1 - keep[:, None]) * -1e9), padded_tokens),
+    "an input": (by_hand(lambda net, s, mask: s + mask), tokens_and_mask),
+    "scaled": (by_hand(lambda net, s: (s + net.future * -1e9) / 3), tokens),
+}
+# XNNPACK quantizes nothing that these pass through.
+OTHER_MASKS = {
+    "filled": (by_hand(lambda net, s: s.masked_fill(net.future, -torch.inf)), tokens),
+    "chosen": (by_hand(lambda net, s: torch.where(net.future, torch.finfo().min, s)), tokens),
+    "causal": (fused(is_causal=True), tokens),
+    "bool": (fused(attn_mask=lambda net: ~net.future), tokens),
+    "multihead": (multihead(need_weights=False), tokens),
+    "multihead with weights": (multihead(need_weights=True), tokens),
+}
+MASKS = ADDED_MASKS | OTHER_MASKS
+
+
+@pytest.mark.parametrize(
+    ("name", "precision"),
+    cases(MASKS, ["8a8w", "16a8w"], {"causal 16a8w", "multihead 8a8w", "computed 16a8w"})
+    + cases(ADDED_MASKS, ["int8"], {"stored -inf int8"}),
+)
+def test_masks(name, precision):
+    make, sample = MASKS[name]
+    least = 20 if precision == "8a8w" else None
+    require_repaired(make, precision, "mask", "masks", sample, least)
+
+
+@pytest.mark.parametrize(
+    ("name", "precision"),
+    cases(OTHER_MASKS, ["int8"], {"filled int8"}) + cases(MASKS, ["int8-dynamic", "fp32"], ()),
+)
+def test_masks_that_stay_float_are_left_alone(name, precision):
+    require_untouched(MASKS[name][0], precision, MASKS[name][1])
+
+
+CASTS = {
+    "explicit": lambda net, x: net.conv(x.permute(0, 3, 1, 2).float() * 0.01),
+    "implicit": lambda net, x: net.conv(x.permute(0, 3, 1, 2) / 100),
+}
+DTYPES = ["uint8", "int8", "int16", "int32", "int64", "bool"]
+
+
+@pytest.mark.parametrize(
+    ("name", "precision"),
+    cases(
+        [f"{dtype} {how}" for dtype in DTYPES for how in CASTS],
+        ["8a8w", "16a8w", "16a4w", "16a16w", "fp16", "int8"],
+        {"uint8 explicit 8a8w", "uint8 explicit fp16", "uint8 implicit 16a8w"},
+    ),
+)
+def test_every_integer_becomes_the_right_float(name, precision):
+    dtype, how = name.split()
+
+    def frame():
+        low, high = {"uint8": (0, 200), "bool": (0, 2)}.get(dtype, (-100, 120))
+        return torch.randint(low, high, (1, 8, 8, 3)).to(getattr(torch, dtype))
+
+    result = built(lambda: Net(CASTS[how], conv=nn.Conv2d(3, 4, 3, bias=False)), precision, frame)
+    assert result.db > LEAST[precision], result
+    assert dtype != "uint8" or result.partitions == 1
+
+
+def normalized(bias):
+    norm = nn.BatchNorm2d(3)
+    norm.running_mean.fill_(0.3)
+    norm.running_var.fill_(0.25)
+    return nn.Sequential(nn.Conv2d(3, 3, 3, padding=1, bias=bias), norm)
+
+
+LAYERS = {
+    "conv": lambda: nn.Conv2d(3, 3, 3, padding=1),
+    "depthwise": lambda: nn.Conv2d(3, 3, 3, padding=1, groups=3),
+    "transposed": lambda: nn.ConvTranspose2d(3, 3, 3),
+    "normalized": lambda: normalized(bias=True),
+    "normalized without a bias": lambda: normalized(bias=False),
+    "linear": lambda: nn.Linear(8, 8),
+}
+
+
+def twice(layer):
+    return lambda: Net(lambda net, x: net.layer(net.layer(x).relu()), layer=layer())
+
+
+@pytest.mark.parametrize(("name", "precision"), cases(LAYERS, STATIC, {"conv int8", "linear 8a8w"}))
+def test_a_layer_that_is_called_twice(name, precision):
+    require_repaired(twice(LAYERS[name]), precision, "shared layer", "shared_layers")
+
+
+@pytest.mark.parametrize(("name", "precision"), cases(["head"], [*STATIC, "int8-dynamic"], ()))
+def test_one_convolution_before_two_norms(name, precision):
+    def make():
+        conv, norm = normalized(bias=True)
+        parts = {"conv": conv, "first": norm, "second": nn.BatchNorm2d(3)}
+        return Net(lambda net, x: net.second(net.conv(net.first(net.conv(x)))), **parts)
+
+    require_repaired(make, precision, "shared layer", "shared_layers")
+
+
+def padded(then, value=0.0):
+    def step(net, x):
+        return then(net, functional.pad(net.conv(x), (1, 2, 1, 0), value=value))
+
+    return lambda: Net(step, conv=nn.Conv2d(3, 4, 3), next=nn.Conv2d(4, 4, 3))
+
+
+AFTER_A_PAD = {
+    "sigmoid": lambda net, x: x.sigmoid(),
+    "nothing": lambda net, x: x,
+    "pool": lambda net, x: net.next(functional.max_pool2d(x, 2)),
+}
+
+
+@pytest.mark.parametrize(("name", "precision"), cases(AFTER_A_PAD, ["int8"], {"pool int8"}))
+def test_a_pad_before_a_float_op(name, precision):
+    require_repaired(padded(AFTER_A_PAD[name]), precision, "padding", "padding")
+
+
+UNEVEN = {
+    "1d": (lambda: nn.Conv1d(3, 6, 4, padding="same"), lambda: torch.randn(1, 3, 9)),
+    "2d": (lambda: nn.Conv2d(3, 6, (2, 3), padding="same", dilation=(3, 2)), image),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "precision"), cases(UNEVEN, ["8a8w", "16a8w", "16a4w", "fp16"], {"2d 8a8w"})
+)
+def test_same_padding_with_an_even_kernel(name, precision):
+    require_repaired(UNEVEN[name][0], precision, "padding", "padding", UNEVEN[name][1])
+
+
+def joined(channels, plane):
+    def step(net, x):
+        return net.last(torch.cat([net.first(x), net.plane], 1).relu())
+
+    width = channels + plane.shape[1]
+    return lambda: Net(
+        step, first=nn.Conv2d(3, channels, 1), last=nn.Conv2d(width, 4, 3), plane=plane
+    )
+
+
+JOINS = {
+    "channels": joined(35, torch.full((1, 29, 8, 8), 0.5)),
+    "filled like": lambda: Net(
+        lambda net, x: torch.cat([net.conv(x), torch.ones_like(x)], 1), conv=nn.Conv2d(3, 4, 1)
+    ),
+    "features": lambda: Net(
+        lambda net, x: net.head(torch.cat([x[0, 0] * 2, torch.zeros(8, 3)], -1)),
+        head=nn.Linear(11, 4),
+    ),
+}
+
+
+@pytest.mark.parametrize(("name", "precision"), cases(JOINS, ["8a8w", "16a8w"], {"channels 8a8w"}))
+def test_a_uniform_constant_in_a_join(name, precision):
+    require_repaired(JOINS[name], precision, "constant", "constants")
+
+
+REWRITTEN = {
+    "pool": lambda: Net(lambda net, x: functional.max_pool2d(x * 2, 2)),
+    "clamp": lambda: Net(lambda net, x: (y := x * 2).clamp(-1, 0.5) * y.sigmoid()),
+    "cross-attention": lambda: Net(
+        lambda net, x: net.layer(x[0], x[0] * 2, x[0] + 1)[0], layer=nn.MultiheadAttention(8, 2)
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "precision"),
+    cases(["pool"], ["8a8w", "fp16"], {"pool fp16"})
+    + cases(["clamp"], ["int8"], ())
+    + cases(["cross-attention"], ["8a8w", "16a8w"], ()),
+)
+def test_an_op_that_the_backend_cannot_take_as_written(name, precision):
+    require_repaired(REWRITTEN[name], precision, "rewrite", "rewrites")
+
+
+SOUND = {
+    "no bias to share": twice(lambda: nn.Conv2d(3, 3, 3, padding=1, bias=False)),
+    "a pad before a convolution": padded(lambda net, x: net.next(x)),
+    "a pad with a value": padded(lambda net, x: x.sigmoid(), 0.5),
+    "two functions of one tensor": lambda: Net(lambda net, x: (y := x * 2).tanh() * y.sigmoid()),
+    "even padding": lambda: nn.Conv2d(3, 6, 2, padding="same", dilation=2),
+    "a varied constant": joined(4, torch.linspace(0, 1, 128).reshape(1, 2, 8, 8)),
+    "a constant past the block": joined(4, torch.full((1, 29, 8, 8), 0.5)),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "precision"), cases(SOUND, ["8a8w", "int8"], {"a constant past the block 8a8w"})
+)
+def test_a_model_without_the_fault_keeps_its_bytes(name, precision):
+    require_untouched(SOUND[name], precision)
+
+
+@pytest.mark.parametrize("precision", ["8a8w", pytest.param("int8", marks=slow)])
+def test_any_op_can_be_left_on_the_cpu(precision):
+    def make():
+        def step(net, x):
+            return net.last(net.middle(net.first(x)).relu_()).flatten(1).topk(3).values
+
+        layers = {name: nn.Conv2d(3, 3, 3) for name in ("first", "middle", "last")}
+        return Net(step, **layers)
+
+    result = built(make, precision, on_cpu=["conv2d_1", "relu_", "topk"])
+    assert result.db > 20 and result.partitions == 2, result
