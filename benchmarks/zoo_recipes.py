@@ -1,0 +1,106 @@
+"""The zoo's recipes. Each builds for one NPU and for the CPU with `auto`, and sets no gate."""
+
+from pathlib import Path
+
+from toolchain.recipe.shipped import RECIPES
+
+MODELS = Path(__file__).with_name("zoo_models")
+_CODE = "architectures.py"
+_TARGETS = {
+    "npu": {"backend": "qnn", "soc": "SM8550", "precision": "auto"},
+    "cpu": {"backend": "xnnpack", "precision": "auto"},
+}
+_NO_BACKBONE = {"weights_backbone": None}
+# The side of each model's pictures is small, since the emulator is slow.
+_TORCHVISION = {
+    "squeezenet1_1": (64, {}),
+    "shufflenet_v2_x0_5": (64, {}),
+    "mnasnet0_5": (64, {}),
+    "regnet_y_400mf": (64, {}),
+    "googlenet": (64, {"aux_logits": False, "init_weights": True}),
+    "lraspp_mobilenet_v3_large": (64, _NO_BACKBONE),
+    "ssdlite320_mobilenet_v3_large": (64, _NO_BACKBONE),
+}
+_TIMM_SEEDED = {
+    "convnext_atto": (64, {}),
+    "efficientnet_lite0": (64, {}),
+    "vit_tiny_patch16_224": (64, {"img_size": 64, "depth": 4}),
+    "mobilevit_xxs": (64, {}),
+}
+_TIMM_TRAINED = {
+    "resnet18.a1_in1k": 128,
+    "resnet50.a1_in1k": 128,
+    "mobilenetv2_100.ra_in1k": 128,
+    "mobilenetv3_small_100.lamb_in1k": 128,
+}
+_TEXT = {
+    "sentence-transformers/all-MiniLM-L6-v2": "BertModel",
+    "cross-encoder/ms-marco-MiniLM-L6-v2": "BertForSequenceClassification",
+    "distilbert/distilbert-base-uncased": "DistilBertModel",
+    "distilbert/distilgpt2": "GPT2LMHeadModel",
+    "google-t5/t5-small": "T5EncoderModel",
+}
+
+
+def random_graphs(seeds: range) -> dict[str, dict]:
+    return {
+        f"random-{seed}": {
+            "model": {"factory": "random_graphs.py:build", "args": {"seed": seed}},
+            "data": {
+                "source": {"path": str(RECIPES / "minilm/sentences.txt")},  # it is not read
+                "loader": "random_graphs.py:Samples",
+                "args": {"seed": seed},
+                "calibration": 16,
+            },
+            "targets": _TARGETS,
+        }
+        for seed in seeds
+    }
+
+
+def architectures(photos: Path) -> dict[str, dict]:
+    def pictures(side: int) -> dict:
+        return {
+            "source": {"path": str(photos)},
+            "loader": f"{_CODE}:Photos",
+            "args": {"side": side},
+        }
+
+    recipes = {}
+    for library, listed in (("torchvision", _TORCHVISION), ("timm", _TIMM_SEEDED)):
+        for name, (side, options) in listed.items():
+            args, files = {"name": name, "side": side, **options}, {"photos": {"path": str(photos)}}
+            recipes[name] = _recipe(library, args, files, pictures(side))
+    for name, side in _TIMM_TRAINED.items():
+        files = {"checkpoint": _on_the_hub(f"timm/{name}", "model.safetensors")}
+        recipes[name] = _recipe("timm", {"name": name}, files, pictures(side))
+    recipes["dinov2-small"] = _transformer("facebook/dinov2-small", "Dinov2Model", pictures(56))
+    for repository, name in _TEXT.items():
+        data = {
+            "source": {"path": str(RECIPES / "minilm/sentences.txt")},
+            "loader": f"{_CODE}:Sentences",
+            "files": {"tokenizer": _on_the_hub(repository, "tokenizer.json")},
+        }
+        recipes[repository.partition("/")[2]] = _transformer(repository, name, data)
+    return recipes
+
+
+def _on_the_hub(repository: str, file: str) -> dict:
+    return {"url": f"https://huggingface.co/{repository}/resolve/main/{file}"}
+
+
+def _transformer(repository: str, name: str, data: dict) -> dict:
+    files = {
+        "config": _on_the_hub(repository, "config.json"),
+        "checkpoint": _on_the_hub(repository, "model.safetensors"),
+    }
+    return _recipe("transformers", {"name": name}, files, data)
+
+
+def _recipe(library: str, args: dict, files: dict, data: dict) -> dict:
+    return {
+        "toolchain": {"packages": [] if library == "torchvision" else [library]},
+        "model": {"factory": f"{_CODE}:from_{library}", "args": args, "files": files},
+        "data": data | {"calibration": 16},
+        "targets": _TARGETS,
+    }
