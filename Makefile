@@ -10,7 +10,7 @@ quickstart: .venv/.installed
 
 test: MARKS := not slow
 test test-all: lint
-	$(BIN)/python -m tests.in_environment -m pytest tests/worker -m "$(MARKS)"
+	$(BIN)/python -m tests.in_environment -m pytest $(PYTEST_FLAGS) tests/worker -m "$(MARKS)"
 	$(BIN)/pytest $(PYTEST_FLAGS) -m "$(MARKS)"
 
 lint: .venv/.installed-dev

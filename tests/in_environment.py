@@ -6,6 +6,7 @@ python -m tests.in_environment -m pytest tests/worker
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -21,24 +22,30 @@ from toolchain.sources.store import SourceStore
 from toolchain.sources.uv import run_uv
 
 
-def main(arguments):
-    if problem := host_problem():
-        print(f"Skipped the worker's tests: {problem}")
-        return 0
-    loaded, store = load_recipe("resnet18"), SourceStore(Cache.default(), Progress())
+@contextmanager
+def locked_environment(recipe):
+    """Gives the command that starts a recipe's Python, its variables, and a folder to work in."""
+    loaded, store = load_recipe(recipe), SourceStore(Cache.default(), Progress())
     inputs = Inputs(loaded.recipe, current_lock(loaded, store, locked=True), {}, {}, store)
     with store.cache.scratch() as work:
         prefix, release = inputs.installer(work).installed(), inputs.lock.environment.python
         inputs.lay_out(["qnn"], work)
         furnish(work, prefix)
-        tools = [f"{name}=={version(name)}" for name in ("pytest", "hypothesis")]
-        target = ["--python", prefix / "bin/python", "--target", work / "tools"]
-        run_uv(["install", *target, *tools], work, "install pytest")
         variables = worker_variables(prefix, work)
+        yield [*locked_python(prefix, release, variables["LD_LIBRARY_PATH"]), "-B"], variables, work
+
+
+def main(arguments):
+    if problem := host_problem():
+        print(f"Skipped the worker's tests: {problem}")
+        return 0
+    with locked_environment("resnet18") as (python, variables, work):
+        tools = [f"{name}=={version(name)}" for name in ("pytest", "pytest-xdist", "hypothesis")]
+        target = ["--python", python[-2], "--target", work / "tools"]
+        run_uv(["install", *target, *tools], work, "install pytest")
         variables["PYTHONPATH"] = f"{Path.cwd()}:{work}/tools"
         variables["PTEBUILD_TEST_DATA"] = os.environ.get("PTEBUILD_TEST_DATA", "")
-        python = locked_python(prefix, release, variables["LD_LIBRARY_PATH"])
-        return subprocess.run([*python, "-B", *arguments], env=variables, check=False).returncode
+        return subprocess.run([*python, *arguments], env=variables, check=False).returncode
 
 
 if __name__ == "__main__":
