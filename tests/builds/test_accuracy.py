@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.project import CPU, FP32, NPU
+from toolchain.recipe.targets import Repairs
 
 NPU_16 = NPU | {"precision": "16a8w"}
 
@@ -109,19 +110,23 @@ def test_casts_are_repaired_for_any_integer(project):
     project.recipe(
         model={"factory": "nets.py:Pooled", "outputs": ["pooled", "extra"]},
         data={"loader": "nets.py:tokens", "calibration": 30},
-        targets={"on": NPU_16, "off": NPU_16 | {"repairs": {"casts": False}}},
+        targets={
+            "on": NPU_16,
+            "off": NPU_16 | {"repairs": {"casts": False, "cpu_fallback": False}},
+        },
     )
     assert "The loss comes from lowering" in project.build(status=4).stderr
     on, off = project.artifacts("small.failed").values()
     assert on["outputs"] == ["pooled", "extra.0"]
     assert on["sqnr_db"] > 30 and on["partitions"] == 1 and on["cpu_ops"] == []
     assert [it["detail"].split()[0] for it in on["repairs"]] == ["bool", "int32"]
+    assert off["culprits"][0]["place"].startswith("to in the model, at nets.py:")
     assert off["lost_in"] == "lowering" and off["evaluation"]["quantized"]["sqnr_db"] > 30
 
 
 @pytest.mark.slow
 def test_repairs_leave_a_sound_model_as_it_is(built, warm):
-    off = {"repairs": {"biases": False, "casts": False}}
+    off = {"repairs": dict.fromkeys(Repairs.model_fields, False)}
     warm.recipe(targets={"npu": NPU | off, "cpu": CPU | off})
     warm.build()
     assert warm.stages_run().count("lower") == 2

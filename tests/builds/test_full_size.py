@@ -78,7 +78,7 @@ def test_mobilenetv3_fails_at_8a8w_and_ships_under_auto(project, photos):
 
 
 def test_minilm_ships_with_the_cast_repair_and_not_without(project):
-    unrepaired = NPU | {"precision": "16a8w", "repairs": {"casts": False}}
+    unrepaired = NPU | {"precision": "16a8w", "repairs": {"casts": False, "cpu_fallback": False}}
     extend(project, "all-minilm-l6-v2", targets={"unrepaired": unrepaired})
     project.build(status=4)
     artifacts = project.artifacts("small.failed")

@@ -35,6 +35,9 @@ LOCK = Lock(
 RECIPE_FILES = {"net.lock": lock_text(LOCK).encode(), "net.yaml": b"version: 1\n"}
 
 
+JUDGED = {"median_db": 27, "worst_db": 21, "varying_db": 9, "decisions": 8, "other_decisions": 1}
+
+
 def figures(samples, sqnr_db, top1):
     return {
         "samples": samples,
@@ -42,7 +45,7 @@ def figures(samples, sqnr_db, top1):
         "metrics": {"top1": top1},
         "reference_metrics": {"top1": 80.0},
         "sqnr_db": sqnr_db,
-        "outputs": {"logits": {"sqnr_db": sqnr_db, "cosine": 0.999, "nan": 2, "inf": 3}},
+        "outputs": {"logits": {"sqnr_db": sqnr_db, "cosine": 0.999, "nan": 2, "inf": 3} | JUDGED},
     }
 
 
@@ -72,6 +75,7 @@ def artifact(target="cpu", **changes):
         "bytes": len(PTE),
         "sha256": sha256(PTE),
         "partitions": 1,
+        "float_weights": 0.25,
         "sqnr_db": 28.0,
         "gates": [
             {"gate": "max_size", "passed": True, "detail": "small"},

@@ -1,4 +1,4 @@
-"""Stage keys, gates, the matrix and the output folder: the logic that needs no worker."""
+"""Stage keys, the matrix and the output folder: the logic that needs no worker."""
 
 from collections import defaultdict
 from types import SimpleNamespace
@@ -7,12 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.host.records import evaluation
 from tests.project import CPU, FP32, NPU, Project
 from toolchain.backends.qnn import SOCS
 from toolchain.errors import UsageError
 from toolchain.pipeline.attempts import attempt_for
-from toolchain.pipeline.gates import blame, judge
 from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.locking import current_lock
 from toolchain.pipeline.plan import select_units
@@ -23,8 +21,6 @@ from toolchain.pipeline.walk import walk_stages
 from toolchain.progress import Progress
 from toolchain.recipe.code import collect_code
 from toolchain.recipe.load import load_recipe, merge
-from toolchain.recipe.targets import Gates
-from toolchain.record.manifest import Artifact
 from toolchain.record.output import require_replaceable
 from toolchain.record.resolved import recipe_folder
 from toolchain.sources.cache import Cache
@@ -77,6 +73,8 @@ CHANGES = [
     ({"targets": {"npu": {"per_channel": False}}}, MODEL),
     ({"targets": {"npu": {"overrides": [{"op": "linear", "precision": "16a8w"}]}}}, MODEL),
     ({"targets": {"npu": {"repairs": {"casts": False}}}}, MODEL),
+    ({"targets": {"npu": {"repairs": {"masks": False}}}}, MODEL),
+    ({"targets": {"npu": {"repairs": {"cpu_fallback": False}}}}, set()),
     ({"targets": {"npu": {"repairs": {"biases": False}}}}, {"lower", "compare"}),
     ({"gates": {"max_size": "1MB"}}, set()),
     ({"limits": {"open_files": 256}}, set()),
@@ -140,51 +138,6 @@ def test_the_recorded_recipe_gives_the_same_jobs(tmp_path_factory, value):
     for name, content in recipe_folder(inputs.recipe, inputs.lock, inputs.code).items():
         (stranger.folder / name).write_bytes(content)
     assert keys_of(inputs_of(stranger, stranger.folder / "small.yaml")) == keys_of(inputs)
-
-
-def figures(sqnr_db, top1=80.0, count=50, nan=0):
-    return {
-        "sqnr_db": sqnr_db,
-        "samples": count,
-        "scored_samples": count,
-        "outputs": {
-            "good": {"sqnr_db": 50, "cosine": 1, "nan": 0, "inf": 0},
-            "0": {"sqnr_db": sqnr_db, "cosine": 1, "nan": nan, "inf": 0},
-        },
-        "metrics": {"top1": top1},
-        "reference_metrics": {"top1": 80.0},
-    }
-
-
-@pytest.mark.parametrize(
-    ("quantized", "pte", "gates", "failed", "lost_in"),
-    [
-        (figures(30), figures(6), {}, [], None),
-        (figures(30), figures(5.9), {}, ["min_sqnr_db"], "lowering"),
-        (figures(2), figures(2), {}, ["min_sqnr_db"], "quantization"),
-        (figures(2), figures(2, top1=0), {"min_sqnr_db": 0}, [], None),
-        (None, figures(-200, nan=3), {}, ["min_sqnr_db"], "lowering"),
-        (figures(20, 30), figures(20, 30), {}, ["max_metric_drop"], "quantization"),
-        (figures(20, 30), figures(20, 30, count=8), {}, [], None),
-        (figures(20), figures(20, 77), {"max_metric_drop": 3}, [], None),
-        (figures(20), figures(20, 76.9), {"max_metric_drop": 3}, ["max_metric_drop"], "lowering"),
-        (
-            figures(20),
-            figures(20) | {"metrics": {}},
-            {"max_metric_drop": 3},
-            ["max_metric_drop"],
-            None,
-        ),
-        (figures(30), None, {}, ["min_sqnr_db"], None),
-        (figures(30), None, {"max_metric_drop": 3}, ["max_metric_drop"], None),
-    ],
-)
-def test_accuracy_gates_and_their_floor(quantized, pte, gates, failed, lost_in):
-    accuracy = evaluation(quantized=quantized, pte=pte, not_run="no emulator")
-    names = {"file": "f.pte", "target": "t", "backend": "qnn", "soc": None, "precision": "8a8w"}
-    artifact = Artifact(**names, status="error", bytes=1, partitions=1, evaluation=accuracy)
-    assert [it.gate for it in judge(artifact, Gates(**gates), None) if not it.passed] == failed
-    assert blame(artifact, Gates(**gates)) == lost_in
 
 
 def test_the_matrix_keeps_shared_calibrations_together(project):

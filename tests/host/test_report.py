@@ -53,13 +53,14 @@ def compiled_once():
 def test_every_figure_is_in_its_row_with_its_sample_count():
     page = Page(manifest(artifact(rungs=[RUNG | {"problems": ["too low"]}])))
     assert "net passed 1 of 1 file passed." in page.verdict
+    judged = "27.0 dB | 21.0 dB | 9.0 dB | 0.999000 | 1 of 8 | 2 | 3"
     expected = [
-        "cpu | net-cpu.pte | passed | int8 | xnnpack, auto | 20 B | 1 | 28.0 dB | 8 samples",
+        "cpu | net-cpu.pte | passed | int8 | xnnpack, auto | 20 B | 25% | 1 | 28.0 dB | 8 samples",
         "max_size | passed | small",
         "min_partitions | floor | passed | 1 delegated",
-        "Quantized graph against float | logits | 30.0 dB | 0.999000 | 2 | 3 | 40",
-        ".pte against float | logits | 28.0 dB | 0.999000 | 2 | 3 | 8",
-        ".pte against quantized graph | logits | 35.0 dB | 0.999000 | 2 | 3 | 8",
+        f"Quantized graph against float | logits | 30.0 dB | {judged} | 40",
+        f".pte against float | logits | 28.0 dB | {judged} | 8",
+        f".pte against quantized graph | logits | 35.0 dB | {judged} | 8",
         "Float model | top1 | 81 | — | 39",
         ".pte against float | top1 | 75 | 80 | 7",
         "8a8w | failed | 2.0 kB | 3.0 dB | too low",
@@ -82,13 +83,15 @@ def test_the_page_loads_nothing_but_its_own_pictures():
 
 @pytest.mark.parametrize("step", ["quantization", "lowering"])
 def test_the_verdict_names_the_step_the_gate_and_the_error(step):
-    nothing = dict.fromkeys(["bytes", "sha256", "partitions", "sqnr_db", "evaluation", "pte"])
+    nothing = dict.fromkeys(
+        ["bytes", "sha256", "partitions", "float_weights", "sqnr_db", "evaluation", "pte"]
+    )
     broken = artifact("npu", status="error", error="TypeError: no", gates=[], **nothing)
     page = Page(manifest(artifact(lost_in=step, **FAILED), broken, artifact("fine")))
     assert "net failed 1 of 3 files passed. Nothing was shipped." in page.verdict
     assert f"cpu Accuracy was lost in {step}" in page.verdict
     assert "g: too low npu TypeError: no" in page.verdict
-    assert "npu | net-npu.pte | error | int8 | xnnpack | — | — | not run" in page.rows
+    assert "npu | net-npu.pte | error | int8 | xnnpack | — | — | — | not run" in page.rows
 
 
 @pytest.mark.parametrize(

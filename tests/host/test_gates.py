@@ -1,0 +1,104 @@
+"""Which gates and floors a file's figures fail, and what is blamed."""
+
+import pytest
+
+from tests.host.records import evaluation
+from tests.project import NPU
+from toolchain.pipeline.gates import blame, judge, suspects_an_op
+from toolchain.recipe.targets import Gates, Target
+from toolchain.record.manifest import Artifact
+
+SOUND = {"cosine": 1, "nan": 0, "inf": 0, "kind": "values", "reference_nan": 0, "median_db": 30}
+SOUND |= {"worst_db": 20, "ruined_samples": 0, "varying_db": 20}
+SOUND |= {"decisions": 8, "other_decisions": 0}
+IDS = {"kind": "decisions", "decisions": 400}
+
+
+def figures(sqnr_db, top1=80.0, count=50, **changes):
+    return {
+        "sqnr_db": sqnr_db,
+        "samples": count,
+        "scored_samples": count,
+        "outputs": {"good": SOUND | {"sqnr_db": 150}, "0": SOUND | {"sqnr_db": sqnr_db} | changes},
+        "metrics": {"top1": top1},
+        "reference_metrics": {"top1": 80.0},
+    }
+
+
+def judged(quantized, pte, gates, precision="8a8w"):
+    scores = {"samples": (quantized or pte)["samples"], "scored_samples": 50}
+    accuracy = evaluation(quantized=quantized, pte=pte, float=scores | {"metrics": {"top1": 80}})
+    names = {"file": "f.pte", "target": "t", "backend": "qnn", "soc": None, "precision": precision}
+    artifact = Artifact(**names, status="error", bytes=1, partitions=1, evaluation=accuracy)
+    artifact.gates = judge(artifact, Gates(**gates), None)
+    artifact.lost_in = blame(artifact, Gates(**gates))
+    return artifact
+
+
+GRAPH, FILE, DROP = "quantization", "lowering", "max_metric_drop"
+HALVED, DEAF = figures(20, 30), figures(70, varying_db=0)
+
+
+@pytest.mark.parametrize(
+    ("quantized", "pte", "gates", "failed", "lost_in"),
+    [
+        (figures(30), figures(6), {}, [], None),
+        (figures(30), figures(5.9), {}, ["min_sqnr_db"], FILE),
+        (figures(2), figures(2), {}, ["min_sqnr_db"], GRAPH),
+        (figures(30), figures(-200, nan=3), {}, ["min_sqnr_db"], FILE),
+        (figures(-200, reference_nan=1), figures(-200), {}, ["float_model"], None),
+        # Only a gate under 6 dB waives floors, and a metric's own gate replaces that one floor.
+        (figures(2), figures(2, top1=0, varying_db=0), {"min_sqnr_db": 0}, [], None),
+        (HALVED, HALVED, {}, [DROP], GRAPH),
+        (HALVED, HALVED, {"min_sqnr_db": 10}, [DROP], GRAPH),
+        (HALVED, HALVED, {"min_metric": 10}, [DROP], GRAPH),
+        (HALVED, HALVED, {DROP: 60}, [], None),
+        (DEAF, DEAF, {DROP: 60, "min_sqnr_db": 6}, ["follows_input"], GRAPH),
+        (figures(20, 30, 8), figures(20, 30, 8), {}, [], None),
+        (figures(20), figures(20, 77), {DROP: 3}, [], None),
+        (figures(20), figures(20, 76.9), {DROP: 3}, [DROP], FILE),
+        (figures(20), figures(20) | {"metrics": {}}, {DROP: 3}, [DROP], None),
+        (figures(20), figures(20, 77), {"min_metric": 77}, [], None),
+        (figures(20), figures(20, 77), {"min_metric": 78}, ["min_metric"], FILE),
+        (figures(20), figures(20), {"min_metric": 81}, ["min_metric"], None),
+        # The graph counts where it has seen more than the file.
+        (figures(20, 70, 200), figures(20, count=2), {DROP: 1}, [DROP], GRAPH),
+        (figures(20, 70, 200), figures(20, count=2), {"min_metric": 75}, ["min_metric"], GRAPH),
+        (figures(20, 70), figures(20), {DROP: 1}, [], None),
+        (figures(30), figures(30, ruined_samples=12), {}, [], None),
+        (figures(30), figures(30, ruined_samples=13), {}, ["most_samples"], FILE),
+        (figures(30), figures(30, other_decisions=3), {}, [], None),
+        (figures(30), figures(30, other_decisions=4), {}, ["same_decisions"], FILE),
+        (figures(30), figures(20.5, graph_db=30), {}, [], None),
+        (figures(30), figures(11, graph_db=30), {}, ["near_graph"], FILE),
+        (figures(90), figures(60, graph_db=90), {}, [], None),
+        (figures(0, **IDS), figures(0, **IDS), {"min_sqnr_db": 20}, [], None),
+        (
+            figures(0, **IDS),
+            figures(0, **IDS, other_decisions=80, graph_other_decisions=2),
+            {},
+            ["near_graph"],
+            FILE,
+        ),
+    ],
+)
+def test_accuracy_gates_and_floors(quantized, pte, gates, failed, lost_in):
+    artifact = judged(quantized, pte, gates)
+    assert [it.gate for it in artifact.gates if not it.passed] == failed
+    assert artifact.lost_in == lost_in
+
+
+def test_a_float_file_has_a_floor_of_its_own():
+    assert judged(None, figures(12), {"min_sqnr_db": 10}, "fp16").lost_in == FILE
+    assert judged(None, figures(35), {}, "fp16").lost_in is None
+
+
+def test_a_near_miss_starts_no_search_for_an_op():
+    assert not suspects_an_op(judged(figures(21), figures(19, graph_db=21), {"min_sqnr_db": 20}))
+    assert suspects_an_op(judged(figures(31), figures(19, graph_db=31), {"min_sqnr_db": 20}))
+
+
+def test_auto_skips_fp16_on_sm8350_unless_it_is_asked_for():
+    target = NPU | {"soc": "SM8350"}
+    assert Target(**target | {"precision": "auto"}).precisions_to_try("SM8350") == ["8a8w", "16a8w"]
+    assert Target(**target | {"precision": "fp16"}).precisions_to_try("SM8350") == ["fp16"]
