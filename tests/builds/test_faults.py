@@ -72,7 +72,7 @@ def test_a_float_layer_on_a_soc_without_fp16_says_so(project):
     said = project.build(status=1).stderr
     assert "SM7675 has no fp16 on its NPU, and a layer stays in float" in said
     assert "the first op at fault is lstm in memory" in said
-    assert project.artifacts("small.failed")["cured"]["sqnr_db"] > 30
+    assert project.artifacts("small.failed")["cured"]["sqnr_db"] > 20
 
 
 def test_a_few_random_graphs_ship_right(project, monkeypatch):

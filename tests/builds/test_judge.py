@@ -81,8 +81,9 @@ def test_the_terminal_names_a_metric_at_chance_and_the_weights_left_in_float(war
     ("how", "op"), [("suppresses", "nms"), pytest.param("selects", "index", marks=pytest.mark.slow)]
 )
 def test_a_size_that_depends_on_the_data_is_named(project, how, op):
-    unwell(project, how, {"cpu": CPU})
+    unwell(project, how, {"cpu": CPU | {"precision": "auto", "ladder": ["int8", "int8-dynamic"]}})
     said = project.build(status=1).stderr
+    assert len(project.artifacts("small.failed")["cpu"]["rungs"]) == (1 if op == "nms" else 2)
     assert f"{op} in the model, at faulty_nets.py:" in said and "into the app" in said
 
 

@@ -9,7 +9,7 @@ from toolchain.protocol.results import RUINED_SAMPLE_DB, Closeness, Comparison
 from toolchain.record.manifest import GateResult
 
 LEAST_SQNR_DB = 6.0
-LEAST_VARYING_DB = 2.0
+LEAST_VARYING_DB = 3.0
 MOST_RUINED_SHARE = 0.25
 MOST_OTHER_DECISIONS = 0.5  # as a share, which has to be undercut
 FEWEST_TELLING_DECISIONS = 4  # unless all of them differ

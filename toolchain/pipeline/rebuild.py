@@ -147,8 +147,14 @@ class _Rebuilder:
         return built
 
 
+def _worst_db(artifact: Artifact) -> float | None:
+    """Of every output, since releases differ in which ones count towards `sqnr_db`."""
+    figures = artifact.evaluation and artifact.evaluation["pte"]
+    return min(it["sqnr_db"] for it in figures["outputs"].values()) if figures else None
+
+
 def _with_accuracy(recorded: Artifact, fresh: Artifact, verdict: Verdict, detail: str) -> Rebuilt:
-    before, now = recorded.sqnr_db, fresh.sqnr_db
+    before, now = _worst_db(recorded), _worst_db(fresh)
     if before is not None and (
         now is None
         or abs(min(before, _SQNR_CEILING_DB) - min(now, _SQNR_CEILING_DB)) > SQNR_TOLERANCE_DB

@@ -4,9 +4,15 @@ from typing import Literal, NotRequired, TypedDict
 
 from toolchain.protocol.jobs import Job, StageName
 
-FailureKind = Literal["recipe", "error", "fault", "memory", "crashed", "halted"]
-"""The recipe is wrong; the model or the data is; the backend failed, as it would on any host;
-memory ran out; a process crashed; or a timeout, a kill or a full disk stopped the stage."""
+FailureKind = Literal[
+    "recipe",  # it names something that is not there
+    "export",  # no precision can hold the model
+    "error",  # the model or the data is wrong in another way
+    "fault",  # the backend failed, as it would on any host
+    "memory",
+    "crashed",
+    "halted",  # by a timeout, a kill or a full disk
+]
 
 
 class Limits(TypedDict):

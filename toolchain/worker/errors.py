@@ -19,6 +19,10 @@ class RecipeMismatch(InputError):
     """The recipe names something that the model or the data does not have."""
 
 
+class CannotExport(InputError):
+    """No file can hold the model, at any precision."""
+
+
 class BackendFault(Exception):
     """A quantizer, compiler or runtime threw, and would on any host. Its error is the cause."""
 

@@ -7,7 +7,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._sympy.numbers import int_oo
 
-from toolchain.worker.errors import InputError
+from toolchain.worker.errors import CannotExport
 from toolchain.worker.graph.nodes import described, line_in
 
 ADVICE = (
@@ -31,17 +31,17 @@ def require_bounded_sizes(module: GraphModule) -> None:
     ops = sized_by_data(module)
     sizes = (size.node for op in ops for size in op.meta["val"].shape if not isinstance(size, int))
     if any(it.shape_env.bound_sympy(it.expr).upper >= int_oo for it in sizes):
-        raise refusal(ops)
+        raise CannotExport(explanation(ops))
 
 
-def refusal(ops: list[Node]) -> InputError:
+def explanation(ops: list[Node]) -> str:
     listed = "".join(f"\n  {described(op)}" for op in ops[:4])
-    return InputError(f"the size of a tensor depends on the data:{listed}\n{ADVICE}")
+    return f"the size of a tensor depends on the data:{listed}\n{ADVICE}"
 
 
-def refusal_to_export(error: Exception) -> InputError:
+def refusal_to_export(error: Exception) -> CannotExport:
     line = line_in("".join(traceback.format_tb(error.__traceback__)))
-    return InputError(
+    return CannotExport(
         f"a size or a branch depends on the data, at {line}\n{ADVICE} For a branch, `torch.where` "
         f"computes both sides. ({type(error).__name__})"
     )

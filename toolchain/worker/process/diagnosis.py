@@ -11,6 +11,7 @@ from toolchain.protocol.events import Failure, FailureKind
 from toolchain.worker.errors import (
     BackendCrash,
     BackendFault,
+    CannotExport,
     InputError,
     NetworkRefused,
     RecipeMismatch,
@@ -52,6 +53,8 @@ def describe(error: BaseException, sample: str | None, work: WorkFolder) -> Fail
 def _kind(chain: list[BaseException]) -> FailureKind:
     if isinstance(chain[0], RecipeMismatch):
         return "recipe"
+    if isinstance(chain[0], CannotExport):
+        return "export"
     if isinstance(chain[0], BackendCrash):
         return "crashed"
     if any(map(lacked_memory, chain)):

@@ -9,6 +9,7 @@ from toolchain.protocol.jobs import CompareJob, Sample
 from toolchain.protocol.results import CompareResult, Layer, WorstSample
 from toolchain.worker.calls import Call, load_groups, qualified, save_groups
 from toolchain.worker.data.samples import Samples
+from toolchain.worker.errors import InputError
 from toolchain.worker.graph import data_dependence
 from toolchain.worker.graph.export import Methods, modules_of
 from toolchain.worker.graph.output_kinds import output_kinds
@@ -120,7 +121,7 @@ class _Forms:
     def require_equal_sizes(self, outputs: dict[Form, list[Outputs]]) -> None:
         sizes = [[it.shape for call in calls for it in call.values()] for calls in outputs.values()]
         if self.sized_by_data and any(each != sizes[0] for each in sizes):
-            raise data_dependence.refusal(self.sized_by_data)
+            raise InputError(data_dependence.explanation(self.sized_by_data))
 
     def forget(self, sample: Sample) -> None:
         for form in self.runners:
