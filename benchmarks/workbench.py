@@ -47,7 +47,7 @@ class Workbench:
         # An installed ptebuild has its bytecode; a checkout gets it here.
         self.variables |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": f"{folder}/pyc"}
 
-    def set_up(self, voc_root: Path, weights: Path | None) -> None:
+    def set_up(self, voc_root: Path, weights: Path | None, with_image: bool = True) -> None:
         source, voc = voc_root / "VOCdevkit/VOC2012", self.folder / VOC / "VOCdevkit/VOC2012"
         ids = (source / "ImageSets/Segmentation/val.txt").read_text().split()[:100]
         for part, suffix in (("JPEGImages", "jpg"), ("SegmentationClass", "png")):
@@ -62,7 +62,8 @@ class Workbench:
         installer = inputs.installer(self.folder)
         self.python = installer.installed() / "bin/python"
         inputs.lay_out(["qnn"], self.folder)
-        DockerExecutor().image(installer)
+        if with_image:
+            DockerExecutor().image(installer)
         (self.folder / WEIGHTS).parent.mkdir(parents=True)
         if weights:
             shutil.copyfile(weights, self.folder / WEIGHTS)
