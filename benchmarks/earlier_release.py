@@ -41,6 +41,4 @@ if __name__ == "__main__":
                 seconds["The quickstart's stages"][side].append(stages)
     for case, by_side in seconds.items():
         earlier, this = (median(by_side[side]) for side in sides)
-        print(
-            f"{case}: {this / earlier:.2f} of the earlier time, {this:.1f} s against {earlier:.1f} s"
-        )
+        print(f"{case}: {this / earlier:.2f} of the time, {this:.1f} s against {earlier:.1f} s")

@@ -95,6 +95,8 @@ def test_a_float_file_has_a_floor_of_its_own():
 
 def test_a_near_miss_starts_no_search_for_an_op():
     assert not suspects_an_op(judged(figures(21), figures(19, graph_db=21), {"min_sqnr_db": 20}))
+    assert not suspects_an_op(judged(figures(7), figures(5, graph_db=7), {}))
+    assert suspects_an_op(judged(None, figures(5), {}, "fp16"))
     assert suspects_an_op(judged(figures(31), figures(19, graph_db=31), {"min_sqnr_db": 20}))
 
 

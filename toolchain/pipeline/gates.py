@@ -56,8 +56,11 @@ def suspects_an_op(artifact: Artifact) -> bool:
         return False
     file = artifact.evaluation["pte"]
     losses = map(floors.loss_in_lowering, floors.value_outputs(file).values())
-    is_broken = any(it.is_floor and not it.passed for it in artifact.gates) or _is_ruined(file)
-    return is_broken or max(losses, default=0) > floors.SOUND_LOSS_IN_LOWERING_DB
+    failed = {it.gate for it in artifact.gates if it.is_floor and not it.passed}
+    is_broken = failed - {"min_sqnr_db"} or (
+        _is_ruined(file) and not artifact.evaluation["quantized"]
+    )
+    return bool(is_broken) or max(losses, default=0) > floors.SOUND_LOSS_IN_LOWERING_DB
 
 
 def waives_floors(gates: Gates) -> bool:
