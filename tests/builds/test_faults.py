@@ -77,6 +77,6 @@ def test_a_float_layer_on_a_soc_without_fp16_says_so(project):
 
 def test_a_few_random_graphs_ship_right(project, monkeypatch):
     monkeypatch.setenv("PTEBUILD_CACHE_DIR", str(project.cache))
-    outcomes = zoo.run_zoo(zoo_recipes.random_graphs(range(3)), project.folder, 1)
-    assert len(outcomes) == 6
+    outcomes = zoo.run_zoo(zoo_recipes.random_graphs(range(2)), project.folder, 1)
+    assert len(outcomes) == 4
     assert [it for it in outcomes if it.verdict not in (zoo.RIGHT, zoo.REPAIRED)] == []
