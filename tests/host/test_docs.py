@@ -9,7 +9,7 @@ import yaml
 
 from tests.docs import PAGES, ROOT, blocks
 from tests.project import SMALL
-from toolchain.cli import app
+from toolchain.cli.commands import app
 from toolchain.recipe.json_schema import json_schema
 from toolchain.recipe.load import load_recipe
 from toolchain.recipe.schema import Recipe

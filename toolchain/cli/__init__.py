@@ -1,85 +1,52 @@
-"""The command line: parse, call, print. Nothing else prints or exits.
+"""The command line: parse, call, print. Nothing else prints or exits."""
 
-Each command imports what it needs when it runs, so that `check` and a cached build start fast.
-"""
-
-import atexit
-import errno
-import gc
-import io
 import signal
 import sys
 from types import FrameType
-from typing import Annotated
+from typing import Any
 
-import typer
+from toolchain.errors import INTERRUPTED, TERMINATED
 
-from toolchain import __version__
-from toolchain.cli import build, machine, outputs, recipes, shards
-from toolchain.cli.console import say, show_error, tell
-from toolchain.errors import INTERRUPTED, TERMINATED, BuildError, PtebuildError, UsageError
-
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _command in (
-    build.build,
-    recipes.check,
-    recipes.lock,
-    recipes.fetch,
-    recipes.init,
-    recipes.schema,
-    outputs.verify,
-    outputs.diff,
-    outputs.inspect,
-    shards.matrix,
-    shards.merge,
-    machine.doctor,
-    machine.cache,
-):
-    app.command()(_command)
+_SIGNALS = {signal.SIGINT: INTERRUPTED, signal.SIGTERM: TERMINATED}
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        say(f"ptebuild {__version__}")
-        raise typer.Exit
+class _Interruption:
+    """Unwinds, so that every container, process and temporary file is removed on the way."""
 
+    def __init__(self) -> None:
+        self.status: int | None = None
+        self._report_unraisable = sys.unraisablehook
+        for number in _SIGNALS:
+            signal.signal(number, self._stop)
+        sys.unraisablehook = self._stop_again
 
-@app.callback()
-def _root(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
-    """Build ExecuTorch .pte files from a pinned recipe, the same bytes every time."""
+    def ignore_more(self) -> None:
+        for number in _SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
 
+    def _stop(self, number: int, frame: FrameType | None) -> None:
+        self.ignore_more()
+        self.status = self.status or _SIGNALS[signal.Signals(number)]
+        sys.exit(self.status)
 
-def _stop(number: int, frame: FrameType | None) -> None:
-    """Unwind, so that every container, process and temporary file is removed on the way."""
-    for each in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(each, signal.SIG_IGN)
-    sys.exit(INTERRUPTED if number == signal.SIGINT else TERMINATED)
+    def _stop_again(self, unraisable: Any) -> None:
+        """Python drops an exception that is raised inside a finalizer."""
+        if not (self.status and unraisable.exc_type is SystemExit):
+            self._report_unraisable(unraisable)
+            return
+        signal.signal(signal.SIGALRM, self._stop)
+        signal.setitimer(signal.ITIMER_REAL, 0.01)
 
 
 def main() -> None:
-    # Collecting among the imports' objects, on the way in and out, is a third of a cached build.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _stop)
+    interruption = _Interruption()
     try:
-        sys.exit(app(prog_name="ptebuild", standalone_mode=False))
-    except typer.TyperException as error:
-        # Shown here, because it quotes what was typed.
-        shown = io.StringIO()
-        error.show(shown)  # type: ignore[attr-defined]
-        tell(shown.getvalue().rstrip())
-        sys.exit(UsageError.exit_status)
-    except PtebuildError as error:
-        show_error(error)
-        sys.exit(error.exit_status)
-    except OSError as error:
-        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        step = "Free some disk" if is_full else "Check that path and its permissions"
-        show_error(BuildError(f"{type(error).__name__}: {error}\n{step}; see `ptebuild doctor`."))
-        sys.exit(BuildError.exit_status)
+        from toolchain.cli.commands import run
+
+        status = run(is_interrupted=lambda: interruption.status is not None)
+        interruption.ignore_more()
+    except BaseException:
+        # An interrupt can land anywhere, and then comes out as whatever that code makes of it.
+        if interruption.status is None:
+            raise
+    sys.exit(interruption.status or status)

@@ -100,7 +100,8 @@ def _row(artifact: "Artifact | None") -> list[str]:
     if not (artifact and artifact.sha256):
         return ["not built", "-", "-", "-"]
     sqnr = "not run" if artifact.sqnr_db is None else f"{artifact.sqnr_db:.1f} dB"
-    return [f"{artifact.bytes:,}", sqnr, artifact.metric or "-", artifact.sha256[:12]]
+    size = f"{artifact.bytes:,}" if artifact.status == "passed" else "not shipped"
+    return [size, sqnr, artifact.metric or "-", artifact.sha256[:12]]
 
 
 def inspect(

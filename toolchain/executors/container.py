@@ -54,7 +54,8 @@ class _Attachment:
                     log.write(data)
 
     def hang_up(self) -> None:
-        self.socket.shutdown(socket.SHUT_WR)
+        with suppress(OSError):  # the engine has closed it already
+            self.socket.shutdown(socket.SHUT_WR)
 
 
 @contextmanager
