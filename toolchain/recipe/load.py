@@ -54,7 +54,14 @@ class RecipeFile:
         return list(dict.fromkeys([self.path, *(it for it, _ in self.document.origins.values())]))
 
     def locate(self, key: KeyPath, path: str) -> Path:
-        return (self.folder_of(key) / Path(path.replace("\\", "/")).expanduser()).resolve()
+        place = self.folder_of(key) / user_path(path.replace("\\", "/"))
+        try:
+            resolved = place.resolve()
+            resolved.exists()  # raises for a name that is too long
+        except (RuntimeError, OSError, ValueError) as error:
+            message = f"this path cannot be followed ({type(error).__name__}: {error}); correct it"
+            raise RecipeError(self.problem(key, message)) from error
+        return resolved
 
     def local_paths(self) -> dict[str, Path]:
         """Where each `path` source is."""
@@ -70,6 +77,11 @@ class RecipeFile:
                 message = "this folder holds the lock, which would change its hash; use a subfolder"
                 raise RecipeError(self.problem((*key, "path"), message))
         return paths
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """As a shell reads it: the name of a user who does not exist stays as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def load_recipe(name: str | os.PathLike[str]) -> RecipeFile:
@@ -91,11 +103,12 @@ def load_recipe(name: str | os.PathLike[str]) -> RecipeFile:
 
 
 def _find(name: str, folder: Path) -> Path | None:
-    path = folder / Path(name.replace("\\", "/")).expanduser()
-    return path if path.is_file() else shipped_recipes().get(name)
+    path = folder / user_path(name.replace("\\", "/"))
+    return path if os.path.isfile(path) else shipped_recipes().get(name)  # noqa: PTH113
 
 
 def _not_found(name: str) -> str:
+    name = without_credentials(name)
     return f"there is no file {name}, and it is an " + unknown(
         "shipped recipe", name, shipped_recipes()
     )

@@ -6,17 +6,16 @@ from urllib.parse import unquote, urlsplit
 from pydantic import AfterValidator, model_validator
 
 from toolchain.recipe.fields import TEXT_OR_NUMBER, Section, Size, matching, one_or_many
-from toolchain.recipe.urls import public_url
+from toolchain.recipe.urls import is_url, public_url, web_address
 
 
-def _web_address(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise ValueError("expected an http or https URL; for a local file, use `path`")
-    return url
+def _not_a_url(path: str) -> str:
+    if is_url(path):
+        raise ValueError("this is a URL, which goes under `url`; `path` names a local file")
+    return path
 
 
-Url = Annotated[str, AfterValidator(_web_address)]
+Url = Annotated[str, AfterValidator(web_address)]
 Sha256 = Annotated[
     str, matching(r"[0-9a-fA-F]{64}", "a sha256 of 64 hex digits"), AfterValidator(str.lower)
 ]
@@ -25,7 +24,7 @@ Sha256 = Annotated[
 class Source(Section):
     url: Annotated[list[Url], *one_or_many({"type": "string"})] | None = None
     """One URL, or mirrors that are tried in order."""
-    path: str | None = None
+    path: Annotated[str, AfterValidator(_not_a_url)] | None = None
     """A file or a folder, relative to the recipe."""
     pypi: Annotated[str, matching(r"\w[\w.-]*==[\w.+!]+", "name==version")] | None = None
     """A package's wheel, as name==version."""
