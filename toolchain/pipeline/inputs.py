@@ -18,6 +18,7 @@ from toolchain.recipe.fields import KeyPath
 from toolchain.recipe.lock import Lock
 from toolchain.recipe.schema import Recipe
 from toolchain.recipe.source import Source
+from toolchain.sources.hashing import link_covered_files
 from toolchain.sources.store import Fetched, SourceStore, missing_offline
 
 _ARCHIVE_NAME = re.compile(
@@ -96,13 +97,12 @@ class Inputs:
         wheel = named_wheel(own.path, scratch) if own else None
         return Installer(self.lock.environment, self.store, self.recipe.toolchain.indexes, wheel)
 
-    def lay_out(self, roles: Collection[str], work: Path) -> list[Path]:
-        """Returns the paths outside `work` that the worker has to read."""
-        readable = []
+    def lay_out(self, roles: Collection[str], work: Path) -> "LaidOut":
+        readable, fetched = [], {}
         for role in roles:
             if role == "executorch":
                 continue
-            found = self.fetch(role)
+            found = fetched[role] = self.fetch(role)
             readable += [found.path, *_link_targets(found)]
             if sdk := sdks().get(role):
                 link_sdk(sdk, found.path, work / role)
@@ -111,21 +111,37 @@ class Inputs:
             if role == "data" and found.path.is_file():
                 link /= self.source(role).file_name
             link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(found.path)
+            # All that an archive holds is under its hash, but a folder's hash skips some files.
+            if found.content.listing.has_more and not found.is_unpacked:
+                link_covered_files(found.path, found.content.listing, link)
+                readable.append(link)
+            else:
+                link.symlink_to(found.path)
         for code in self.code.values():
             code.write_into(work / "code" / code.sha256)
-        return readable
+        return LaidOut(readable, fetched, self.store)
+
+
+@dataclass(frozen=True)
+class LaidOut:
+    readable: list[Path]  # what the worker reads, and must not write to
+    sources: dict[str, Fetched]
+    store: SourceStore
+
+    def require_unchanged(self) -> None:
+        for role, found in self.sources.items():
+            self.store.require_unchanged(role, found)
 
 
 def backend_code(file: Path) -> UserCode:
     """A backend's worker side that is not part of ptebuild travels as the user's code does."""
-    return UserCode(f"{file.name}:BACKEND", {file.name: file.read_bytes()}, [])
+    return UserCode(f"{file.name}:BACKEND", {file.name: file.read_bytes()})
 
 
 def _link_targets(found: Fetched) -> set[Path]:
     """Each step of the links that lead out of a folder, as Hugging Face's cache and DVC make."""
     targets = set()
-    for link in found.content.links:
+    for link in found.content.listing.links:
         while link.is_symlink():
             link = Path(os.path.normpath(link.parent.resolve() / link.readlink()))
             if not link.is_relative_to(found.path):

@@ -31,6 +31,7 @@ def current_lock(
         role: store.local(role, where, sources[role].sha256)
         for role, where in loaded.local_paths().items()
     }
+    _require_no_link_to(path, local)
     request = Request.of(loaded.recipe.toolchain)
     stale = list(_staleness(old, request, sources, local)) if old else []
     if old and not stale:
@@ -44,6 +45,16 @@ def current_lock(
         write_whole(path, lock_text(lock))
         store.progress.note(f"Updated {path}:{listed}" if old else f"Wrote {path}.")
     return lock
+
+
+def _require_no_link_to(lock: Path, local: dict[str, Fetched]) -> None:
+    for role, found in local.items():
+        for link in (it for it in found.content.listing.links if it.is_dir()):
+            if lock.resolve().is_relative_to(link.resolve()):
+                raise UsageError(
+                    f"{role}: the link {link} leads to the folder that holds the lock, so writing "
+                    "the lock would change this source. Remove it, or point it at a subfolder."
+                )
 
 
 def _staleness(

@@ -47,6 +47,11 @@ class Taken(NamedTuple):
     was_cached: bool
 
 
+class Worker(NamedTuple):
+    session: Session
+    require_unchanged_sources: Callable[[], None]
+
+
 class _Cores:
     def __init__(self, count: int) -> None:
         self.count = count
@@ -77,7 +82,7 @@ class Scheduler:
         self._progress = progress
         self._reuse = reuse
         self._cores = _Cores(jobs)
-        self._session: Session | None = None
+        self._worker: Worker | None = None
         self._outcomes: dict[str, Outcome] = {}
         self._turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._guard = threading.Lock()
@@ -93,29 +98,29 @@ class Scheduler:
                 if self._reuse and (cached := self._store.get(key)):
                     self.taken.append(Taken(step, cached.usage, was_cached=True))
                     self._outcomes[key] = _outcome_of(step, cached)
-                elif self._session:
-                    self._outcomes[key] = self._execute(self._session, step, key)
+                elif self._worker:
+                    self._outcomes[key] = self._execute(self._worker, step, key)
             return self._outcomes.get(key)
 
     def with_worker(
-        self, worker: AbstractContextManager[Session], chains: Sequence[Callable[[], _Value]]
+        self, worker: AbstractContextManager[Worker], chains: Sequence[Callable[[], _Value]]
     ) -> list[_Value]:
         """Call the chains of steps side by side."""
         # The session ends first, which releases every thread that still waits on it.
-        with ThreadPoolExecutor(len(chains)) as pool, worker as self._session:
+        with ThreadPoolExecutor(len(chains)) as pool, worker as self._worker:
             return [future.result() for future in [pool.submit(chain) for chain in chains]]
 
-    def _execute(self, session: Session, step: Step, key: str) -> Outcome:
+    def _execute(self, worker: Worker, step: Step, key: str) -> Outcome:
         while True:
             with self._cores.take(step.is_divisible) as processes:
                 had_company = self._cores.count > 1
-                outcome = self._run_task(session, step, key, processes)
+                outcome = self._run_task(worker, step, key, processes)
                 if not (isinstance(outcome, Failed) and outcome.kind == "memory" and had_company):
                     return outcome
                 self._cores.count = 1
                 self._progress.note("Short of memory: going on one job at a time.")
 
-    def _run_task(self, session: Session, step: Step, key: str, processes: int) -> Outcome:
+    def _run_task(self, worker: Worker, step: Step, key: str, processes: int) -> Outcome:
         number = next(self._task_ids)
         task = Task(
             id=number,
@@ -128,7 +133,8 @@ class Scheduler:
         (out := self._store.work / task["out"]).mkdir(parents=True)
         try:
             with self._progress.step(step.label) as update:
-                event = session.run(task, update)
+                event = worker.session.run(task, update)
+                worker.require_unchanged_sources()
                 self.taken.append(Taken(step, event.get("usage"), was_cached=False))
                 if failure := event["failure"]:
                     sample = f" at sample {failure['sample']}" if failure.get("sample") else ""

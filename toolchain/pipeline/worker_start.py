@@ -5,9 +5,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from toolchain.executors.base import Executor, Launch
-from toolchain.executors.session import Session, open_session
+from toolchain.executors.session import open_session
 from toolchain.pipeline.inputs import Inputs, backend_code
 from toolchain.pipeline.plan import Unit, roles_for
+from toolchain.pipeline.scheduler import Worker
 from toolchain.protocol.events import Limits, Settings
 from toolchain.recipe import schema
 from toolchain.sources.cache import Cache
@@ -16,7 +17,7 @@ from toolchain.sources.cache import Cache
 @contextmanager
 def started_worker(
     inputs: Inputs, units: Sequence[Unit], executor: Executor, cache: Cache, work: Path
-) -> Iterator[Session]:
+) -> Iterator[Worker]:
     recipe, lock = inputs.recipe, inputs.lock
     roles = roles_for(recipe, units)
     inputs.require_cached(roles, executor.is_ready(lock.environment, cache))
@@ -31,9 +32,10 @@ def started_worker(
     settings = Settings(
         limits=_limits(recipe.limits), backend_modules=[it for it in workers if isinstance(it, str)]
     )
-    launch = Launch(work, inputs.lay_out(roles, work), settings)
+    laid_out = inputs.lay_out(roles, work)
+    launch = Launch(work, laid_out.readable, settings)
     with open_session(executor, installer, launch) as session:
-        yield session
+        yield Worker(session, laid_out.require_unchanged)
 
 
 def _limits(limits: schema.Limits) -> Limits:

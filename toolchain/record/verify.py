@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from toolchain.clutter import is_clutter
 from toolchain.errors import UsageError, VerificationError
 from toolchain.recipe.lock import Lock, read_lock
 from toolchain.record.manifest import MANIFEST_FILE, RECIPE_FOLDER, Manifest, read_manifest
@@ -20,7 +21,7 @@ from toolchain.record.provenance import (
 )
 from toolchain.record.report import REPORT_FILE
 from toolchain.record.sbom import SBOM_FILE, bill, bill_facts
-from toolchain.sources.hashing import is_clutter, sha256_of
+from toolchain.sources.hashing import sha256_of
 
 _SUMS_LINE = re.compile(r"([0-9a-f]{64}) [ *](.+)")
 _MOST_FACTS = 6

@@ -1,5 +1,6 @@
 """The cache folder, and how entries get into it whole."""
 
+import errno
 import json
 import os
 import shutil
@@ -15,6 +16,10 @@ from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from toolchain.progress import Progress
+from toolchain.recipe.load import user_path
+
+DRAFT_PREFIX = ".ptebuild-"
+LOG_SUFFIX = ".ptebuild.log"
 
 
 @dataclass(frozen=True)
@@ -24,9 +29,7 @@ class Cache:
     @staticmethod
     def default() -> "Cache":
         chosen = os.environ.get("PTEBUILD_CACHE_DIR")
-        return Cache(
-            (Path(chosen).expanduser() if chosen else user_cache_path("ptebuild")).resolve()
-        )
+        return Cache((user_path(chosen) if chosen else user_cache_path("ptebuild")).resolve())
 
     def folder(self, name: str) -> Path:
         (self.root / name).mkdir(parents=True, exist_ok=True)
@@ -76,9 +79,38 @@ def remove_tree(folder: Path) -> None:
         shutil.rmtree(folder)
 
 
+def discard(entry: Path) -> None:
+    """Renamed first, so that an interrupt leaves no half of an entry behind."""
+    with suppress(FileNotFoundError):
+        doomed = entry.rename(_draft_beside(entry))
+        if doomed.is_dir() and not doomed.is_symlink():
+            remove_tree(doomed)
+        else:
+            doomed.unlink()
+
+
+def move_whole(source: Path, target: Path) -> None:
+    """Also where a part of the cache is a link to another disk."""
+    try:
+        source.rename(target)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        draft = _draft_beside(target)
+        try:
+            shutil.copytree(source, draft, symlinks=True)
+            draft.rename(target)
+        finally:
+            remove_tree(draft)
+
+
+def _draft_beside(entry: Path) -> Path:
+    return entry.with_name(DRAFT_PREFIX + uuid.uuid4().hex)
+
+
 def write_whole(path: Path, text: str) -> None:
     """A reader sees the old content or the new, never a part."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".ptebuild-") as folder:
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=DRAFT_PREFIX) as folder:
         draft = Path(folder) / path.name
         draft.write_bytes(text.encode())
         draft.replace(path)

@@ -5,10 +5,10 @@ import json
 import os
 import time
 import unicodedata
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from toolchain.clutter import is_clutter
 from toolchain.errors import SourceError
 from toolchain.progress import Progress
 from toolchain.protocol import digest
@@ -16,19 +16,25 @@ from toolchain.sources.cache import Cache, read_entry, write_whole
 
 # A file's clock can be this coarse, so a younger file may yet change under the same stamp.
 SETTLE_NS = 2 * 10**9
-_CLUTTER = {".ds_store", "thumbs.db", "desktop.ini", "__macosx", "__pycache__", ".git"}
+
+
+@dataclass
+class Listing:
+    """What a folder's hash covers, by name relative to the folder."""
+
+    files: dict[str, os.stat_result] = field(default_factory=dict)
+    folders: dict[str, os.stat_result] = field(default_factory=dict)  # each ends in a slash
+    empty: list[str] = field(default_factory=list)
+    links: list[Path] = field(default_factory=list)  # symbolic links that were followed
+    has_more: bool = False  # than the hash covers
 
 
 @dataclass(frozen=True)
 class Content:
     sha256: str
     size: int
-    links: tuple[Path, ...] = ()  # symbolic links that were followed
-
-
-def is_clutter(name: str) -> bool:
-    """What file managers and tools drop into a folder unasked."""
-    return name.lower() in _CLUTTER or name.startswith("._")
+    stamp: str | None = None  # moves with every write, even one that is undone again
+    listing: Listing = field(default_factory=Listing)
 
 
 def sha256_of(path: str | Path) -> str:
@@ -37,16 +43,12 @@ def sha256_of(path: str | Path) -> str:
 
 
 def hash_content(path: Path, cache: Cache, progress: Progress, label: str) -> Content:
-    """A file's sha256, or for a folder the digest of its files' names and hashes."""
-    started = time.time_ns()
-    links: list[Path] = []
-    is_folder = path.is_dir()
-    files = dict(_walk(str(path), "", (path,), links)) if is_folder else {"": path.stat()}
-    # The change time moves with every write, even one that restores the size and mtime.
-    stamps = {
-        name: f"{it.st_size}:{it.st_mtime_ns}:{it.st_ctime_ns}:{it.st_ino}"
-        for name, it in files.items()
-    }
+    """A file's sha256, or the digest of a folder's files and of its empty folders."""
+    started, listing = time.time_ns(), Listing()
+    if is_folder := path.is_dir():
+        _walk(str(path), "", (path.resolve(),), listing)
+    files = listing.files if is_folder else {"": path.stat()}
+    stamps = {name: _stamp(it) for name, it in files.items()}
     memo = cache.folder("hashes") / f"{digest(str(path))}.json"
     known = read_entry(memo)
     hashes = {
@@ -64,25 +66,48 @@ def hash_content(path: Path, cache: Cache, progress: Progress, label: str) -> Co
         settled = (name for name, it in files.items() if it.st_ctime_ns < started - SETTLE_NS)
         write_whole(memo, json.dumps({name: f"{stamps[name]}:{hashes[name]}" for name in settled}))
     size = sum(it.st_size for it in files.values())
+    stamp = digest(stamps | {name: _stamp(it) for name, it in listing.folders.items()})
     if not is_folder:
-        return Content(hashes[""], size)
-    listing = sorted((unicodedata.normalize("NFC", name), it) for name, it in hashes.items())
-    return Content(digest(listing), size, tuple(links))
+        return Content(hashes[""], size, stamp)
+    entries = hashes | dict.fromkeys(listing.empty, "")
+    ordered = sorted((unicodedata.normalize("NFC", name), it) for name, it in entries.items())
+    return Content(digest(ordered), size, stamp, listing)
 
 
-def _walk(
-    folder: str, prefix: str, above: tuple[Path, ...], links: list[Path]
-) -> Iterator[tuple[str, os.stat_result]]:
-    with os.scandir(folder) as listing:
-        entries = list(listing)
-    for entry in entries:
-        if is_clutter(entry.name):
-            continue
+def _stamp(status: os.stat_result) -> str:
+    """The change time moves with every write, even one that restores the size and mtime."""
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
+
+
+def _walk(folder: str, prefix: str, above: tuple[Path, ...], listing: Listing) -> None:
+    listing.folders[prefix] = Path(folder).stat()
+    with os.scandir(folder) as scan:
+        entries = list(scan)
+    covered = [it for it in entries if not is_clutter(it.name) and not _leads_back(it, above)]
+    listing.has_more |= len(covered) < len(entries)
+    if prefix and not covered:
+        listing.empty.append(prefix)
+    for entry in covered:
         if entry.is_symlink():
-            links.append(Path(entry.path))
-        if entry.is_file():
-            yield prefix + entry.name, entry.stat()
-        elif not entry.is_dir():
+            listing.links.append(Path(entry.path))
+        if os.path.isfile(entry):  # noqa: PTH113
+            listing.files[prefix + entry.name] = entry.stat()
+        elif Path(entry).is_dir():
+            _walk(entry.path, f"{prefix}{entry.name}/", (*above, Path(entry).resolve()), listing)
+        else:
             raise SourceError(f"{entry.path} is a broken link or not a file; mend or remove it")
-        elif (real := Path(entry.path).resolve()) not in above:
-            yield from _walk(entry.path, f"{prefix}{entry.name}/", (*above, real), links)
+
+
+def _leads_back(entry: os.DirEntry[str], above: tuple[Path, ...]) -> bool:
+    """Such as `up -> ..`, behind which lie the folder itself, its lock and the output."""
+    if not (entry.is_symlink() and Path(entry).is_dir()):
+        return False
+    return any(folder.is_relative_to(Path(entry).resolve()) for folder in above)
+
+
+def link_covered_files(folder: Path, listing: Listing, view: Path) -> None:
+    """Make `view` a folder that holds just what the hash covers."""
+    for name in listing.folders:
+        (view / name).mkdir(parents=True)
+    for name in listing.files:
+        (view / name).symlink_to(folder / name)

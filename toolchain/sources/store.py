@@ -10,7 +10,7 @@ from toolchain.errors import SourceError
 from toolchain.progress import Progress
 from toolchain.recipe.compat import DEFAULT_PYTHON
 from toolchain.recipe.source import Source
-from toolchain.sources.cache import Cache, read_entry, remove_tree, write_whole
+from toolchain.sources.cache import Cache, discard, move_whole, read_entry, write_whole
 from toolchain.sources.hashing import Content, hash_content
 
 
@@ -18,6 +18,7 @@ from toolchain.sources.hashing import Content, hash_content
 class Fetched:
     path: Path
     content: Content
+    is_unpacked: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,29 +93,39 @@ class SourceStore:
     def unpacked(
         self, role: str, archive: Fetched, keep: Callable[[str], bool] | None = None
     ) -> Fetched:
-        """The archive's tree, under the archive's hash. A tree that changed is unpacked again."""
+        """The archive's tree. One that has changed is unpacked again."""
         from toolchain.sources.unpack import unpack
 
         name = archive.content.sha256 + ("-part" if keep else "")
         folder = self._folder(role, "unpacked") / name
         note = folder.with_suffix(".json")
         with self.cache.exclusive(name, self.progress):
-            expected = read_entry(note).get("tree")
-            if not folder.is_dir() or self._tree_hash(folder, role) != expected:
-                remove_tree(folder)
+            tree = self._tree(folder, role)
+            if not tree or tree.sha256 != read_entry(note).get("tree"):
+                discard(folder)
                 with self.cache.scratch() as scratch:
                     draft, label = scratch / "tree", f"unpack {role}"
                     unpack(archive.path, draft, label=label, progress=self.progress, keep=keep)
-                    draft.rename(folder)
+                    self.require_unchanged(role, archive)
+                    move_whole(draft, folder)
                 tree = hash_content(folder, self.cache, self.progress, role)
                 write_whole(note, json.dumps({"tree": tree.sha256}))
-        return Fetched(folder, archive.content)
+        return Fetched(folder, tree, is_unpacked=True)
 
-    def _tree_hash(self, folder: Path, role: str) -> str:
+    def _tree(self, folder: Path, role: str) -> Content | None:
         try:
-            return hash_content(folder, self.cache, self.progress, role).sha256
-        except SourceError:  # a link whose file was deleted
-            return "damaged"
+            return hash_content(folder, self.cache, self.progress, role)
+        except (SourceError, FileNotFoundError):  # gone, or with a link whose file was deleted
+            return None
+
+    def require_unchanged(self, role: str, earlier: Fetched) -> None:
+        """What was made from a source may be kept only if the source is as it was when hashed."""
+        before, now = earlier.content, self._tree(earlier.path, role)
+        if not now or now.sha256 != before.sha256 or before.stamp not in (now.stamp, None):
+            raise SourceError(
+                f"{role}: {earlier.path} changed during the build, so nothing that was made from "
+                "it is kept. Build again once nothing writes to it, or build from a copy."
+            )
 
     def _folder(self, role: str, part: str) -> Path:
         # An SDK stands apart, so that a shared cache can leave it out.
