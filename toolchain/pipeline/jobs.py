@@ -37,14 +37,18 @@ def quantization_of(
     )
 
 
+def _from_the_toolchain(reference: str) -> jobs.Code:
+    return jobs.Code(reference=reference, folder=None, python_path=[], is_in_a_package=False)
+
+
 @dataclass(frozen=True)
 class Jobs:
     inputs: Inputs
 
     def _code(self, section: str, key: str, reference: str) -> jobs.Code:
         if own := self.inputs.code.get((section, key)):
-            return jobs.Code(reference=own.reference, folder=f"code/{own.sha256}")
-        return jobs.Code(reference=reference, folder=None)
+            return own.for_a_job
+        return _from_the_toolchain(reference)
 
     def _invocation(self, section: str, key: str) -> jobs.Invocation:
         part = getattr(self.inputs.recipe, section)
@@ -55,13 +59,16 @@ class Jobs:
         )
 
     def _data(self) -> jobs.Data:
-        return jobs.Data(root=self.inputs.name("data"), loader=self._invocation("data", "loader"))
+        return jobs.Data(
+            root=self.inputs.name("data"),
+            loader=self._invocation("data", "loader"),
+            is_private=self.inputs.recipe.data.private,
+        )
 
     def _backend(self, backend: Backend) -> jobs.BackendCode:
-        code = jobs.Code(reference=f"{backend.worker}:BACKEND", folder=None)
+        code = _from_the_toolchain(f"{backend.worker}:BACKEND")
         if isinstance(backend.worker, Path):
-            own = backend_code(backend.worker)
-            code = jobs.Code(reference=own.reference, folder=f"code/{own.sha256}")
+            code = backend_code(backend.worker).for_a_job
         if not backend.sdk:
             return jobs.BackendCode(code=code, sdk=None)
         locked = self.inputs.lock.sources[backend.sdk.name]

@@ -16,6 +16,8 @@ class Code(TypedDict):
 
     reference: str
     folder: str | None
+    python_path: list[str]  # further places to import from, inside `folder`
+    is_in_a_package: bool  # the file needs its package, which is imported first
 
 
 class Invocation(TypedDict):
@@ -34,6 +36,7 @@ class Model(TypedDict):
 class Data(TypedDict):
     root: str
     loader: Invocation
+    is_private: bool
 
 
 class Sample(TypedDict):

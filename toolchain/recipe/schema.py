@@ -172,6 +172,8 @@ class Data(_Call):
     """How many of those the .pte runs on; by default all."""
     metric: Reference | None = None
     """Scores one sample as metric(outputs, label); higher is better."""
+    private: bool = False
+    """Keep the samples' pictures and names out of the output."""
 
 
 class Limits(Section):
@@ -188,6 +190,8 @@ class Recipe(Section):
     toolchain: Toolchain = Toolchain()
     include: Annotated[list[str], *_TEXTS] = []
     """Files that the user's code reads without importing them, as glob patterns."""
+    python_path: Annotated[list[str], *_TEXTS] = []
+    """Further folders that the user's code imports from, such as ../src."""
     model: Model
     data: Data
     targets: Annotated[dict[Name, Target], Field(min_length=1)]

@@ -79,6 +79,8 @@ class Repairs(Section):
     """Keep a uniform constant that is joined to a tensor right on QNN."""
     rewrites: bool = True
     """Write an op that a backend cannot take in a form that computes the same."""
+    stamps: bool = True
+    """Keep two QNN files with an equal partition apart when an app loads both."""
     cpu_fallback: bool = True
     """Leave an op that the backend is found to get wrong on the CPU, and build again."""
 

@@ -32,6 +32,8 @@ def recipe_folder(recipe: Recipe, lock: Lock, code: dict[KeyPath, UserCode]) -> 
     values = recipe.model_dump(mode="json", exclude_none=True)
     values["toolchain"]["indexes"] = [public_url(index) for index in recipe.toolchain.indexes]
     values["include"] = sorted({name for it in code.values() for name in it.included})
+    folders = dict.fromkeys(folder for it in code.values() for folder in it.python_path)
+    values["python_path"] = list(folders)
     locked = {}
     for role, (key, source) in recipe.sources().items():
         pinned = _pinned(source, lock.sources[role].sha256)
