@@ -7,6 +7,10 @@ from contextlib import contextmanager
 
 DOES_NOT_LOAD = "the file does not load"
 DOES_NOT_RUN = "the file loads, but does not run"
+HOW_TO_DECLARE_CODE = (
+    "Name a folder of your own code under `python_path`, as in `python_path: [../src]`, or add a "
+    "published package to `toolchain.packages`."
+)
 # How torch, C++ and ExecuTorch's runtime say it.
 _NO_MEMORY = re.compile(r"can't allocate memory|bad_alloc|[Oo]ut of memory|error:? 0x21\b")
 
@@ -31,7 +35,7 @@ class BackendCrash(InputError):
     """It might not on another host, so nothing may be concluded from it."""
 
 
-class NetworkRefused(BaseException):
+class Refused(BaseException):
     """Not an Exception, so that a library's retries and fallbacks do not swallow it."""
 
 

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from toolchain.protocol.events import Failure, FailureKind
 from toolchain.worker.errors import (
+    HOW_TO_DECLARE_CODE,
     BackendCrash,
     BackendFault,
     CannotExport,
     InputError,
-    NetworkRefused,
     RecipeMismatch,
+    Refused,
     lacked_memory,
 )
 from toolchain.worker.process.work_folder import WorkFolder
@@ -79,7 +80,7 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _headline(error: BaseException) -> str:
-    if isinstance(error, InputError | NetworkRefused | BackendFault):
+    if isinstance(error, InputError | Refused | BackendFault):
         return str(error)
     lines = str(error).strip()[:2000].splitlines()
     text = "\n".join(lines[:_MAX_LINES]) + ("\n..." if len(lines) > _MAX_LINES else "")
@@ -90,10 +91,7 @@ def _headline(error: BaseException) -> str:
 
 def _hint(error: BaseException, work: WorkFolder) -> str | None:
     if isinstance(error, ModuleNotFoundError):
-        return (
-            "Add the package to `toolchain.packages`, or list a file of yours that no import "
-            "statement names under `include`."
-        )
+        return f"{HOW_TO_DECLARE_CODE} List a file that no import statement names under `include`."
     if isinstance(error, FileNotFoundError) and work.users_file(
         str(Path(str(error.filename)).absolute())
     ):

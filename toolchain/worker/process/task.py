@@ -4,14 +4,13 @@ import gc
 import importlib
 import json
 import resource
-import socket
 import sys
 import warnings
-from typing import Any, NoReturn
+from typing import Any
 
 from toolchain.protocol import RESULT_FILE
 from toolchain.protocol.events import Failure, Task
-from toolchain.worker.errors import NetworkRefused
+from toolchain.worker.process.confinement import refuse_network, refuse_outside_imports
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.diagnosis import describe
 from toolchain.worker.process.fan_out import HelperDied
@@ -23,7 +22,8 @@ def run_task(task: Task, context: Context, import_error: Exception | None) -> No
     dump_stacks_on_request(work.stacks)
     messenger.started()
     sys.stderr.write(f"task {task['id']}: {task['label']}\n")
-    _refuse_network()
+    refuse_network()
+    refuse_outside_imports(work)
     _record_resource_warnings(context)
     failure: Failure | None = None
     try:
@@ -41,26 +41,6 @@ def run_task(task: Task, context: Context, import_error: Exception | None) -> No
     ending = {"failure": failure, "peak_memory_bytes": peak}
     work.ending_file(task["id"]).write_text(json.dumps(ending))
     messenger.ended()
-
-
-def _refuse_network() -> None:
-    """The container has no network. Say so by name, and the same without a container."""
-
-    def refuse(host: object, *_: object, **__: object) -> NoReturn:
-        raise NetworkRefused(
-            f"this code reaches for the network ({host}), which a build does not have. Declare "
-            "the file as a source (`model.weights`, `model.files` or `data.files`), and turn the "
-            "download off, for example with `weights: null` or `pretrained: false`."
-        )
-
-    def guarded(connect: Any) -> Any:
-        return lambda self, address: (
-            connect(self, address) if self.family == socket.AF_UNIX else refuse(address)
-        )
-
-    socket.getaddrinfo = socket.gethostbyname = refuse
-    for name in ("connect", "connect_ex"):
-        setattr(socket.socket, name, guarded(getattr(socket.socket, name)))
 
 
 def _record_resource_warnings(context: Context) -> None:
