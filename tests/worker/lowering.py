@@ -62,7 +62,7 @@ def context_in(folder):
 def sampled(folder, count):
     context, data = (
         context_in(folder),
-        {"root": ".", "loader": invocation("tests.fixtures.loaders:Noise")},
+        {"root": ".", "is_private": False, "loader": invocation("tests.fixtures.loaders:Noise")},
     )
     samples = Samples(data, 0, context)
     calls = [samples.load(index).calls for index in range(count)]

@@ -17,7 +17,7 @@ from toolchain.worker.data.samples import Loaded, Samples
 from toolchain.worker.process.diagnosis import HelperFailed
 from toolchain.worker.stages import calibrate, compare, draw, lower, run
 
-DATA = {"root": ".", "loader": invocation("tests.fixtures.loaders:Noise")}
+DATA = {"root": ".", "is_private": False, "loader": invocation("tests.fixtures.loaders:Noise")}
 
 
 class TwoMethods(nn.Module):

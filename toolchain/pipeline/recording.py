@@ -5,6 +5,7 @@ import platform
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import cast
 
 from toolchain import __version__
 from toolchain.backends import sdks
@@ -71,13 +72,7 @@ def record(
 
 
 def _source(locked: LockedSource) -> SourceFacts:
-    facts = SourceFacts(origin=locked.origin)
-    if locked.version is not None:
-        facts["version"] = locked.version
-    facts["sha256"] = locked.sha256
-    if locked.size is not None:
-        facts["size"] = locked.size
-    return facts
+    return cast(SourceFacts, locked.model_dump(exclude={"request"}, exclude_none=True))
 
 
 def _drawn(samples: list[Sample]) -> Drawn:
@@ -92,6 +87,11 @@ def run_facts(
     """A cached stage counts with the peaks and the warnings from when it ran."""
     usages = [(it.step, it.usage) for it in taken if it.usage]
     limits = inputs.recipe.limits
+
+    def shown(warning: str) -> str:
+        names_a_file = warning.startswith("ResourceWarning") and inputs.recipe.data.private
+        return "ResourceWarning: a file was never closed" if names_a_file else warning
+
     run = Run(
         executor=executor.name,
         not_isolated=list(executor.not_isolated),
@@ -103,7 +103,9 @@ def run_facts(
         seconds=round((datetime.now(UTC) - started).total_seconds(), 2),
         kernel=platform.release(),
         stages=[_stage_run(it) for it in taken],
-        warnings=[f"{step.label}: {text}" for step, usage in usages for text in usage["warnings"]],
+        warnings=[
+            f"{step.label}: {shown(text)}" for step, usage in usages for text in usage["warnings"]
+        ],
         source_paths={role: str(path) for role, path in inputs.paths.items()},
     )
     facts = executor.facts()

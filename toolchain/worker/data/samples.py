@@ -24,6 +24,7 @@ class Samples:
     def __init__(self, data: Data, seed: int, context: Context) -> None:
         self._seed = seed
         self._context = context
+        self._is_private = data["is_private"]
         code = data["loader"]["code"]
         seed_everything(seed, "dataset")
         loader = LOADERS.get(code["reference"]) or find(code, context.work)
@@ -40,6 +41,8 @@ class Samples:
         return len(self._dataset)
 
     def id_of(self, index: int) -> str:
+        if self._is_private:
+            return f"#{index}"
         return str(getattr(self._dataset, "sample_id", str)(index))
 
     def load(self, index: int) -> Loaded:

@@ -50,7 +50,11 @@ def run(job: CompareJob, context: Context) -> CompareResult:
         lowering=comparisons.comparison("lowering"),
         layers=forms.worst_layers(calls[0]) if calls else [],
         worst_samples=[
-            WorstSample(id=sample["id"], sqnr_db=figure, picture=thumbnail(each[0].inputs))
+            WorstSample(
+                id=sample["id"],
+                sqnr_db=figure,
+                picture=None if job["data"]["is_private"] else thumbnail(each[0].inputs),
+            )
             for (sample, figure), each in zip(worst, calls, strict=True)
         ],
         classes=next(iter(comparisons.noted("classes")), None),
