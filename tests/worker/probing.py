@@ -4,6 +4,7 @@ import hashlib
 from typing import NamedTuple
 
 import torch
+from executorch.exir._serialize._program import deserialize_pte_binary
 from torch import nn
 
 from tests.worker.forked import in_a_fork
@@ -71,13 +72,15 @@ def _build(precision, without, on_cpu, soc):
     finding = probe.Probe(
         backend=backend, soc=soc, onednn=True, repair_biases=kind == "static"
     ).examine({FORWARD: program}, options, calls)
-    file = seen["emit"].program if "emit" in seen else None
+    file = seen["emit"].file if "emit" in seen else None
     return Built(
         fault=finding["fault"],
         db=min((db for _, db in finding["outputs"]), default=-200),
         repairs=[it["repair"] for each in seen.values() for it in each.repairs],
-        sha256=file and hashlib.sha256(file.buffer).hexdigest(),
-        partitions=len(file.executorch_program.execution_plan[0].delegates) if file else 0,
+        sha256=file and hashlib.sha256(file).hexdigest(),
+        partitions=len(deserialize_pte_binary(file).program.execution_plan[0].delegates)
+        if file
+        else 0,
     )
 
 

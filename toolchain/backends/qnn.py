@@ -133,6 +133,7 @@ QNN = Backend(
         "padding": ("static", "float"),
         "rewrites": ("static", "float"),
         "shared_layers": ("static",),
+        "stamps": ("static", "float"),
     },
     sdk=SDK,
     is_emulated=True,

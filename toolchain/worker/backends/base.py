@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,6 +25,7 @@ class Lowered:
     config: ExecutorchBackendConfig = field(default_factory=ExecutorchBackendConfig)
     refusals: dict[str, str] = field(default_factory=dict)  # why a node or an op stays on the CPU
     repairs: list[Repair] = field(default_factory=list)
+    finish: Callable[[bytes], bytes] = bytes  # a last change to the serialized file
 
 
 class Backend(ABC):

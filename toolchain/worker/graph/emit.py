@@ -22,7 +22,7 @@ _DELEGATE = torch.ops.higher_order.executorch_call_delegate
 
 @dataclass(frozen=True)
 class Emitted:
-    program: Any  # an ExecutorchProgramManager
+    file: bytes
     repairs: list[Repair]
     cpu_ops: list[CpuOp]
 
@@ -36,7 +36,7 @@ def emit(methods: Methods, backend: Backend, options: Quantization, soc: str | N
         places = {_op_of(node): described(node) for it in graphs for node in _left_on_cpu(it)[::-1]}
         program = edge.to_executorch(lowered.config)
     _require_kernels(program, places)
-    return Emitted(program, lowered.repairs, cpu_ops)
+    return Emitted(lowered.finish(program.buffer), lowered.repairs, cpu_ops)
 
 
 def _left_on_cpu(graph: Graph) -> list[Node]:

@@ -84,7 +84,7 @@ class Probe:
         self, methods: Methods, options: Quantization, calls: Sequence[Call]
     ) -> Answers:
         with tempfile.NamedTemporaryFile() as file:
-            emit(methods, self.backend, options, self.soc).program.write_to_file(file)
+            file.write(emit(methods, self.backend, options, self.soc).file)
             file.flush()
             with backend_faults(DOES_NOT_LOAD):
                 runner = self.backend.runner(Path(file.name))

@@ -22,8 +22,7 @@ def run(job: LowerJob, context: Context) -> LowerResult:
     methods = convert(prepared)
     float_weights = float_weight_share(methods)
     emitted = emit(methods, backend, options, job["soc"])
-    with (context.out / PTE_FILE).open("wb") as file:
-        emitted.program.write_to_file(file)
+    (context.out / PTE_FILE).write_bytes(emitted.file)
     return LowerResult(
         outputs=[
             qualified(name, it) for name, program in methods.items() for it in program.outputs

@@ -108,14 +108,17 @@ class Qnn(Backend):
             captured_log(qnn_partitioner.__name__) as lines,
         ):
             edge = utils.to_edge_transform_and_lower_to_qnn(modules_of(methods), examples, specs)
-        stamp.replace_clock_stamps(edge)
+        headers = stamp.replace_clock_stamps(edge)
+        finish = partial(
+            stamp.tie_to_the_file, headers=headers if "stamps" in options["repairs"] else []
+        )
         refused = f"the HTP backend refused it; {lack}" if lack else "the HTP backend refused it"
         refusals = {
             match[1]: refused if match[2] == "False" else match[2]
             for match in filter(None, map(_REFUSAL.search, lines))
         }
         config = ExecutorchBackendConfig(segment_alignment=utils.get_qnn_context_binary_alignment())
-        return Lowered(edge=edge, config=config, refusals=refusals, repairs=repairs)
+        return Lowered(edge=edge, config=config, refusals=refusals, repairs=repairs, finish=finish)
 
 
 def _has_float_layers(module: GraphModule) -> bool:

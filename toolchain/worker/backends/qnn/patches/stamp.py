@@ -16,18 +16,35 @@ _MAGIC = (0x5678ABCD).to_bytes(4, "little")
 _STAMP = slice(4, 12)
 
 
-def replace_clock_stamps(edge: Any) -> None:
-    programs = map(edge.exported_program, edge.methods)
+def replace_clock_stamps(edge: Any) -> list[bytes]:
+    """Returns how each distinct payload now begins."""
+    programs, headers = map(edge.exported_program, edge.methods), set()
     modules = (it for program in programs for it in program.graph_module.modules())
     for graph_module in (it for it in modules if hasattr(it, "graph")):
         for node in get_delegates(graph_module.graph):
             lowered = getattr(graph_module, node.target)
             lowered._processed_bytes = restamped(bytes(lowered.processed_bytes))
+            headers.add(lowered._processed_bytes[: _STAMP.stop])
+    return sorted(headers)
+
+
+def tie_to_the_file(file: bytes, headers: list[bytes]) -> bytes:
+    """Two files with an equal partition would share its delegate, and freeing one frees both."""
+    if len(headers) < 2:
+        return file
+    whole = hashlib.sha256(file).digest()
+    for header in headers:
+        file = file.replace(header, _header_for(whole + header))
+    return file
 
 
 def restamped(payload: bytes) -> bytes:
     if not payload.startswith(_MAGIC):
         raise unfit("the time stamp in QNN's header", MADE_FOR)
     rest = payload[_STAMP.stop :]
-    stamp = int.from_bytes(hashlib.sha256(rest).digest()[:8]) >> 1  # a positive int64
-    return _MAGIC + stamp.to_bytes(8, "little") + rest
+    return _header_for(rest) + rest
+
+
+def _header_for(content: bytes) -> bytes:
+    stamp = int.from_bytes(hashlib.sha256(content).digest()[:8]) >> 1  # a positive int64
+    return _MAGIC + stamp.to_bytes(8, "little")
