@@ -91,10 +91,10 @@ def test_unused_stages_are_dropped_only_after_a_build_that_passed(project):
 
 
 def test_what_is_stored_stays_within_the_size(project):
-    add_stage(project, "older", modified=2000, size=600)
-    add_stage(project, "newer", modified=3000, size=600)
+    add_stage(project, "a" * 64, modified=2000, size=600)
+    add_stage(project, "b" * 64, modified=3000, size=600)
     finish(project, RESNET | {"cache-size": "1kB"})
-    assert stages(project) == ["newer"]
+    assert stages(project) == ["b" * 64]
 
 
 @pytest.mark.parametrize(

@@ -98,17 +98,17 @@ def test_a_dead_processs_scratch_is_swept_and_a_live_ones_is_not(store):
 
 
 def test_trim_keeps_the_entries_used_last(store):
-    for age, name in enumerate(("new", "middle", "old")):
-        (entry := store.cache.folder("stages") / name).mkdir()
+    for age, name in enumerate("abc"):
+        (entry := store.cache.folder("stages") / (name * 64)).mkdir()
         (entry / "file").write_bytes(bytes(100))
         os.utime(entry, (0, 1000 - age))
     trim_cache(store.cache, 250)
-    assert {entry.name for entry in store.cache.folder("stages").iterdir()} == {"new", "middle"}
+    assert {entry.name for entry in store.cache.folder("stages").iterdir()} == {"a" * 64, "b" * 64}
 
 
 def test_the_cache_command_lists_and_clears(project):
-    (project.cache / "stages/key").mkdir(parents=True)
-    (project.cache / "stages/key/file").write_bytes(bytes(50_000))
+    (entry := project.cache / "stages" / ("a" * 64)).mkdir(parents=True)
+    (entry / "file").write_bytes(bytes(50_000))
     assert " kB" in project.run("cache").stdout
     assert "did you mean 'stages'" in project.run("cache", "--clear", "stage", status=2).stderr
     assert " kB" not in project.run("cache", "--clear", "stages").stdout

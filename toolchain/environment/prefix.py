@@ -11,7 +11,7 @@ from pathlib import Path
 from toolchain.environment.conda import install_conda
 from toolchain.errors import BuildError, SourceError, UsageError
 from toolchain.recipe.lock import Environment
-from toolchain.sources.cache import Cache, remove_tree
+from toolchain.sources.cache import Cache, move_whole, remove_tree
 from toolchain.sources.store import SourceStore, missing_offline
 from toolchain.sources.uv import PLATFORM, run_uv
 
@@ -52,7 +52,7 @@ class Installer:
         with self.store.cache.exclusive(self.prefix.name, self.store.progress):
             if not self.prefix.is_dir():
                 with self.store.cache.scratch() as scratch:
-                    self.install_into(scratch).rename(self.prefix)
+                    move_whole(self.install_into(scratch), self.prefix)
         return self.prefix
 
     def install_into(self, scratch: Path) -> Path:

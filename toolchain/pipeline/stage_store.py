@@ -1,5 +1,6 @@
 """Stage results by key: plain files, checked by hash whenever they are read."""
 
+import errno
 import json
 import os
 import shutil
@@ -14,7 +15,7 @@ from toolchain.executors.base import PACKAGE
 from toolchain.protocol import RESULT_FILE, digest
 from toolchain.protocol.events import Usage
 from toolchain.protocol.jobs import Job, StageName
-from toolchain.sources.cache import read_entry, remove_tree
+from toolchain.sources.cache import discard, move_whole, read_entry
 from toolchain.sources.hashing import sha256_of
 
 _ENTRY_FILE = "entry.json"
@@ -90,12 +91,10 @@ class StageStore:
         hashes = {file.name: adopt(file, self.work) for file in sorted(out.iterdir())}
         entry = {"files": hashes, "usage": usage}
         (out / _ENTRY_FILE).write_text(json.dumps(entry | {"seal": digest([key, entry])}))
-        with suppress(FileNotFoundError):
-            (self.folder / key).rename(out.with_suffix(".old"))
+        discard(self.folder / key)
         try:
-            out.rename(self.folder / key)
-        except OSError:
-            if not (self.folder / key).is_dir():  # else another build has just stored the same
+            move_whole(out, self.folder / key)
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):  # another build stored the same
                 raise
-        remove_tree(out.with_suffix(".old"))
         return StageResult(self.work, hashes, usage)
