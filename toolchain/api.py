@@ -1,17 +1,19 @@
 """The public functions. They print nothing, and raise the errors of `ptebuild.errors`."""
 
 import os
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from toolchain import __version__
 from toolchain.errors import UsageError, VerificationError
 from toolchain.executors.choose import ExecutorName
 from toolchain.pipeline.build import BuildOptions, BuildResult, build_recipe
 from toolchain.pipeline.rebuild import Rebuilt
 from toolchain.pipeline.rebuild import rebuild as rebuild_output
 from toolchain.progress import Progress
-from toolchain.recipe.load import load_recipe
+from toolchain.recipe.load import load_recipe, user_path
 from toolchain.record.manifest import Manifest
 from toolchain.record.verify import verify_folder
 
@@ -74,15 +76,32 @@ def verify(
         Path(folder),
         manifest,
         progress or Progress(),
-        sources={role: Path(path).expanduser() for role, path in (sources or {}).items()},
+        sources={role: user_path(path) for role, path in (sources or {}).items()},
         executor=executor,
         jobs=jobs,
         offline=offline,
     )
     if any(each.verdict == "different" for each in rebuilt):
         listed = "".join(f"\n  {it.file}: {it.verdict}. {it.detail}".rstrip() for it in rebuilt)
+        elsewhere = Path(folder).resolve().with_name(f"{Path(folder).resolve().name}-rebuilt")
+        command = [
+            "ptebuild",
+            "build",
+            str(Path(folder, manifest.recipe_file)),
+            "--out",
+            str(elsewhere),
+        ]
         raise VerificationError(
-            f"The rebuild does not match {folder}:{listed}\nTo see more, build "
-            f"{Path(folder, manifest.recipe_file)} and compare with `ptebuild diff`."
+            f"{_other_release(manifest)}The rebuild does not match {folder}:{listed}\nTo see more, "
+            f"run `{shlex.join(command)}` and compare with `ptebuild diff`."
         )
     return Verification(manifest, rebuilt)
+
+
+def _other_release(manifest: Manifest) -> str:
+    if (version := manifest.builder["version"]) == __version__:
+        return ""
+    return (
+        f"ptebuild {version} made this output, and this is {__version__}, which may give other "
+        f"bytes. Install ptebuild=={version} and verify again.\n"
+    )

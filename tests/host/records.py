@@ -113,7 +113,7 @@ def manifest(*artifacts, **changes):
 def write_output(out, described):
     files = {f"recipe/{name}": it for name, it in RECIPE_FILES.items()}
     files |= {it.file: PTE for it in described.artifacts if it.status == "passed"}
-    return publish(out, described, files)
+    return publish(out, described, files).folder
 
 
 def places(value, path=()):

@@ -21,12 +21,12 @@ from toolchain.pipeline.scheduler import Scheduler
 from toolchain.pipeline.stage_store import StageStore
 from toolchain.pipeline.worker_start import started_worker
 from toolchain.progress import Progress
-from toolchain.protocol import LOG_FILE, digest
+from toolchain.protocol import LOG_FILE
 from toolchain.recipe.code import collect_code
 from toolchain.recipe.load import RecipeFile
 from toolchain.record.manifest import MANIFEST_FILE, Manifest, read_manifest
 from toolchain.record.output import output_folders, publish, require_replaceable
-from toolchain.sources.cache import Cache
+from toolchain.sources.cache import LOG_SUFFIX, Cache
 from toolchain.sources.store import SourceStore
 
 
@@ -72,10 +72,14 @@ def build_recipe(loaded: RecipeFile, options: BuildOptions, progress: Progress) 
         if not manifest.passed:
             files[LOG_FILE] = log if log.exists() else b"Every stage came from the cache.\n"
         elif log.exists():
-            kept = shutil.copyfile(log, cache.folder("logs") / f"{recipe.name}.log")
+            kept = shutil.copyfile(log, cache.folder("logs") / f"{recipe.name}{LOG_SUFFIX}")
             manifest.run["log"] = str(kept)
-        with cache.exclusive(digest(str(options.out.resolve() / recipe.name)), progress):
-            folder = publish(options.out, manifest, files)
+        folder, dropped = publish(options.out, manifest, files)
+    if dropped:
+        progress.note(
+            f"{folder} no longer holds {', '.join(dropped)}: an output is replaced whole, and this "
+            "build did not make that. Build all targets, or give each build its own --out."
+        )
     for note in notes_on(loaded, manifest):
         progress.note(note)
     return BuildResult(folder, manifest, _error(built, folder))

@@ -24,6 +24,7 @@ from toolchain.recipe.lock import Lock, read_lock
 from toolchain.recipe.schema import Recipe
 from toolchain.recipe.shipped import RECIPES
 from toolchain.recipe.spelling import unknown
+from toolchain.recipe.urls import without_credentials
 from toolchain.record.manifest import CPU_REPAIR, Artifact, Manifest
 from toolchain.record.ranges import describe_shifts, range_shifts
 from toolchain.sources.cache import Cache
@@ -82,7 +83,7 @@ def _find_paths(
         if role not in roles:
             raise UsageError(f"--source: {unknown('source', role, roles)}")
         if not path.exists():
-            raise UsageError(f"--source {role}: there is no {path}.")
+            raise UsageError(f"--source {role}: there is no {without_credentials(str(path))}.")
     paths = {role: path.resolve() for role, path in given.items()}
     for role, (_, source) in recipe.sources().items():
         if source.path and role in roles and role not in paths:

@@ -65,11 +65,13 @@ def merge_shards(folders: Sequence[Path], out: Path) -> list[tuple[Path, Manifes
             manifest = verify_folder(file.parent)
             by_name.setdefault(manifest.name, []).append((file.parent, manifest))
     joined = [_join(shards) for shards in by_name.values()]
-    return [(publish(out, manifest, files), manifest) for manifest, files in joined]
+    return [(publish(out, manifest, files).folder, manifest) for manifest, files in joined]
 
 
 def _join(shards: list[tuple[Path, Manifest]]) -> tuple[Manifest, dict[str, Path | bytes]]:
     first_folder, first = shards[0]
+    if not first.all_targets:
+        raise VerificationError(f"{first_folder} names no target; build it again.")
     shared = first.model_dump(exclude={"artifacts", "run"})
     names = (f"{RECIPE_FOLDER}/{name}" for name in first.recipe_files)
     files: dict[str, Path | bytes] = {name: first_folder / name for name in names}

@@ -2,9 +2,13 @@
 
 import hashlib
 import json
+import os
 import shutil
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from toolchain.errors import UsageError
 from toolchain.recipe.lock import Lock, read_lock
@@ -23,9 +27,40 @@ def output_folders(out: Path, name: str) -> tuple[Path, Path]:
     return out / name, out / f"{name}.failed"
 
 
+class Published(NamedTuple):
+    folder: Path
+    dropped: list[str]  # .pte files that only the replaced output had
+
+
 def require_replaceable(out: Path, name: str) -> None:
-    if out.exists() and not out.is_dir():
+    if out.is_dir():
+        with _turn(out, name):
+            _require_ours(out, name)
+    elif out.exists():
         raise UsageError(f"{out} is a file; choose a folder for --out.")
+
+
+@contextmanager
+def _turn(out: Path, name: str) -> Iterator[None]:
+    """Builds with different caches may share `out`, so the lock lies there. It leaves no file."""
+    if sys.platform == "win32":  # nothing is built there
+        yield
+        return
+    import fcntl
+
+    file = out / f".{name}.lock"
+    while True:
+        with file.open("a") as held:
+            fcntl.flock(held, fcntl.LOCK_EX)
+            if os.fstat(held.fileno()).st_nlink:  # else its last holder has just removed it
+                try:
+                    yield
+                finally:
+                    file.unlink()
+                return
+
+
+def _require_ours(out: Path, name: str) -> None:
     for folder in output_folders(out, name):
         is_ours = (folder / SUMS_FILE).is_file() and (folder / "recipe").is_dir()
         is_empty = folder.is_dir() and not any(folder.iterdir())
@@ -36,8 +71,16 @@ def require_replaceable(out: Path, name: str) -> None:
             )
 
 
-def publish(out: Path, manifest: Manifest, files: Mapping[str, Path | bytes]) -> Path:
+def publish(out: Path, manifest: Manifest, files: Mapping[str, Path | bytes]) -> Published:
     require_replaceable(out, manifest.name)
+    out.mkdir(parents=True, exist_ok=True)
+    with _turn(out, manifest.name):
+        earlier = {file.name for file in (out / manifest.name).glob("*.pte")}
+        folder = _replace(out, manifest, files)
+    return Published(folder, sorted(earlier - files.keys()) if manifest.passed else [])
+
+
+def _replace(out: Path, manifest: Manifest, files: Mapping[str, Path | bytes]) -> Path:
     passed, failed = output_folders(out, manifest.name)
     folder = passed if manifest.passed else failed
     draft, old = (out / f".{folder.name}.{suffix}" for suffix in ("new", "old"))
