@@ -150,7 +150,7 @@ def test_what_the_sbom_says(folder):
 
 
 def test_an_sdk_that_is_locked_and_unused_is_not_listed():
-    files = derived_files(manifest(sources={"data": {}}), LOCK)
+    files = derived_files(manifest(sources={"data": {"sha256": "6" * 64}}), LOCK)
     for name in (PROVENANCE, SBOM):
         assert "6" * 64 in files[name]
         assert "4" * 64 not in files[name]

@@ -32,7 +32,9 @@ class FilePair:
     @property
     def is_identical(self) -> bool:
         first, second = self.first, self.second
-        return bool(first and second and first.sha256 and first.sha256 == second.sha256)
+        # A file that failed has a recorded hash, but is not there.
+        are_there = first and second and first.status == second.status == "passed"
+        return bool(first and second and are_there and first.sha256 == second.sha256)
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Comparison:
 
     @property
     def is_identical(self) -> bool:
-        return all(pair.is_identical for pair in self.files)
+        return bool(self.files) and all(pair.is_identical for pair in self.files)
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,17 @@ class _Side:
         for artifact in manifest.artifacts:
             file = folder / artifact.file
             if artifact.status == "passed" and (
-                not file.is_file() or sha256_of(file) != artifact.sha256
+                not file.is_file()
+                or (sha256_of(file), file.stat().st_size) != (artifact.sha256, artifact.bytes)
             ):
                 raise VerificationError(f"{file} is not the file that its manifest describes.")
+            if name := artifact.ranges_file:
+                ranges = folder / name
+                if not ranges.is_file() or sha256_of(ranges) != artifact.stages["calibrate"]:
+                    raise VerificationError(f"{ranges} is missing or damaged; get a fresh copy.")
+        for name in (manifest.recipe_file, manifest.lock_file):
+            if not (folder / name).is_file():
+                raise VerificationError(f"{folder / name} is missing; get a fresh copy.")
         return _Side(folder, manifest)
 
     def recipe(self) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import json
 from math import nan
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NotRequired
 
 from pydantic import BaseModel, ConfigDict, StringConstraints
 from typing_extensions import TypedDict
@@ -44,11 +44,16 @@ class Rung(_Part):
     problems: list[str]
 
 
-class SourceFacts(TypedDict, total=False):
-    origin: str
-    version: str
+class SourceFacts(TypedDict):
+    origin: NotRequired[str]
+    version: NotRequired[str]
     sha256: str
-    size: int
+    size: NotRequired[int]
+
+
+class Builder(TypedDict):
+    version: str
+    worker_sha256: str
 
 
 class Artifact(_Part):
@@ -127,7 +132,7 @@ class Manifest(_Part):
     format: Literal[1] = 1
     name: _FileName
     seed: int
-    builder: dict[str, str]
+    builder: Builder
     toolchain: dict[str, str | None]
     sources: dict[str, SourceFacts]
     recipe_files: dict[str, str]

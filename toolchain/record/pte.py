@@ -102,9 +102,11 @@ class _Program:
             raise IndexError(f"it has {len(self.data):,} of at least {size:,} bytes")
 
     def facts(self) -> PteFacts:
+        if not (plans := self.root.tables(1)) or not all(plan.text(0) for plan in plans):
+            raise IndexError("it has no method, or one without a name")
         return {
             "bytes": len(self.data),
-            "methods": [self._method(plan) for plan in self.root.tables(1)],
+            "methods": [self._method(plan) for plan in plans],
             "named_data_bytes": sum(
                 len(self.segments[index])
                 for index in {it.number(1, kinds.Uint32Flags) for it in self.root.tables(7)}
