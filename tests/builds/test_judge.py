@@ -53,6 +53,7 @@ def test_ids_flags_and_pixels_are_each_judged_as_what_they_are(project):
     assert project.artifacts()["cpu"]["sqnr_db"] == pixels["sqnr_db"]
 
 
+@pytest.mark.slow
 def test_a_float_file_that_falls_short_is_refused(project):
     unwell(project, "remembers", {"float": FP32})
     project.build(status=4)
@@ -60,6 +61,7 @@ def test_a_float_file_that_falls_short_is_refused(project):
     assert artifact["sqnr_db"] > 6 and failed_gates(artifact) == ["near_float"]
 
 
+@pytest.mark.slow
 def test_a_check_that_proved_nothing_says_so(project):
     unwell(project, "deaf", {"float": FP32})
     assert "output 0 never varies" in project.build().stderr

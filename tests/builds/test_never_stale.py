@@ -8,26 +8,29 @@ import os
 import random
 import shutil
 import struct
+import subprocess
 
 import pytest
 
-from tests.project import CPU
+from tests.project import COMMAND, CPU
 
 CODE = {
     "tiny.py": """
 import torch
 from gain import GAIN
+from outer import SHIFT
 
 class Tiny(torch.nn.Linear):
     def forward(self, row):
-        return super().forward(row) * GAIN
+        return super().forward(row) * GAIN + SHIFT
 """,
     "rows.py": """
 import torch
 from spread import SPREAD
 
 def rows(root):
-    offset = float((root / "offset.txt").read_text())
+    offset = float((root / "offset.txt").read_text()) + float((root / "link").read_text())
+    offset += len(list(root.iterdir()))
     return [(torch.randn(32, 4) * SPREAD + offset, None) for _ in range(12)]
 """,
 }
@@ -42,6 +45,7 @@ def safetensors(*values):
 FILES = {
     "gain.py": (b"GAIN = 2.0", b"GAIN = 3.0"),
     "spread.py": (b"SPREAD = 1", b"SPREAD = 2"),
+    "../src/outer.py": (b"SHIFT = 1", b"SHIFT = 2"),
     "data/offset.txt": (b"1", b"2"),
     "weights.safetensors": (safetensors(1, 2, 3, 4), safetensors(1, 2, 3, 5)),
 }
@@ -51,17 +55,25 @@ KEYS = {
     "evaluation": (2, 3),
     "observer": ("min-max", "moving-average"),
 }
-INPUTS = FILES | KEYS
+LAYOUT = {"empty folder": (False, True), "link": ("../one", "../five")}
+INPUTS = FILES | KEYS | LAYOUT
 
 
 def put_in_place(project, flipped):
     value = {name: values[name in flipped] for name, values in INPUTS.items()}
     for name in FILES:
         file = project.folder / name
+        file.parent.mkdir(exist_ok=True)
         if not file.exists() or file.read_bytes() != value[name]:
             file.write_bytes(value[name])
             os.utime(file, (10**9, 10**9))  # so neither size nor mtime tells of the edit
+    shutil.rmtree(project.folder / "data/empty", ignore_errors=True)
+    if value["empty folder"]:
+        (project.folder / "data/empty").mkdir()
+    (project.folder / "data/link").unlink(missing_ok=True)
+    (project.folder / "data/link").symlink_to(value["link"])
     project.recipe(
+        python_path="../src",
         seed=value["seed"],
         model={
             "factory": "tiny.py:Tiny",
@@ -73,6 +85,17 @@ def put_in_place(project, flipped):
     )
 
 
+def build_while_editing(project, flipped, edit):
+    """The edit lands when the draw starts, after the sources were hashed."""
+    command = [*COMMAND, "build", "small.yaml", "--executor", "native", "--no-cache"]
+    options = {"cwd": project.folder, "env": project.environment, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, **options) as process:
+        assert any(line.startswith("draw") for line in process.stderr)
+        put_in_place(project, flipped ^ {edit})
+        assert "changed during the build" in process.stderr.read()
+    assert process.returncode == 3
+
+
 def record_of(project):
     project.build()
     return project.manifest() | {"run": None}
@@ -80,12 +103,14 @@ def record_of(project):
 
 @pytest.mark.slow
 def test_no_run_of_edits_gets_a_stale_result(project, new_project, tmp_path):
-    for name, text in CODE.items():
+    for name, text in (CODE | {"one": "1", "five": "5"}).items():
         (project.folder / name).write_text(text)
     edits = [*INPUTS, *INPUTS]
     random.Random(0).shuffle(edits)
     flipped, known = frozenset(), {}
     for step, edit in enumerate([None, *edits]):
+        if step % 2 and edit in ("weights.safetensors", "data/offset.txt", *LAYOUT):
+            build_while_editing(project, flipped, edit)
         flipped ^= {edit} - {None}
         put_in_place(project, flipped)
         record = record_of(project)
@@ -95,6 +120,10 @@ def test_no_run_of_edits_gets_a_stale_result(project, new_project, tmp_path):
             # An edit that changed no result could not show a stale one.
             assert record["artifacts"] not in [it["artifacts"] for it in known.values()], edit
             stranger = new_project(tmp_path / str(step))
-            shutil.copytree(project.folder, stranger.folder, dirs_exist_ok=True)
+            shutil.rmtree(stranger.folder)
+            shutil.copytree(project.folder, stranger.folder, symlinks=True)
+            shutil.copytree(project.folder / "../src", stranger.folder / "../src")
+            # A file manager's clutter changes no result.
+            (stranger.folder / "data/._offset.txt").touch()
             known[flipped] = record_of(stranger)
         assert record == known[flipped], edit
