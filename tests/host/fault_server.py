@@ -1,6 +1,7 @@
 """A loopback HTTP server that misbehaves on request, and counts the bytes that it sends."""
 
 import hashlib
+import os
 import random
 import ssl
 import threading
@@ -13,7 +14,7 @@ import pytest
 
 from toolchain.progress import Progress
 from toolchain.sources import download as download_module
-from toolchain.sources.credentials import CA_VARIABLES
+from toolchain.sources.certificates import CA_VARIABLES
 
 DATA = random.Random(0).randbytes(400_000)
 HALF = len(DATA) // 2
@@ -36,7 +37,7 @@ class Request(BaseHTTPRequestHandler):
         with suppress(ConnectionError):  # a client that refuses a reply hangs up
             self.server.behaviour(self)
 
-    do_CONNECT = do_GET
+    do_CONNECT = do_HEAD = do_GET
 
     def log_message(self, format: str, *args: object) -> None:
         pass
@@ -99,6 +100,8 @@ class Request(BaseHTTPRequestHandler):
         self.end_headers()
 
     def _body(self, body: bytes) -> None:
+        if self.command == "HEAD":
+            return
         self.server.sent += len(body)
         self.wfile.write(body)
 
@@ -163,11 +166,15 @@ class Notes(Progress):
 
 
 def isolate(monkeypatch: pytest.MonkeyPatch, home: Path) -> None:
-    """Hide the user's proxies and credentials from a test, and shorten the backoff."""
+    """Hide the user's proxies, credentials and indexes from a test, and shorten the backoff."""
     proxies = [f"{kind}_proxy" for kind in ("http", "https", "all", "no")]
-    for name in (*proxies, *map(str.upper, proxies), *CA_VARIABLES, "HF_TOKEN"):
+    tools = [it for it in os.environ if it.startswith(("HF_", "HUGGING_", "PIP_", "UV_", "XDG_"))]
+    for name in (*proxies, *map(str.upper, proxies), *CA_VARIABLES, *tools):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("NETRC", str(home / "netrc"))
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("UV_NO_SYSTEM_CONFIG", "1")
     monkeypatch.setattr(download_module, "BACKOFF_SECONDS", 0.001)
 
 

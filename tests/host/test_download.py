@@ -270,7 +270,7 @@ def test_other_refusals(tmp_path, pauses, behaviour, size, words):
     assert not pauses
 
 
-@pytest.mark.parametrize("data", [DATA, b"file,label\n", b""], ids=["binary", "text", "empty"])
+@pytest.mark.parametrize("data", [DATA, b"file,label\n", b"\n"], ids=["binary", "text", "blank"])
 def test_a_file_mislabelled_as_html_arrives(tmp_path, data):
     with FaultServer(lambda r: r.serve(headers={"Content-Type": "text/html"}), data) as server:
         assert fetch(tmp_path, server.url, pin=None) == data

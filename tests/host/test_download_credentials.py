@@ -110,7 +110,7 @@ def test_a_credential_follows_redirects_only_on_its_host(tmp_path, monkeypatch, 
                 url, expected = with_login(url, "me:p%40ss%E2%82%AC"), basic("me:p@ss€")
             elif kind == "token":
                 monkeypatch.setenv("HF_TOKEN", f"{SECRET}\n")
-                monkeypatch.setattr(credentials, "HF_ORIGIN", ("http", home.host))
+                monkeypatch.setenv("HF_ENDPOINT", f"http://{home.host}")
                 expected = f"Bearer {SECRET}"
             assert fetch(tmp_path, url) == DATA
     assert home.seen("Authorization") == [expected, expected]
@@ -163,7 +163,7 @@ def test_no_credential_is_shown_or_stored(tmp_path, behaviour):
 def test_a_malformed_token_or_proxy_is_not_shown(tmp_path, monkeypatch):
     with FaultServer() as server:
         monkeypatch.setenv("HF_TOKEN", f"{SECRET}\nsecond line")
-        monkeypatch.setattr(credentials, "HF_ORIGIN", ("http", server.host))
+        monkeypatch.setenv("HF_ENDPOINT", f"http://{server.host}")
         token = failure(tmp_path, server.url)
         monkeypatch.delenv("HF_TOKEN")
         monkeypatch.setenv("HTTP_PROXY", f"http://me:{SECRET}@127.0.0.1:port")

@@ -1,40 +1,51 @@
 """An HTTP session that gives each host its own credentials, and no other host's."""
 
-import os
+from typing import Any
 from urllib.parse import unquote_to_bytes, urlsplit
 
 import requests
+from requests.adapters import HTTPAdapter
 from requests.auth import HTTPBasicAuth
-from requests.utils import get_netrc_auth
+from requests.utils import get_netrc_auth, select_proxy
 
-HF_ORIGIN = ("https", "huggingface.co")
-CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR")
-
-
-def ca_bundle() -> str | None:
-    """The CA certificates that the environment names. requests knows only the first two names."""
-    return next(filter(None, map(os.environ.get, CA_VARIABLES)), None)
+from toolchain.sources import hub
+from toolchain.sources.certificates import ca_bundle
+from toolchain.sources.indexes import index_login
 
 
 def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
     """Add the most specific credential there is for this request's host."""
     url = request.url or ""
     parts = urlsplit(url)
-    token = os.environ.get("HF_TOKEN", "").strip()
     if parts.username is not None:
         password = unquote_to_bytes(parts.password or "")
         HTTPBasicAuth(unquote_to_bytes(parts.username), password)(request)
-    elif token and (parts.scheme, parts.netloc.lower().removesuffix(":443")) == HF_ORIGIN:
+    elif hub.is_hub(url) and (token := hub.token()):
         request.headers["Authorization"] = f"Bearer {token}"
     elif login := get_netrc_auth(url):
         HTTPBasicAuth(login[0].encode(), login[1].encode())(request)
+    elif for_index := index_login(url):
+        user, _, password = map(unquote_to_bytes, for_index.partition(":"))
+        HTTPBasicAuth(user, password)(request)
     return request
+
+
+class _TrustingAdapter(HTTPAdapter):
+    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:  # type: ignore[override]
+        url = request.url or ""
+        hops = (url, select_proxy(url, options["proxies"]) or "")
+        if not any(hop.lower().startswith("https:") for hop in hops):
+            return super().send(request, **options)
+        with ca_bundle() as bundle:
+            return super().send(request, **{**options, "verify": bundle or True})
 
 
 class Session(requests.Session):
     def __init__(self) -> None:
         super().__init__()
         self.auth = authorize
+        for scheme in ("http://", "https://"):
+            self.mount(scheme, _TrustingAdapter())
 
     def rebuild_auth(
         self, prepared_request: requests.PreparedRequest, response: requests.Response

@@ -11,6 +11,7 @@ import tenacity
 from toolchain.errors import SourceError
 from toolchain.progress import Progress
 from toolchain.recipe.urls import public_url
+from toolchain.sources import hub
 from toolchain.sources.disk import disk_problem
 from toolchain.sources.partial import Partial, digest_of
 from toolchain.sources.retry_policy import CHECK_PIN, Interrupted, Refused
@@ -51,7 +52,8 @@ def download(
             with progress.step(label, "bytes") as update, part.open("a+b") as file:
                 partial = Partial(file, origin)
                 update(partial.size, size)
-                mirrors = [Transfer(url, partial, folder, sha256, size, update) for url in urls]
+                asked = map(hub.through_endpoint, urls)
+                mirrors = [Transfer(url, partial, folder, sha256, size, update) for url in asked]
                 _try_mirrors(mirrors, label, progress)
             origin.unlink(missing_ok=True)
             result = part.replace(folder / partial.sha256)
@@ -103,6 +105,8 @@ def _try_mirrors(mirrors: Sequence[Transfer], label: str, progress: Progress) ->
 
 
 def _fetch_verified(transfer: Transfer, label: str, progress: Progress) -> None:
+    if file := hub.file_behind_page(transfer.url):
+        raise Refused(f"a /blob/ URL is the Hub's page about a file. For the file, write {file}")
     budget = _Budget(transfer, label, progress)
     try:
         tenacity.Retrying(
@@ -131,6 +135,12 @@ def _fetch_verified(transfer: Transfer, label: str, progress: Progress) -> None:
         partial.clear()
         raise Refused(
             f"the file has {size} bytes, but the pinned size is {transfer.size}. {CHECK_PIN}"
+        )
+    if size == 0 and transfer.sha256 is None and transfer.size is None:
+        partial.clear()
+        raise Refused(
+            "the server sent an empty file. Check the URL and the proxy. "
+            f"If the file is meant to be empty, pin it with `sha256: {sha256}`."
         )
 
 

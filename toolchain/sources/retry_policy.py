@@ -8,13 +8,16 @@ import requests
 import urllib3
 
 from toolchain.recipe.urls import public_url
+from toolchain.sources import hub
+from toolchain.sources.certificates import CHECK_CA
 
 MAX_RETRY_AFTER = 300.0
 
 CHECK_URL = "Check the URL in the recipe, or add a mirror."
 CHECK_LOGIN = "Check the URL, and your credentials in .netrc or, for huggingface.co, HF_TOKEN."
 CHECK_PIN = "If the file was meant to change, update its sha256 and size, and lock again."
-CHECK_CA = "Set REQUESTS_CA_BUNDLE or SSL_CERT_FILE to the CA certificates that your network needs."
+
+_QUOTA_FIELD = re.compile(r";\s*([rt])\s*=\s*(\d+)")
 
 
 class Refused(Exception):
@@ -35,12 +38,14 @@ def status_failure(response: requests.Response) -> Refused | Interrupted:
     phrase = next((known.phrase for known in HTTPStatus if known == status), "")
     cause = f"HTTP {status} {phrase}".strip() + redirected(response)
     if status in (408, 425, 429) or (status >= 500 and status not in (501, 505, 511)):
-        wait = _retry_after(response)
+        wait = max(_retry_after(response), _quota_reset(response) if status == 429 else 0.0)
         if wait > MAX_RETRY_AFTER:
             return Refused(f"{cause}, with a request to wait {wait:.0f} s. Run again after that.")
         return Interrupted(cause, wait)
     if status == 407:
         return Refused(f"{cause}. Check the user and password in HTTP_PROXY.")
+    if status in (401, 403) and hub.is_hub(response.url):
+        return Refused(f"{cause}. {hub.login_advice(response.headers.get('X-Error-Code'))}")
     return Refused(f"{cause}. {CHECK_LOGIN if status in (401, 403) else CHECK_URL}")
 
 
@@ -53,6 +58,14 @@ def _retry_after(response: requests.Response) -> float:
         return urllib3.Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
     except urllib3.exceptions.InvalidHeader:
         return 0.0  # the usual backoff applies
+
+
+def _quota_reset(response: requests.Response) -> float:
+    """From `RateLimit: "name";r=0;t=55`, in which `r` requests remain for `t` seconds."""
+    listed = response.headers.get("RateLimit", "").split(",")
+    quotas = [{name: float(it) for name, it in _QUOTA_FIELD.findall(text)} for text in listed]
+    spent = [quota for quota in quotas if quota.get("r") == 0]
+    return max(quota.get("t", 0.0) for quota in spent or quotas)
 
 
 def network_failure(error: Exception) -> Refused | Interrupted:

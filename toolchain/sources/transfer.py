@@ -16,7 +16,7 @@ import urllib3
 from toolchain import __version__
 from toolchain.progress import Update
 from toolchain.sources import retry_policy
-from toolchain.sources.credentials import Session, ca_bundle
+from toolchain.sources.credentials import Session
 from toolchain.sources.partial import Partial
 from toolchain.sources.retry_policy import Interrupted, Refused
 
@@ -71,14 +71,9 @@ class Transfer:
                 raise Interrupted("the file is shorter than the part already here")
 
     def _get(self, session: Session, headers: dict[str, str]) -> requests.Response:
-        bundle = ca_bundle()
-        if bundle and self.url.lower().startswith("https:") and not Path(bundle).exists():
-            raise Refused(f"there are no CA certificates at {bundle}. {retry_policy.CHECK_CA}")
         with _network():
             # Always the first URL: the one that it redirects to may work only once.
-            return session.get(
-                self.url, headers=headers, stream=True, timeout=STALL_SECONDS, verify=bundle or True
-            )
+            return session.get(self.url, headers=headers, stream=True, timeout=STALL_SECONDS)
 
     def _receive(self, response: requests.Response, *, resumed: bool) -> None:
         position, total = self._extent(response, resumed=resumed)
