@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,9 +10,16 @@ from typing import Any
 
 from toolchain.errors import SourceError
 from toolchain.recipe.urls import without_credentials
+from toolchain.sources.certificates import CHECK_CA, rustls_variables
+from toolchain.sources.indexes import index_variables
 
 PLATFORM = "x86_64-manylinux_2_39"
-_PIP_SETTINGS = {"PIP_INDEX_URL": "UV_INDEX_URL", "PIP_EXTRA_INDEX_URL": "UV_EXTRA_INDEX_URL"}
+# uv searches upwards for a project's settings, and stops at the first table that it finds.
+_NO_PROJECT = "[tool.uv]\nmanaged = false\n"
+_ADVICE = {
+    "invalid peer certificate": CHECK_CA,
+    "timed out": "Check the index and the proxy, or raise UV_HTTP_TIMEOUT, which is in seconds.",
+}
 
 
 def run_uv(
@@ -19,26 +27,25 @@ def run_uv(
 ) -> str:
     from uv import find_uv_bin
 
-    variables = {ours: os.environ[pip] for pip, ours in _PIP_SETTINGS.items() if pip in os.environ}
-    variables |= os.environ
-    if indexes:
-        # Not on the command line, where every user of the machine could read a password.
-        variables["UV_INDEX"] = " ".join([*indexes, variables.get("UV_INDEX", "")]).strip()
+    (scratch / "pyproject.toml").write_text(_NO_PROJECT, encoding="utf-8")
     # uv's own cache would keep a second copy of 6 GB of wheels.
     fixed: list[str | Path] = ["--cache-dir", scratch / "uv", "--no-python-downloads", "--quiet"]
-    done = subprocess.run(
-        [find_uv_bin(), "pip", *arguments, *fixed, "--color", "never"],
-        cwd=scratch,
-        env=variables,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-        check=False,
-    )
+    fixed += ["--directory", scratch, "--project", scratch, "--color", "never"]
+    with rustls_variables() as trust:
+        done = subprocess.run(
+            [find_uv_bin(), "pip", *arguments, *fixed],
+            cwd=scratch,
+            env=os.environ | index_variables(indexes) | trust,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            check=False,
+        )
     if done.returncode:
         said = without_credentials(done.stderr.strip())
-        raise SourceError(f"Could not {purpose}. uv says:\n{said}")
+        advice = "".join(f"\n{step}" for sign, step in _ADVICE.items() if sign in said)
+        raise SourceError(f"Could not {purpose}. uv says:\n{said}{advice}")
     return done.stdout
 
 
@@ -52,7 +59,8 @@ def resolve_packages(
     """The `packages` of a pylock.toml for the worker's platform."""
     listing = scratch / "requirements.in"
     listing.write_text("\n".join(requirements), encoding="utf-8")
-    target = ["--python-version", python, "--python-platform", PLATFORM]
+    # uv needs some interpreter even to resolve for another, and the PATH may hold none.
+    target = ["--python", sys.executable, "--python-version", python, "--python-platform", PLATFORM]
     command = ["compile", listing, "--format", "pylock.toml", *target, *options]
     output = scratch / "pylock.toml"
     output.unlink(missing_ok=True)
