@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Each test process runs a worker of up to 2 GB.
 PYTEST_FLAGS ?= -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: quickstart test test-all lint relock
+.PHONY: quickstart test test-all lint relock relock-action
 
 quickstart: .venv/.installed
 	$(BIN)/ptebuild build resnet18 --locked --out dist
@@ -21,6 +21,9 @@ lint: .venv/.installed-dev
 
 relock: .venv/.installed
 	$(BIN)/python images/relock.py
+
+relock-action: .venv/.installed
+	$(BIN)/python action/relock.py
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -7,7 +7,10 @@ home=$RUNNER_TEMP/ptebuild-$(cksum <<<"$source" | cut -d' ' -f1)
 
 if [ ! -e "$home/bin/ptebuild" ]; then
   python3 -I -m venv "$home/venv"
-  "$home/venv/bin/python" -I -m pip install --quiet --no-compile "$source"
+  pip=("$home/venv/bin/python" -I -m pip install --quiet --no-compile)
+  # Wheels only, and no isolated build: either kind of build would fetch tools without a pin.
+  "${pip[@]}" --require-hashes --only-binary=:all: --requirement "$source/action/requirements.txt"
+  "${pip[@]}" --no-index --no-deps --no-build-isolation "$source"
   # A folder of its own, so that the job's `python` stays what it was.
   mkdir -p "$home/bin"
   ln -s "$home/venv/bin/ptebuild" "$home/bin/ptebuild"
