@@ -32,6 +32,7 @@ jobs:
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
+          lfs: true
           persist-credentials: false
       - run: action/make-room.sh
       - run: action/install.sh
@@ -54,6 +55,7 @@ jobs:
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
+          lfs: true
           persist-credentials: false
       - id: install
         run: action/install.sh
@@ -62,7 +64,7 @@ jobs:
       - name: Build the sdist, and the wheel from it
         env:
           PYTHON: ${{ steps.install.outputs.python }}
-        run: '"$PYTHON" -m uv build --out-dir package'
+        run: '"$PYTHON" -m uv build --python "$PYTHON" --no-build-isolation --out-dir package'
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: package

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.docs import blocks
 from tests.workflow_tools import ACTION, ROOT, tool
 from toolchain import __version__
 
@@ -81,6 +82,19 @@ def test_actions_are_pinned_and_scripts_hold_no_expression():
     for step in steps + ACTION["runs"]["steps"]:
         assert "${{" not in step.get("run", "")
         assert re.fullmatch(r"\./.*|actions/[\w/-]+@[0-9a-f]{40}", step.get("uses", "./"))
+
+
+def test_checkouts_fetch_lfs_files_wherever_sources_may_be_read():
+    examples = map(yaml.safe_load, blocks(ROOT / "docs/github-actions.md", "yaml"))
+    with_pointers = [
+        name
+        for workflow in (*map(jobs, WORKFLOWS), *(it["jobs"] for it in examples))
+        for name, job in workflow.items()
+        for step in job.get("steps", [])
+        if step.get("uses", "").startswith("actions/checkout@")
+        and not (step["with"].get("lfs") or "repository" in step["with"])
+    ]
+    assert with_pointers == ["plan"]  # it reads the recipes alone
 
 
 def test_shards_pass_only_inputs_that_the_action_has():
