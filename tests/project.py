@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import struct
 import subprocess
 import sys
 from contextlib import closing, suppress
@@ -32,6 +33,13 @@ SMALL = {
     },
     "targets": {"cpu": CPU},
 }
+
+
+def safetensors(shape, values):
+    """A checkpoint that holds one `weight`."""
+    entry = {"dtype": "F32", "shape": shape, "data_offsets": [0, 4 * len(values)]}
+    header = json.dumps({"weight": entry}).encode()
+    return struct.pack(f"<Q{len(header)}s{len(values)}f", len(header), header, *values)
 
 
 @dataclass

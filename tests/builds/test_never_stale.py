@@ -3,16 +3,14 @@
 `tests/host/test_plan.py` checks only the cache's keys, and so tries many more edits in seconds.
 """
 
-import json
 import os
 import random
 import shutil
-import struct
 import subprocess
 
 import pytest
 
-from tests.project import COMMAND, CPU
+from tests.project import COMMAND, CPU, safetensors
 
 CODE = {
     "tiny.py": """
@@ -36,18 +34,13 @@ def rows(root):
 }
 
 
-def safetensors(*values):
-    header = json.dumps({"weight": {"dtype": "F32", "shape": [1, 4], "data_offsets": [0, 16]}})
-    return struct.pack(f"<Q{len(header)}s4f", len(header), header.encode(), *values)
-
-
 # Each input has two values. Those of a file are equally long.
 FILES = {
     "gain.py": (b"GAIN = 2.0", b"GAIN = 3.0"),
     "spread.py": (b"SPREAD = 1", b"SPREAD = 2"),
     "../src/outer.py": (b"SHIFT = 1", b"SHIFT = 2"),
     "data/offset.txt": (b"1", b"2"),
-    "weights.safetensors": (safetensors(1, 2, 3, 4), safetensors(1, 2, 3, 5)),
+    "weights.safetensors": tuple(safetensors([1, 4], [1, 2, 3, it]) for it in (4, 5)),
 }
 KEYS = {
     "seed": (0, 1),

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.project import COMMAND, CPU, FP32
+from tests.project import COMMAND, CPU, FP32, safetensors
 from tests.voc_tree import noise_png
 
 # The natively run loader stands in for a training job that writes during the build.
@@ -22,7 +22,7 @@ from loaders import Noise
 def meddling(root, file, then):
     file = pathlib.Path(file)
     before = file.read_bytes()
-    file.write_bytes(before + b"newer")
+    file.write_bytes(before[:-2] + b"@@")
     if then == "undo":
         file.write_bytes(before)
     return Noise(root)
@@ -34,14 +34,16 @@ def listing(root):
 
 @pytest.mark.parametrize(
     ("name", "then"),
-    [("weights.pth", "keep"), pytest.param("data/note.txt", "undo", marks=pytest.mark.slow)],
+    [("weights", "keep"), pytest.param("data/note.txt", "undo", marks=pytest.mark.slow)],
 )
 def test_a_source_that_changes_during_the_build_stops_it(project, name, then):
     (project.folder / "meddling.py").write_text(MEDDLING)
-    (project.folder / "weights.pth").write_text("a checkpoint")
+    (project.folder / "weights").write_bytes(safetensors([1, 3, 1, 1], [1, 2, 3]))
+    layer = {"in_channels": 3, "out_channels": 1, "kernel_size": 1, "bias": False}
+    model = {"factory": "torch.nn:Conv2d", "args": layer, "weights": {"path": "weights"}}
     args = {"file": str(project.folder / name), "then": then}
     data = {"loader": "meddling.py:meddling", "args": args}
-    project.recipe(model={"weights": {"path": "weights.pth"}}, data=data)
+    project.recipe(model=model, data=data)
     assert "changed during the build" in project.build(status=3).stderr
     assert not list(project.cache.glob("stages/*")) and not (project.folder / "dist").exists()
 

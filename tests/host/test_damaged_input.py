@@ -12,7 +12,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.host.records import artifact, manifest, places, replaced, write_output
+from tests.host.records import places, replaced
 from tests.project import NPU, SMALL, Project
 from toolchain.cli.commands import app
 from toolchain.errors import PtebuildError
@@ -169,11 +169,10 @@ def test_diff_never_calls_a_missing_file_identical(project):
 
 
 def test_merge_names_a_null_peak(project):
-    output = write_output(project.folder, manifest(artifact()))
-    values = json.loads((output / "manifest.json").read_text())
+    values = json.loads((RELEASED / "manifest.json").read_text())
     values["run"]["peak_memory_bytes"] = None
-    (output / "manifest.json").write_text(json.dumps(values))
-    assert "peak_memory_bytes" in project.run("merge", output, status=5).stderr
+    copy = copy_with_fresh_sums(project.folder, "manifest.json", json.dumps(values).encode())
+    assert "peak_memory_bytes" in project.run("merge", copy, status=5).stderr
 
 
 def test_inspect_refuses_a_header_followed_by_zeros(project):
