@@ -13,6 +13,12 @@ RANGES_FILE = "ranges.json"
 PTE_FILE = "model.pte"
 LOG_FILE = "build.log"
 
+CUDA_CALLED_STATUS = 86  # with which a stand-in for a CUDA library ends the process
+HOW_TO_GET_CUDA = (
+    "ptebuild leaves the CUDA libraries out, since builds run on the CPU. Remove what uses them, "
+    "or set `toolchain.cuda: true` to install them."
+)
+
 
 def answers_file(position: int) -> str:
     """Holds what a file answered to the calls of one sample."""
