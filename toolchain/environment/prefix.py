@@ -1,25 +1,25 @@
-"""Installing a locked environment into a folder whose bytes depend on the lock alone."""
+"""Installing a layer into a folder whose bytes depend on the lock alone."""
 
 import os
 import platform
-import subprocess
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+from toolchain.environment.bytecode import compile_bytecode
 from toolchain.environment.conda import install_conda
-from toolchain.errors import BuildError, SourceError, UsageError
-from toolchain.recipe.lock import Environment
-from toolchain.sources.cache import Cache, move_whole, remove_tree
+from toolchain.environment.inventory import find_damage, take_inventory
+from toolchain.environment.layers import Layer, Layers
+from toolchain.errors import SourceError, UsageError
+from toolchain.recipe.units import format_size
+from toolchain.sources.cache import discard, move_whole, remove_tree
 from toolchain.sources.store import SourceStore, missing_offline
 from toolchain.sources.uv import PLATFORM, run_uv
 
 HOME_IN_IMAGE = "/opt/ptebuild"
 GLIBC = "x86_64-conda-linux-gnu/sysroot/lib64"
 _UNUSED = ("conda-meta", f"{GLIBC}/locale", "share/terminfo", "lib/terminfo", "share/man")
-# Bytecode can depend on what a process compiled before, so the split never follows the cores.
-_COMPILE_SHARDS = 4
 
 
 def host_problem() -> str | None:
@@ -32,50 +32,82 @@ def host_problem() -> str | None:
     )
 
 
-def prefix_of(environment: Environment, cache: Cache) -> Path:
-    return cache.folder("environments") / environment.digest[:24]
-
-
 @dataclass(frozen=True)
 class Installer:
-    environment: Environment
+    layers: Layers
     store: SourceStore
     indexes: Sequence[str] = ()
     wheel: Path | None = None  # the user's own executorch
 
-    @property
+    @cached_property
     def prefix(self) -> Path:
-        return prefix_of(self.environment, self.store.cache)
+        """The toolchain's folder in the cache, installed now if it is missing or damaged."""
+        return self._kept(self.layers.toolchain)
 
-    def installed(self) -> Path:
-        """The shared prefix, installed now if it is not there."""
-        with self.store.cache.exclusive(self.prefix.name, self.store.progress):
-            if not self.prefix.is_dir():
-                with self.store.cache.scratch() as scratch:
-                    move_whole(self.install_into(scratch), self.prefix)
-        return self.prefix
+    @cached_property
+    def packages(self) -> Path | None:
+        """The same for the recipe's packages."""
+        return self._kept(self.layers.packages) if self.layers.packages else None
 
-    def install_into(self, scratch: Path) -> Path:
+    def is_sound(self, layer: Layer) -> bool:
+        folder = layer.folder(self.store.cache)
+        if not folder.is_dir():
+            return False
+        if not (damage := layer.kind != "whole" and find_damage(folder)):
+            return True
+        found = f"The environment {folder} is damaged: {damage}."
+        if self.store.offline:
+            raise SourceError(f"{found} Build once without --offline, which installs it again.")
+        self.store.progress.note(f"{found} It is installed again.")
+        discard(folder)
+        return False
+
+    def _kept(self, layer: Layer) -> Path:
+        cache = self.store.cache
+        with cache.exclusive(layer.name, self.store.progress):
+            if not self.is_sound(layer):
+                with cache.scratch() as scratch:
+                    folder = self.install_into(layer, scratch)
+                    take_inventory(folder)
+                    move_whole(folder, layer.folder(cache))
+        return layer.folder(cache)
+
+    def install_into(self, layer: Layer, scratch: Path) -> Path:
         if problem := host_problem():
             raise UsageError(problem)
         if self.store.offline:
-            raise SourceError(missing_offline([f"the environment {self.prefix.name}"]))
-        prefix, step = scratch / "prefix", self.store.progress.step
-        with step("install Python and glibc"):
-            install_conda(self.environment.conda, prefix, HOME_IN_IMAGE, scratch)
-        python = prefix / "bin" / f"python{self.environment.python}"
-        library = prefix / "lib" / python.name
-        own_programs = set((prefix / "bin").iterdir())
-        with step(f"install {len(self.environment.wheels)} wheels (once; about 5 GB)"):
-            self._install_wheels(python, scratch)
-        _remove_traces(prefix, library / "site-packages", own_programs)
+            raise SourceError(missing_offline([f"the environment {layer.name}"]))
+        folder, step = scratch / "layer", self.store.progress.step
+        if layer.kind == "packages":
+            python, what = self._borrowed_python(scratch), "packages (once)"
+        else:
+            python = self._new_python(folder, scratch)
+            what = f"wheels (once; about {format_size(self.layers.toolchain_bytes)})"
+        library, own_programs = folder / "lib" / python.name, set(folder.glob("bin/*"))
+        with step(f"install {len(layer.wheels)} {what}"):
+            self._install_wheels(layer, python, folder, scratch)
+        scripts = set(folder.glob("bin/*")) - own_programs
+        _remove_traces(folder, library / "site-packages", scripts, python)
+        if layer.stand_ins:
+            layer.stand_ins.write_into(library / "site-packages")
         with step("compile bytecode"):
-            _compile(python, library, prefix)
-        return prefix
+            compile_bytecode(python, library, folder, HOME_IN_IMAGE)
+        return folder
 
-    def _install_wheels(self, python: Path, scratch: Path) -> None:
+    def _new_python(self, folder: Path, scratch: Path) -> Path:
+        with self.store.progress.step("install Python and glibc"):
+            install_conda(self.layers.locked.conda, folder, HOME_IN_IMAGE, scratch)
+        return folder / "bin" / f"python{self.layers.locked.python}"
+
+    def _borrowed_python(self, scratch: Path) -> Path:
+        """Under Docker the toolchain is in the engine alone, where uv cannot run it."""
+        if self.layers.toolchain.folder(self.store.cache).is_dir():
+            return self.prefix / "bin" / f"python{self.layers.locked.python}"
+        return self._new_python(scratch / "python", scratch)
+
+    def _install_wheels(self, layer: Layer, python: Path, folder: Path, scratch: Path) -> None:
         lines = []
-        for wheel in self.environment.wheels:
+        for wheel in layer.wheels:
             is_own = self.wheel and wheel.name == "executorch"
             pin = f" @ {self.wheel.as_uri()}" if self.wheel and is_own else f"=={wheel.version}"
             lines.append(wheel.name + pin + "".join(f" --hash=sha256:{it}" for it in wheel.sha256))
@@ -83,21 +115,21 @@ class Installer:
         listing.write_text("\n".join(lines), encoding="utf-8")
         target: list[str | Path] = ["--python", python, "--python-platform", PLATFORM]
         exact = ["--require-hashes", "--no-deps", "--link-mode=hardlink", "--no-compile-bytecode"]
-        command = ["install", "-r", listing, *target, *exact]
+        command = ["install", "-r", listing, *target, "--prefix", folder, *exact]
         run_uv(command, scratch, "install the locked wheels", self.indexes)
         for cache in ("uv", "conda"):
             remove_tree(scratch / cache)
 
 
-def _remove_traces(prefix: Path, packages: Path, own_programs: set[Path]) -> None:
+def _remove_traces(prefix: Path, packages: Path, programs: set[Path], python: Path) -> None:
     """Remove what no build uses, and all that tells where or when it was installed."""
     for name in _UNUSED:
         if (prefix / name).is_symlink():
             (prefix / name).unlink()
         remove_tree(prefix / name)
-    for script in set((prefix / "bin").iterdir()) - own_programs:
+    for script in programs:
         with script.open("rb") as stream:
-            names_the_prefix = os.fsencode(prefix.parent.name) in stream.read(4096)
+            names_the_prefix = os.fsencode(python.name) in stream.read(4096).split(b"\0")[0]
         if names_the_prefix:
             script.unlink()
     for folder in list(prefix.rglob("__pycache__")):
@@ -111,35 +143,3 @@ def _remove_traces(prefix: Path, packages: Path, own_programs: set[Path]) -> Non
         kept = (row for row in kept if not row.partition(",")[0].endswith(notes))
         record.write_text("".join(f"{row}\n" for row in sorted(kept)), "utf-8")
     (prefix / ".lock").unlink(missing_ok=True)
-
-
-# Packages ship templates and samples that are not valid Python; importing those fails anyway.
-_COMPILER = """
-import py_compile, sys
-prefix, home = sys.argv[1:]
-for name in sys.stdin.read().splitlines():
-    py_compile.compile(
-        f"{prefix}/{name}", dfile=f"{home}/{name}", quiet=2,
-        invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)
-"""
-
-
-def _compile(python: Path, library: Path, prefix: Path) -> None:
-    sources = sorted(path.relative_to(prefix).as_posix() for path in library.rglob("*.py"))
-    log = prefix.with_name("compile.log")
-    with ExitStack() as cleanup:
-        compilers = []
-        for shard in range(_COMPILE_SHARDS):
-            listing = prefix.with_name(f"sources-{shard}.txt")
-            listing.write_text("\n".join(sources[shard::_COMPILE_SHARDS]), "utf-8")
-            compiler = subprocess.Popen(
-                [python, "-B", "-S", "-X", "utf8", "-c", _COMPILER, prefix, HOME_IN_IMAGE],
-                stdin=cleanup.enter_context(listing.open("rb")),
-                stderr=cleanup.enter_context(log.open("ab")),
-                env={"PYTHONHASHSEED": "0", "PYTHONSAFEPATH": "1", "PYTHONWARNINGS": "ignore"},
-            )
-            compilers.append(cleanup.enter_context(compiler))
-            cleanup.callback(compiler.kill)
-        if any(compiler.wait() for compiler in compilers):
-            said = log.read_text("utf-8", "replace")
-            raise BuildError(f"Could not compile the environment's bytecode:\n{said}")

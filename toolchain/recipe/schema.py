@@ -76,6 +76,8 @@ class Toolchain(Section):
     """Package indexes to search before the default one."""
     onednn: bool = True
     """Turn it off on hosts where oneDNN crashes. That changes the bytes."""
+    cuda: bool = False
+    """Install the CUDA libraries that torch asks for, which no build needs."""
 
     @property
     def executorch_version(self) -> str | None:
