@@ -1,19 +1,19 @@
 """What both executors provide, and the variables that both give the worker."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from toolchain.backends import sdks
+from toolchain.environment.layers import Layer, Layers
 from toolchain.environment.prefix import Installer
 from toolchain.protocol.events import Settings
-from toolchain.recipe.lock import Environment
 from toolchain.sources.cache import Cache
 
 PACKAGE = Path(__file__).resolve().parents[1]
-WORKER_ARGUMENTS = ("-B", "-s", "-m", "toolchain.worker")
+WORKER_ARGUMENTS = ("-B", "-m", "toolchain.worker")
 
 # One instruction set and one thread, so that every CPU rounds alike. See docs/reproducibility.md.
 _PINNED = {
@@ -61,7 +61,10 @@ class Executor(Protocol):
     name: str
     not_isolated: tuple[str, ...]
 
-    def is_ready(self, environment: Environment, cache: Cache) -> bool:
+    def try_out(self, layers: Layers, cache: Cache, sources: Collection[Path]) -> None:
+        """Raises BuildError if it could not run the worker on these, before any install."""
+
+    def is_ready(self, layers: Layers, cache: Cache) -> bool:
         """Whether it can start this environment without a network."""
 
     def prepare(self, installer: Installer) -> None:
@@ -74,13 +77,18 @@ class Executor(Protocol):
         """For the record."""
 
 
+def is_on_disk(layer: Layer | None, cache: Cache) -> bool:
+    return layer is None or layer.folder(cache).is_dir()
+
+
 def worker_variables(prefix: Path, work: Path) -> dict[str, str]:
     roots = {sdk.root_variable: f"{work}/{name}" for name, sdk in sdks().items()}
     libraries = [f"{work}/{name}/{sdk.libraries}" for name, sdk in sdks().items()]
     return {
         **_PINNED,
         **roots,
-        "PATH": f"{prefix}/bin",
+        "PATH": f"{prefix}/bin:{work}/packages/bin",
+        "PYTHONUSERBASE": f"{work}/packages",
         "HOME": f"{work}/home",
         "TMPDIR": f"{work}/tmp",
         "PYTHONPATH": f"{work}/python",
@@ -88,7 +96,7 @@ def worker_variables(prefix: Path, work: Path) -> dict[str, str]:
     }
 
 
-def furnish(work: Path, prefix: Path) -> None:
+def furnish(work: Path, prefix: Path, packages: Path | None) -> None:
     """Make the folders that `worker_variables` names."""
     for name in ("home", "tmp", "python", "lib"):
         (work / name).mkdir(exist_ok=True)
@@ -96,3 +104,5 @@ def furnish(work: Path, prefix: Path) -> None:
     (work / "lib/libunwind.so.1").symlink_to(prefix / "lib/libgcc_s.so.1")
     # A link, so that the worker sees this package but not the host's other packages.
     (work / "python/toolchain").symlink_to(PACKAGE)
+    if packages:
+        (work / "packages").symlink_to(packages)

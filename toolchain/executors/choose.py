@@ -2,15 +2,18 @@
 
 import math
 import os
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+from toolchain.environment.layers import Layers
 from toolchain.environment.prefix import host_problem
 from toolchain.errors import BuildError, UsageError
 from toolchain.executors.base import Executor
 from toolchain.executors.native import NativeExecutor
 from toolchain.progress import Progress
+from toolchain.sources.cache import Cache
 
 ExecutorName = Literal["auto", "docker", "native"]
 
@@ -31,9 +34,30 @@ def choose_executor(name: ExecutorName | Executor, progress: Progress) -> Execut
     except BuildError:
         if name == "docker":
             raise
+    return _native_instead("No usable Docker engine answers (`ptebuild doctor` says why)", progress)
+
+
+def tried_out(
+    executor: Executor,
+    name: ExecutorName | Executor,
+    layers: Layers,
+    cache: Cache,
+    sources: Collection[Path],
+    progress: Progress,
+) -> Executor:
+    """The executor that `name` chose or, under `auto`, the native one if that cannot work."""
+    try:
+        executor.try_out(layers, cache, sources)
+    except BuildError as error:
+        if name != "auto":
+            raise
+        return _native_instead(str(error).partition("\n")[0].rstrip("."), progress)
+    return executor
+
+
+def _native_instead(why: str, progress: Progress) -> Executor:
     progress.note(
-        "No usable Docker engine answers (`ptebuild doctor` says why), so this build uses the "
-        "native executor: the same bytes, with less isolation."
+        f"{why}, so this build uses the native executor: the same bytes, with less isolation."
     )
     return NativeExecutor()
 

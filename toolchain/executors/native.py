@@ -4,22 +4,23 @@ import json
 import os
 import signal
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from toolchain.environment.prefix import GLIBC, Installer, prefix_of
+from toolchain.environment.layers import Layers
+from toolchain.environment.prefix import GLIBC, Installer
 from toolchain.executors.base import (
     WORKER_ARGUMENTS,
     Channel,
     Launch,
     furnish,
+    is_on_disk,
     worker_variables,
 )
 from toolchain.protocol import LOG_FILE
-from toolchain.recipe.lock import Environment
 from toolchain.sources.cache import Cache
 
 
@@ -59,21 +60,24 @@ class NativeExecutor:
     def __init__(self, emulator: Sequence[str] = ()) -> None:
         self._emulator = list(emulator)
 
-    def is_ready(self, environment: Environment, cache: Cache) -> bool:
-        return prefix_of(environment, cache).is_dir()
+    def try_out(self, layers: Layers, cache: Cache, sources: Collection[Path]) -> None:
+        pass
+
+    def is_ready(self, layers: Layers, cache: Cache) -> bool:
+        return is_on_disk(layers.toolchain, cache) and is_on_disk(layers.packages, cache)
 
     def prepare(self, installer: Installer) -> None:
-        installer.installed()
+        _ = installer.prefix, installer.packages
 
     def facts(self) -> dict[str, str]:
         return {}
 
     @contextmanager
     def start(self, installer: Installer, launch: Launch) -> Iterator[Channel]:
-        prefix = installer.installed()
-        furnish(launch.work, prefix)
+        prefix = installer.prefix
+        furnish(launch.work, prefix, installer.packages)
         variables = worker_variables(prefix, launch.work)
-        python = locked_python(prefix, installer.environment.python, variables["LD_LIBRARY_PATH"])
+        python = locked_python(prefix, installer.layers.locked.python, variables["LD_LIBRARY_PATH"])
         with (launch.work / LOG_FILE).open("ab") as log:
             process = subprocess.Popen(
                 [*self._emulator, *python, *WORKER_ARGUMENTS, json.dumps(launch.settings)],
