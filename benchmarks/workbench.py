@@ -60,7 +60,8 @@ class Workbench:
         store = SourceStore(Cache.default(), Progress())
         inputs = Inputs(loaded.recipe, current_lock(loaded, store), {}, {}, store)
         installer = inputs.installer(self.folder)
-        self.python = installer.installed() / "bin/python"
+        self.python = installer.prefix / "bin/python"
+        self.packages = installer.packages
         inputs.lay_out(["qnn"], self.folder)
         if with_image:
             DockerExecutor().image(installer)
@@ -90,6 +91,7 @@ class Workbench:
         variables = {
             "HOME": str(self.folder),
             "PATH": os.environ["PATH"],
+            "PYTHONUSERBASE": str(self.packages),
             "TORCH_HOME": f"{self.folder}/torch",
             "QNN_SDK_ROOT": f"{self.folder}/qnn",
             "LD_LIBRARY_PATH": f"{self.folder}/qnn/{SDK.libraries}",

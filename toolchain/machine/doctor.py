@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from toolchain.environment.inventory import distrust, find_damage
+from toolchain.environment.layers import BYTES_WITHOUT_CUDA
 from toolchain.environment.prefix import host_problem
 from toolchain.errors import BuildError
 from toolchain.recipe.units import format_size
 from toolchain.sources.cache import Cache
 
-ENVIRONMENT_BYTES = 6 * 10**9
 BUILD_BYTES = 10**9
 
 
@@ -22,7 +23,9 @@ class Finding:
 
 
 def examine(cache: Cache) -> list[Finding]:
-    return [_architecture(), _engine(), _cache(cache), _disk(cache)]
+    folder = _cache(cache)
+    usable = cache if folder.state == "ok" else None
+    return [_architecture(), *_engine(usable), folder, _disk(cache), *_environments(cache)]
 
 
 def _architecture() -> Finding:
@@ -34,19 +37,32 @@ def _architecture() -> Finding:
     return Finding("architecture", "ok", "x86-64 Linux with AVX2")
 
 
-def _engine() -> Finding:
+def _engine(cache: Cache | None) -> list[Finding]:
     from toolchain.executors.container import DockerExecutor
+    from toolchain.executors.engine import reason
 
+    executor = None
     try:
-        return Finding("engine", "ok", f"Docker {DockerExecutor().facts()['engine']}")
+        executor = DockerExecutor()
+        free = executor.free_bytes(cache) if cache else None
     except BuildError as error:
-        remedy = (
-            "Add this user to the `docker` group"
-            if "PermissionError" in str(error)
-            else "Start a local Docker engine, or correct DOCKER_HOST"
-        )
-        detail = f"{error.__cause__}. {remedy}; until then, builds use the native executor."
-        return Finding("engine", "warning", detail)
+        remedy = "Start a local Docker engine, or correct DOCKER_HOST"
+        if executor:
+            remedy = "Use an engine that can mount the cache and ptebuild's own folder"
+        elif "PermissionError" in str(error):
+            remedy = "Add this user to the `docker` group"
+        detail = f"{reason(error.__cause__)}. {remedy}; until then, builds use the native executor."
+        return [Finding("engine", "warning", detail)]
+    found = [Finding("engine", "ok", f"Docker {executor.facts()['engine']}")]
+    if free is None:
+        return found
+    if free >= (needed := executor.room_for(BYTES_WITHOUT_CUDA)):
+        return [*found, Finding("engine's disk", "ok", f"{format_size(free)} free")]
+    detail = (
+        f"{format_size(free)} free; a new image takes {format_size(needed)}, or the build uses the "
+        "native executor. `ptebuild cache --clear images` removes ptebuild's images."
+    )
+    return [*found, Finding("engine's disk", "warning", detail)]
 
 
 def _cache(cache: Cache) -> Finding:
@@ -62,10 +78,23 @@ def _cache(cache: Cache) -> Finding:
 def _disk(cache: Cache) -> Finding:
     free = shutil.disk_usage(next(filter(Path.exists, (cache.root, *cache.root.parents)))).free
     detail = f"{format_size(free)} free"
-    if free >= 2 * ENVIRONMENT_BYTES:
+    if free >= BYTES_WITHOUT_CUDA + BUILD_BYTES:
         return Finding("disk", "ok", detail)
     detail += (
-        f"; a new environment takes {format_size(ENVIRONMENT_BYTES)}, and twice that while its "
-        "image loads. Run `ptebuild cache --clear all`, or move PTEBUILD_CACHE_DIR."
+        f"; a new environment takes {format_size(BYTES_WITHOUT_CUDA)}. "
+        "Run `ptebuild cache --clear all`, or move PTEBUILD_CACHE_DIR."
     )
     return Finding("disk", "warning" if free >= BUILD_BYTES else "problem", detail)
+
+
+def _environments(cache: Cache) -> list[Finding]:
+    found = []
+    for kind in ("toolchain", "packages"):
+        for layer in sorted(cache.root.glob(f"environments/{kind}-*")):
+            distrust(layer)
+            if damage := find_damage(layer):
+                detail = f"{layer.name} is damaged: {damage}. The next build installs it again."
+                found.append(Finding("environment", "warning", detail))
+            else:
+                found.append(Finding("environment", "ok", layer.name))
+    return found

@@ -21,7 +21,7 @@ _NAMES = {
     "downloads": _SHA256,
     "downloads/partial": rf"(url-)?{_SHA256}\.(part|origin|done)",
     "unpacked": rf"{_SHA256}(-part)?(\.json)?",
-    "environments": "[0-9a-f]{24}",
+    "environments": "(toolchain-|packages-)?[0-9a-f]{24}",
     "stages": _SHA256,
     "hashes": rf"{_SHA256}\.json",
     "logs": rf".+{re.escape(LOG_SUFFIX)}",
@@ -98,6 +98,6 @@ def clear_cache(cache: Cache, parts: Sequence[str]) -> None:
         for entry in _entries(cache, part) if part in parts or "all" in parts else ():
             discard(entry)
     if "images" in parts:
-        from toolchain.executors.container import remove_images
+        from toolchain.executors.images import remove_images
 
         remove_images()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from toolchain.errors import BuildError, GateError, PtebuildError, UsageError
 from toolchain.executors.base import Executor
-from toolchain.executors.choose import ExecutorName, available_cores, choose_executor
+from toolchain.executors.choose import ExecutorName, available_cores, choose_executor, tried_out
 from toolchain.pipeline import explain
 from toolchain.pipeline.attempts import Built, build_unit
 from toolchain.pipeline.inputs import Inputs
@@ -58,11 +58,16 @@ def build_recipe(loaded: RecipeFile, options: BuildOptions, progress: Progress) 
     jobs = options.jobs or available_cores()
     cache = Cache.default()
     inputs, baseline = _gather(loaded, options, cache, progress, write_lock=True)
+    inputs = inputs.usable_by(executor)
     with cache.scratch() as work:
         scheduler = _scheduler(inputs, options, cache, work, progress, jobs)
         chains = [partial(build_unit, inputs, unit, scheduler.obtain, baseline) for unit in units]
         built = [chain() for chain in chains]
         if any(each.walk.missing for each in built):
+            sources = inputs.paths.values()
+            executor = tried_out(
+                executor, options.executor, inputs.layers, cache, sources, progress
+            )
             worker = started_worker(inputs, units, executor, cache, work)
             built = scheduler.with_worker(worker, chains)
         _history(inputs, cache).remember(scheduler.taken)

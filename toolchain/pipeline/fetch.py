@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from toolchain.errors import UsageError
-from toolchain.executors.choose import ExecutorName, choose_executor
+from toolchain.executors.base import is_on_disk
+from toolchain.executors.choose import ExecutorName, choose_executor, tried_out
 from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.locking import current_lock
 from toolchain.pipeline.plan import roles_for, select_units
@@ -33,9 +34,19 @@ def fetch_recipe(
     for part in only or parts:
         if part != "environment":
             places[part] = str(inputs.fetch(part).path)
-        elif choose_executor(executor, Progress()).is_ready(lock.environment, store.cache):
-            places[part] = "already installed"
         else:
-            with store.cache.scratch() as scratch:
-                places[part] = str(inputs.installer(scratch).installed())
+            places[part] = _fetch_environment(inputs, executor)
     return places
+
+
+def _fetch_environment(inputs: Inputs, name: ExecutorName) -> str:
+    layers, cache = inputs.layers, inputs.store.cache
+    chosen = choose_executor(name, Progress())
+    chosen = tried_out(chosen, name, layers, cache, inputs.paths.values(), Progress())
+    was_ready = chosen.is_ready(layers, cache)
+    with cache.scratch() as scratch:
+        installer = inputs.installer(scratch)
+        if is_on_disk(layers.toolchain, cache) or not chosen.is_ready(layers.bare(), cache):
+            _ = installer.prefix
+        place = installer.packages or layers.toolchain.folder(cache)
+    return "already installed" if was_ready else str(place)

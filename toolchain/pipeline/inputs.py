@@ -4,15 +4,17 @@ import os
 import re
 import zipfile
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from email.parser import BytesParser
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from toolchain.backends import sdks
+from toolchain.environment.layers import Layers, layers_of
 from toolchain.environment.prefix import Installer
 from toolchain.environment.sdk import is_needed, link_sdk
 from toolchain.errors import SourceError, UsageError
+from toolchain.executors.base import Executor
 from toolchain.recipe.code import UserCode
 from toolchain.recipe.fields import KeyPath
 from toolchain.recipe.lock import Lock
@@ -36,11 +38,24 @@ class Inputs:
     code: dict[KeyPath, UserCode]
     paths: dict[str, Path]  # of the sources that are on this machine
     store: SourceStore
+    is_installed_whole: bool = False
+
+    @cached_property
+    def layers(self) -> Layers:
+        layers = layers_of(self.lock.environment, self.recipe.toolchain)
+        return layers.whole() if self.is_installed_whole else layers
 
     @property
     def environment(self) -> str:
         """The digest of what the worker runs in."""
-        return self.lock.environment.digest
+        return self.layers.digest
+
+    def usable_by(self, executor: Executor) -> "Inputs":
+        """Without a network, an environment that 0.1.0 installed serves in place of the layers."""
+        cache = self.store.cache
+        if self.store.offline and not executor.is_ready(self.layers, cache):
+            return replace(self, is_installed_whole=executor.is_ready(self.layers.whole(), cache))
+        return self
 
     def source(self, role: str) -> Source:
         return self.recipe.sources()[role][1]
@@ -69,7 +84,7 @@ class Inputs:
             and not self.store.stored(role, self.lock.sources[role].sha256)
         ]
         if not environment_is_ready:
-            missing.append(f"the environment {self.environment[:24]}")
+            missing.append(f"the environment {self.lock.environment.digest[:24]}")
         if missing:
             raise SourceError(missing_offline(missing))
 
@@ -95,7 +110,7 @@ class Inputs:
     def installer(self, scratch: Path) -> Installer:
         own = self.download("executorch") if "executorch" in self.lock.sources else None
         wheel = named_wheel(own.path, scratch) if own else None
-        return Installer(self.lock.environment, self.store, self.recipe.toolchain.indexes, wheel)
+        return Installer(self.layers, self.store, self.recipe.toolchain.indexes, wheel)
 
     def lay_out(self, roles: Collection[str], work: Path) -> "LaidOut":
         readable, fetched = [], {}

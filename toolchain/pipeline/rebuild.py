@@ -8,7 +8,7 @@ from typing import Literal
 
 from toolchain.errors import BuildError, SourceError, UsageError
 from toolchain.executors.base import Executor
-from toolchain.executors.choose import ExecutorName, available_cores, choose_executor
+from toolchain.executors.choose import ExecutorName, available_cores, choose_executor, tried_out
 from toolchain.pipeline.attempts import Built, attempt_for, build_attempt
 from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.plan import Unit, roles_for, select_units
@@ -64,6 +64,8 @@ def rebuild(
         recipe, lock, collect_code(loaded), paths, SourceStore(cache, progress, offline)
     )
     chosen = choose_executor(executor, progress)
+    inputs = inputs.usable_by(chosen)
+    chosen = tried_out(chosen, executor, inputs.layers, cache, paths.values(), progress)
     if manifest.builder["worker_sha256"] != worker_digest():
         progress.note(f"Another ptebuild ({manifest.builder['version']}) made this output.")
     with cache.scratch() as work:

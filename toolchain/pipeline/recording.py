@@ -38,9 +38,10 @@ def record(
         if artifact.ranges_file:
             files[artifact.ranges_file] = work / "results" / artifact.stages["calibrate"]
     calibration, evaluation = Drawn(), Evaluation(waived=recipe.data.evaluation == 0)
+    licenses = {}
     if DRAW in (results := built[0].walk.results):
         drawn = results[DRAW].values
-        calibration = _drawn(drawn["calibration"])
+        calibration, licenses = _drawn(drawn["calibration"]), drawn["licenses"]
         evaluation = evaluation.model_copy(update=dict(_drawn(drawn["evaluation"])))
         if not drawn["evaluation"]:
             evaluation.floor_samples = [it["id"] for it in evaluation_samples(recipe, drawn)]
@@ -56,6 +57,8 @@ def record(
             **{name: lock.sources[name].version for name in recipe.used_sdks},
             "environment": lock.environment.digest,
         },
+        left_out=inputs.layers.left_out,
+        licenses=licenses,
         sources={
             role: _source(source)
             for role, source in lock.sources.items()

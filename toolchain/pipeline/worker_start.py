@@ -18,10 +18,10 @@ from toolchain.sources.cache import Cache
 def started_worker(
     inputs: Inputs, units: Sequence[Unit], executor: Executor, cache: Cache, work: Path
 ) -> Iterator[Worker]:
-    recipe, lock = inputs.recipe, inputs.lock
+    recipe = inputs.recipe
     roles = roles_for(recipe, units)
-    inputs.require_cached(roles, executor.is_ready(lock.environment, cache))
-    # A bad source shows at once, yet nothing is unpacked while the image needs twice its size.
+    inputs.require_cached(roles, executor.is_ready(inputs.layers, cache))
+    # A bad source shows at once, yet nothing is unpacked while the image is copied.
     for role in roles:
         inputs.download(role)
     installer = inputs.installer(work)

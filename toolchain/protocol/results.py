@@ -18,6 +18,7 @@ class DrawResult(TypedDict):
     available: int
     calibration: list[Sample]
     evaluation: list[Sample]
+    licenses: dict[str, str]
 
 
 class Repair(TypedDict):

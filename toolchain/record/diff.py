@@ -89,6 +89,7 @@ class _Side:
     def toolchain(self) -> dict[str, Any]:
         lock = read_lock(self.folder / self.manifest.lock_file, Lock)
         packages = lock.environment.versions | self.manifest.toolchain
+        packages |= dict.fromkeys(self.manifest.left_out)
         return packages | {
             "sha256": self.hashes(*sdks(), "executorch"),
             "ptebuild": self.manifest.builder,

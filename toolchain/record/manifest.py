@@ -134,6 +134,10 @@ class Manifest(_Part):
     seed: int
     builder: Builder
     toolchain: dict[str, str | None]
+    left_out: list[str] = []
+    """The wheels that the lock names and the environment does not hold."""
+    licenses: dict[str, str] = {}
+    """Of the installed wheels, as each states it."""
     sources: dict[str, SourceFacts]
     recipe_files: dict[str, str]
     """The sha256 of each file in the recipe folder."""

@@ -27,7 +27,11 @@ def bill(manifest: Manifest, lock: Lock, manifest_sha256: str) -> Json:
     components = [
         *(_source(role, source) for role, source in used_sources(manifest, lock).items()),
         *map(_conda, lock.environment.conda),
-        *map(_wheel, lock.environment.wheels),
+        *(
+            _wheel(wheel, manifest.licenses.get(wheel.name))
+            for wheel in lock.environment.wheels
+            if wheel.name not in manifest.left_out
+        ),
     ]
     files = [_component("file", "file", it.file, None, [it.sha256]) for it in manifest.artifacts]
     built = _component("recipe", "machine-learning-model", manifest.name, None, [])
@@ -85,14 +89,17 @@ def _conda(package: CondaPackage) -> Json:
     qualifiers = {"build": package.build, "channel": "conda-forge", "subdir": package.subdir}
     component = _component("conda", "library", package.name, package.version, [package.sha256])
     component["purl"] = _purl("conda", package.name, package.version, qualifiers)
-    if package.license:  # as a name, since not all are valid SPDX
-        component["licenses"] = [{"license": {"name": package.license}}]
-    return component
+    return component | _licensed(package.license)
 
 
-def _wheel(wheel: Wheel) -> Json:
+def _wheel(wheel: Wheel, license: str | None) -> Json:
     component = _component("wheel", "library", wheel.name, wheel.version, [*wheel.sha256])
-    return component | {"purl": _purl("pypi", wheel.name, wheel.version, {})}
+    return component | {"purl": _purl("pypi", wheel.name, wheel.version, {})} | _licensed(license)
+
+
+def _licensed(name: str | None) -> Json:
+    """As a name, since not all are valid SPDX."""
+    return {"licenses": [{"license": {"name": name}}]} if name else {}
 
 
 def _component(

@@ -35,7 +35,7 @@ def refuse_network() -> None:
 
 def refuse_outside_imports(work: WorkFolder) -> None:
     """The work folder holds the user's code and the sources, all under their hashes."""
-    places = [work.root, Path(sys.prefix), Path(toolchain.__file__).parent]
+    places = [work.root, work / "packages", Path(sys.prefix), Path(toolchain.__file__).parent]
     places += work.root.glob("inputs/*/*")
     allowed = (*places, *(place.resolve() for place in places))
 

@@ -2,11 +2,13 @@
 
 import errno
 import os
+import re
 import resource
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
+from toolchain.protocol import HOW_TO_GET_CUDA
 from toolchain.protocol.events import Failure, FailureKind
 from toolchain.worker.errors import (
     HOW_TO_DECLARE_CODE,
@@ -22,6 +24,10 @@ from toolchain.worker.process.work_folder import WorkFolder
 
 _MAX_LINES = 12
 _OF_THE_HOST = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.EIO, errno.EAGAIN)
+_LACKS_CUDA = re.compile(
+    r"\blib(cu(blas|dnn|fft|file|pti|solver|sparse)|nv(rtc|shmem|JitLink)|nccl)\w*\.so"
+    r"|undefined symbol: (cu[a-zA-Z]+[A-Z]|nccl|nvrtc)|No module named '(cuda|nvidia)\b"
+)
 
 
 class HelperFailed(Exception):
@@ -90,6 +96,8 @@ def _headline(error: BaseException) -> str:
 
 
 def _hint(error: BaseException, work: WorkFolder) -> str | None:
+    if isinstance(error, ImportError | OSError) and _LACKS_CUDA.search(str(error)):
+        return HOW_TO_GET_CUDA
     if isinstance(error, ModuleNotFoundError):
         return f"{HOW_TO_DECLARE_CODE} List a file that no import statement names under `include`."
     if isinstance(error, FileNotFoundError) and work.users_file(

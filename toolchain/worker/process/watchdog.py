@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from toolchain.protocol import CUDA_CALLED_STATUS, HOW_TO_GET_CUDA
 from toolchain.protocol.events import Failure, FailureKind, Limits
 from toolchain.worker.process import system
 from toolchain.worker.process.system import Process
@@ -108,7 +109,9 @@ class Watchdog:
             return watched.failure(message, "memory", pid=pid)
         stack = _saved_stack(self.stacks / str(pid or self.launcher))
         message = system.how_it_ended(status)
-        if "kernels.py" in stack:
+        if os.waitstatus_to_exitcode(status) == CUDA_CALLED_STATUS:
+            message = f"this code calls a CUDA library. {HOW_TO_GET_CUDA}"
+        elif "kernels.py" in stack:
             message += "\nIf oneDNN crashes on this host, set `toolchain.onednn: false`."
         kind: FailureKind = "crashed" if system.is_crash(status) else "halted"
         return watched.failure(f"{message}\n{stack}".strip(), kind, pid)

@@ -12,6 +12,7 @@ from toolchain.worker.calls import Inputs, calls_digest, save_groups, signature
 from toolchain.worker.data.samples import Samples
 from toolchain.worker.determinism import pin_torch
 from toolchain.worker.errors import InputError
+from toolchain.worker.licenses import installed_licenses
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.leaks import DescriptorGuard, MemoryGuard, endlessly
 
@@ -27,6 +28,7 @@ def draw_indices(seed: int, available: int, wanted: int) -> list[int]:
 
 def run(job: DrawJob, context: Context) -> DrawResult:
     pin_torch()
+    licenses = installed_licenses()  # before the user's code joins the path
     samples = Samples(job["data"], job["seed"], context)
     if not len(samples):
         raise InputError("the loader found no samples; check `data.source` and `data.args`")
@@ -50,6 +52,7 @@ def run(job: DrawJob, context: Context) -> DrawResult:
         "available": len(samples),
         "calibration": drawn[: job["calibration"]],
         "evaluation": drawn[job["calibration"] :],
+        "licenses": licenses,
     }
 
 
