@@ -28,7 +28,7 @@ from spread import SPREAD
 
 def rows(root):
     offset = float((root / "offset.txt").read_text()) + float((root / "link").read_text())
-    offset += len(list(root.iterdir()))
+    offset += len(list(root.iterdir())) / 2  # so that no two sets of edits give one sum
     return [(torch.randn(32, 4) * SPREAD + offset, None) for _ in range(12)]
 """,
 }
