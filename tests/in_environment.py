@@ -28,9 +28,10 @@ def locked_environment(recipe):
     loaded, store = load_recipe(recipe), SourceStore(Cache.default(), Progress())
     inputs = Inputs(loaded.recipe, current_lock(loaded, store, locked=True), {}, {}, store)
     with store.cache.scratch() as work:
-        prefix, release = inputs.installer(work).installed(), inputs.lock.environment.python
+        installer = inputs.installer(work)
+        prefix, release = installer.prefix, inputs.lock.environment.python
         inputs.lay_out(["qnn"], work)
-        furnish(work, prefix)
+        furnish(work, prefix, installer.packages)
         variables = worker_variables(prefix, work)
         yield [*locked_python(prefix, release, variables["LD_LIBRARY_PATH"]), "-B"], variables, work
 

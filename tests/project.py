@@ -14,7 +14,9 @@ from pathlib import Path
 import docker
 import yaml
 
-from toolchain.recipe.load import merge
+from toolchain.environment.layers import layers_of
+from toolchain.recipe.load import load_recipe, merge
+from toolchain.recipe.lock import Lock, read_lock
 
 FIXTURES = Path(__file__).parent / "fixtures"
 COMMAND = [sys.executable, "-m", "toolchain.cli"]
@@ -101,6 +103,10 @@ class Project:
 
     def hashes(self, name="small", out="dist"):
         return {label: it["sha256"] for label, it in self.artifacts(name, out).items()}
+
+    def layers(self):
+        environment = read_lock(self.folder / "small.lock", Lock).environment
+        return layers_of(environment, load_recipe(self.folder / "small.yaml").recipe.toolchain)
 
     def stages_run(self, name="small", out="dist"):
         stages = self.manifest(name, out)["run"]["stages"]

@@ -15,6 +15,7 @@ import pytest
 from tests.docs import ROOT, blocks
 from tests.project import CPU, FP32, NPU
 from tests.voc_tree import png, write_voc
+from toolchain.sources.cache import Cache
 
 VOC_ARGS = {"split": "val", "size": [16, 16], "normalize": "imagenet"}
 
@@ -184,13 +185,14 @@ def test_another_user_gives_the_same_bytes(built, project, docker_engine, monkey
 
     furnish = container.furnish
 
-    def furnish_for_everyone(work, prefix):
-        furnish(work, prefix)
+    def furnish_for_everyone(work, *layers):
+        furnish(work, *layers)
         (work / "build.log").touch()
         for path in (work, *work.iterdir()):
             os.chown(path, 4321, 4321, follow_symlinks=False)
 
     monkeypatch.setattr(container, "furnish", furnish_for_everyone)
+    monkeypatch.setattr(container.DockerExecutor, "try_out", lambda *_: None)
     monkeypatch.setattr(os, "getuid", lambda: 4321)
     monkeypatch.setenv("PTEBUILD_CACHE_DIR", str(project.cache))
     umask = os.umask(0)
@@ -251,7 +253,7 @@ for number in range(8):
 
 @pytest.mark.slow
 def test_an_exported_model_builds_from_tensor_files(built, project):
-    prefix = project.cache / "environments" / built.manifest()["toolchain"]["environment"][:24]
+    prefix = built.layers().toolchain.folder(Cache(project.cache))
     subprocess.run([prefix / "bin/python", "-B", "-c", MAKE_PT2], cwd=project.folder, check=True)
     target = NPU | {"precision": "16a8w", "overrides": [{"module": "head", "precision": "8a8w"}]}
     model = {"factory": None, "exported": {"path": "model.pt2"}}

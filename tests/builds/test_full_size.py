@@ -15,7 +15,8 @@ import toolchain
 from tests.project import CPU, NPU
 from toolchain.backends import BACKENDS
 from toolchain.backends.qnn import QNN, SDK
-from toolchain.environment.image import image_archive
+from toolchain.environment.image import layer_of_a_prefix
+from toolchain.environment.layers import layers_of
 from toolchain.environment.prefix import Installer
 from toolchain.errors import BuildError
 from toolchain.executors.container import DockerExecutor
@@ -24,6 +25,7 @@ from toolchain.pipeline.build import BuildOptions, build_recipe
 from toolchain.progress import Progress
 from toolchain.recipe.load import load_recipe
 from toolchain.recipe.lock import ToolchainLock, read_lock
+from toolchain.recipe.schema import Toolchain
 from toolchain.recipe.shipped import IMAGES
 from toolchain.sources.cache import Cache
 from toolchain.sources.store import SourceStore
@@ -161,20 +163,17 @@ def test_intel_and_amd_cpus_give_the_same_bytes(once, project, cpu, monkeypatch)
 
 
 def test_one_lock_gives_one_image_from_any_cache_folder(docker_engine, tmp_path):
-
     environment = read_lock(IMAGES / "executorch-1.6.0.lock", ToolchainLock).environment
-    loaded = DockerExecutor().image(
-        Installer(environment, SourceStore(Cache.default(), Progress()))
-    )
-    elsewhere = Installer(environment, SourceStore(Cache(tmp_path / "other cache"), Progress()))
+    layers = layers_of(environment, Toolchain())
+    loaded = DockerExecutor().image(Installer(layers, SourceStore(Cache.default(), Progress())))
+    elsewhere = Installer(layers, SourceStore(Cache(tmp_path / "other cache"), Progress()))
     with elsewhere.store.cache.scratch() as scratch:
         umask = os.umask(0o077)
         try:
-            prefix = elsewhere.install_into(scratch)
+            prefix = elsewhere.install_into(layers.toolchain, scratch)
         finally:
             os.umask(umask)
-        archive = image_archive(prefix, environment.digest, lambda *_: None, consume=True)
-        config = next(piece for piece in archive if piece.startswith(b"config.json\0"))
+        layer = layer_of_a_prefix(prefix, lambda *_: None, consume=True)
+        assert sum(map(len, layer.blocks())) == layer.size
     with closing(docker.from_env()) as client:
-        layers = client.api.inspect_image(loaded)["RootFS"]["Layers"]
-    assert json.loads(config[512:].rstrip(b"\0"))["rootfs"]["diff_ids"] == layers
+        assert client.api.inspect_image(loaded)["RootFS"]["Layers"] == [f"sha256:{layer.sha256}"]
