@@ -52,9 +52,8 @@ def test_the_record_lists_just_what_is_installed(built):
     wheels = {it["name"]: it for it in bill if it["bom-ref"].startswith("wheel:")}
     assert wheels.keys() == installed and "nvidia-cublas" in built.manifest()["left_out"]
     assert wheels["safetensors"]["licenses"][0]["license"]["name"].startswith("Apache")
-    assert [name for name, it in wheels.items() if "licenses" not in it] == [
-        "torchao"
-    ]  # states none
+    states_none = {name for name, it in wheels.items() if "licenses" not in it}
+    assert states_none == {"torchao"}
 
 
 @pytest.mark.parametrize("loader", ["rows", "opening"])

@@ -49,6 +49,11 @@ def _file(soname: str, library: Library) -> bytes:
     functions = {name: _refusal(f"{name} of {soname}") for name in library.functions}
     for name, answer in library.answers.items():
         functions[name] = bytes.fromhex(f"b8 {elf.number(answer)} c3")  # mov eax, answer; ret
+    if version := library.answers.get("cudnnGetVersion"):
+        parts = map(elf.number, (version // 10_000, version // 100 % 100, version % 100))
+        # *out = parts[which], which follow this code; return 0
+        lookup = "48 8d 05 0a000000  89 ff  8b 04 b8  89 06  31 c0  c3"
+        functions["cudnnGetProperty"] = bytes.fromhex(" ".join([lookup, *parts]))
     return elf.library(soname, library.version, functions, library.variables)
 
 

@@ -79,12 +79,13 @@ class Installer:
             raise SourceError(missing_offline([f"the environment {layer.name}"]))
         folder, step = scratch / "layer", self.store.progress.step
         if layer.kind == "packages":
-            python, what = self._borrowed_python(scratch), "packages (once)"
+            python, what = self._borrowed_python(scratch), "the recipe's packages (once)"
         else:
             python = self._new_python(folder, scratch)
-            what = f"wheels (once; about {format_size(self.layers.toolchain_bytes)})"
+            size = format_size(self.layers.toolchain_bytes)
+            what = f"{len(layer.wheels)} wheels (once; about {size})"
         library, own_programs = folder / "lib" / python.name, set(folder.glob("bin/*"))
-        with step(f"install {len(layer.wheels)} {what}"):
+        with step(f"install {what}"):
             self._install_wheels(layer, python, folder, scratch)
         scripts = set(folder.glob("bin/*")) - own_programs
         _remove_traces(folder, library / "site-packages", scripts, python)

@@ -111,6 +111,7 @@ class Watchdog:
         message = system.how_it_ended(status)
         if os.waitstatus_to_exitcode(status) == CUDA_CALLED_STATUS:
             message = f"this code calls a CUDA library. {HOW_TO_GET_CUDA}"
+            stack = stack.partition("/toolchain/worker/")[0].rpartition("\n")[0]
         elif "kernels.py" in stack:
             message += "\nIf oneDNN crashes on this host, set `toolchain.onednn: false`."
         kind: FailureKind = "crashed" if system.is_crash(status) else "halted"
