@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# GitHub promises 14 GB of disk, and the environment, its image and `docker load`'s copy of that
-# take 5.5 GB each. Deletes preinstalled SDKs until 25 GB are free, on GitHub's own runners only.
+# GitHub promises 14 GB of disk, which a recipe with large data or with CUDA can outgrow.
+# Deletes preinstalled SDKs until 25 GB are free, on GitHub's own runners only.
 set -euo pipefail
 
 [ "${RUNNER_ENVIRONMENT:-}" = github-hosted ] || exit 0
