@@ -55,7 +55,7 @@ def own_engine(*, settings=None, mounts=(), rootless=False, disk=None):
             "hosts": [Engine(folder).variables["DOCKER_HOST"]],
             "bridge": "none",
             "iptables": False,
-            "storage-driver": _host_driver(),
+            "storage-driver": "vfs" if rootless else _host_driver(),  # vfs needs no privilege
         }
         (folder / "daemon.json").write_text(json.dumps(values | (settings or {})))
         (folder / "subids").write_text("nobody:200000:65536\nnogroup:200000:65536\n")
