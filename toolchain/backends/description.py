@@ -71,6 +71,9 @@ class Backend:
     sdk: Sdk | None = None
     is_emulated: bool = False
     """Its files run slowly on the host, so without evaluation they are only loaded."""
+    takes_dynamic_shapes: bool = False
+    shares_weights_on_request: bool = False
+    """Each method has its own copy otherwise, and the host can run only such a file."""
 
     def precision(self, name: str) -> Precision:
         return {it.name: it for it in self.precisions}[name]

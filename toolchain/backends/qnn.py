@@ -137,4 +137,5 @@ QNN = Backend(
     },
     sdk=SDK,
     is_emulated=True,
+    shares_weights_on_request=True,
 )

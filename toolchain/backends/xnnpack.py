@@ -17,4 +17,5 @@ XNNPACK = Backend(
         "rewrites": ("static",),
         "shared_layers": ("static", "dynamic"),
     },
+    takes_dynamic_shapes=True,
 )

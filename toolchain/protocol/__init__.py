@@ -20,6 +20,11 @@ HOW_TO_GET_CUDA = (
 )
 
 
+def calls_file(position: int) -> str:
+    """Holds the calls that one sample led to on the float model."""
+    return f"calls-{position}.safetensors"
+
+
 def answers_file(position: int) -> str:
     """Holds what a file answered to the calls of one sample."""
     return f"answers-{position}.safetensors"

@@ -4,11 +4,12 @@ A job names its inputs by content (`inputs/<sha256>/...`, relative to the work f
 digest of a job covers all that its stage reads.
 """
 
-from typing import Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from toolchain.backends.description import Kind
+from toolchain.protocol.signatures import Signature
 
-StageName = Literal["draw", "calibrate", "lower", "run", "compare", "locate"]
+StageName = Literal["draw", "trace", "calibrate", "lower", "share", "run", "compare", "locate"]
 
 
 class Code(TypedDict):
@@ -26,11 +27,39 @@ class Invocation(TypedDict):
     files: dict[str, str]
 
 
+class Method(TypedDict):
+    inputs: list[str] | None
+    dynamic: dict[str, dict[str, list[int]]]  # by input, then by axis
+    outputs: list[str] | None
+
+
 class Model(TypedDict):
     factory: Invocation | None
     exported: str | None
     weights: str | None
-    outputs: list[str] | None
+    methods: dict[str, Method]
+
+
+class Driver(TypedDict):
+    code: Code
+    constants: dict[str, Any]
+    most_calls: int
+
+
+class Traced(TypedDict):
+    """What running the model showed of its methods, and what a target makes of them."""
+
+    signatures: dict[str, Signature]
+    orders: list[list[str]]  # in which the samples first call the methods
+    sizes: dict[str, list[int]]
+
+
+class Script(TypedDict):
+    """How samples become calls. Without one, a sample is one call of `forward`."""
+
+    driver: Driver | None
+    traced: Traced
+    recorded: list[str]  # the calls of the first samples
 
 
 class Data(TypedDict):
@@ -59,6 +88,7 @@ class Quantization(TypedDict):
     overrides: list[Override]
     repairs: list[str]  # those of the backend that are on
     on_cpu: list[str]  # the nodes that the backend is not given
+    share_weights: NotRequired[bool]
 
 
 class LockedSdk(TypedDict):
@@ -78,6 +108,7 @@ class Graph(TypedDict):
     onednn: bool
     model: Model
     examples: str  # the first call of each method
+    traced: NotRequired[Traced]
     backend: BackendCode
     quantization: Quantization
 
@@ -100,17 +131,29 @@ class DrawJob(TypedDict):
     data: Data
     calibration: int
     evaluation: int
+    shapes_may_differ: NotRequired[bool]
+
+
+class TraceJob(TypedDict):
+    seed: int
+    model: Model
+    driver: Driver | None
+    data: Data
+    samples: list[Sample]
+    recorded: int  # how many of the first have their calls kept
 
 
 class CalibrateJob(TypedDict):
     graph: Graph
     data: Data
     samples: list[Sample]
+    driver: NotRequired[Driver | None]
 
 
 class LowerJob(TypedDict):
     calibrated: Calibrated
     soc: str | None
+    constants: NotRequired[dict[str, Any]]
 
 
 class RunJob(TypedDict):
@@ -119,6 +162,9 @@ class RunJob(TypedDict):
     seed: int
     data: Data
     samples: list[Sample]
+    script: NotRequired[Script]
+    keeps_state: NotRequired[bool]
+    in_a_row: NotRequired[list[Sample]]  # for a model with state and no driver
 
 
 class CompareJob(TypedDict):
@@ -128,6 +174,8 @@ class CompareJob(TypedDict):
     answers: list[str]  # the file's, for the first samples; none without a file
     metric: Code | None
     slices: dict[str, Slice]
+    script: NotRequired[Script]
+    in_a_row: NotRequired[list[Sample]]
 
 
 class LocateJob(TypedDict):
@@ -137,6 +185,7 @@ class LocateJob(TypedDict):
     data: Data
     samples: list[Sample]
     enough_db: float  # a file this close to float has no fault, however good its graph is
+    script: NotRequired[Script]
 
 
-Job = DrawJob | CalibrateJob | LowerJob | RunJob | CompareJob | LocateJob
+Job = DrawJob | TraceJob | CalibrateJob | LowerJob | RunJob | CompareJob | LocateJob

@@ -4,6 +4,7 @@ import sys
 from typing import Literal, NotRequired
 
 from toolchain.protocol.jobs import Sample
+from toolchain.protocol.signatures import Signature
 
 if sys.version_info >= (3, 12):
     from typing import TypedDict
@@ -19,6 +20,24 @@ class DrawResult(TypedDict):
     calibration: list[Sample]
     evaluation: list[Sample]
     licenses: dict[str, str]
+
+
+class TraceResult(TypedDict):
+    signatures: dict[str, Signature]
+    orders: list[list[str]]
+
+
+class MethodRecord(TypedDict):
+    """What the file itself does not say of a method."""
+
+    name: str
+    inputs: list[str]
+    outputs: list[str]
+    dynamic: dict[str, dict[str, list[int]]]
+    """The least and the most of each axis that varies, by input."""
+    state: list[str]
+    """The buffers that it reads or writes."""
+    has_layers: bool
 
 
 class Repair(TypedDict):
@@ -42,6 +61,7 @@ class CpuOp(TypedDict):
 
 
 class LowerResult(TypedDict):
+    methods: list[MethodRecord]
     outputs: list[str]
     unused_weights: list[str]
     repairs: list[Repair]
@@ -135,6 +155,8 @@ class CompareResult(TypedDict):
     worst_samples: list[WorstSample]
     classes: NotRequired[int | None]
     """How many a classifier chooses from."""
+    driven_db: NotRequired[float | None]
+    """The median SQNR of what the driver returns when it runs freely on the file."""
 
 
 class Accuracy(CompareResult):

@@ -52,6 +52,7 @@ def collect_code(loaded: RecipeFile) -> dict[KeyPath, UserCode]:
     recipe = loaded.recipe
     references: dict[KeyPath, str | None] = {
         ("model", "factory"): recipe.model.factory,
+        ("model", "driver"): recipe.model.driver,
         ("data", "loader"): recipe.data.loader,
         ("data", "metric"): recipe.data.metric,
     }

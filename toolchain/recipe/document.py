@@ -1,7 +1,7 @@
 """Reading one YAML file into plain values, remembering the line of each key.
 
-Outside `args` a scalar stays the text that was typed, and the schema converts it. That keeps
-`version: 1.10` from becoming 1.1, and a target called `no` from becoming false.
+Outside `args` and `constants` a scalar stays as it was typed, and the schema converts it. That
+keeps `version: 1.10` from becoming 1.1, and a target called `no` from becoming false.
 """
 
 import re
@@ -22,7 +22,7 @@ _TAG = "tag:yaml.org,2002:"
 _PLAIN_TAGS = {_TAG + name for name in ("str", "int", "float", "bool", "timestamp", "value")}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9_]{0,99})")
 _FLOAT = re.compile(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?")
-_ARGS = (("model", "args"), ("data", "args"))
+_ARGS = (("model", "args"), ("model", "constants"), ("data", "args"))
 
 
 def inside_args(path: KeyPath) -> bool:

@@ -29,6 +29,7 @@ _SOURCES = {
     ("model", "exported"),
     ("data", "source"),
 }
+_NOT_KEYS = ("<version>", "<source>", "<list>", "<mapping>", "[key]")
 _Checked = TypeVar("_Checked", bound=BaseModel)
 
 
@@ -170,7 +171,7 @@ def _validate(
 
 
 def _explain(section: type[BaseModel], detail: ErrorDetails) -> tuple[KeyPath, str]:
-    key = tuple(part for part in detail["loc"] if part not in ("<version>", "<source>", "[key]"))
+    key = tuple(part for part in detail["loc"] if part not in _NOT_KEYS)
     cause = detail.get("ctx", {}).get("error")
     if detail["type"] == "extra_forbidden":
         return key, unknown("key", str(key[-1]), _keys_at(section, key[:-1]))

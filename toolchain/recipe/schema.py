@@ -16,6 +16,7 @@ from pydantic import (
 
 from toolchain.backends import sdks
 from toolchain.backends.description import Sdk
+from toolchain.protocol.signatures import FORWARD
 from toolchain.recipe import compat
 from toolchain.recipe.fields import (
     REFERENCE,
@@ -32,6 +33,7 @@ from toolchain.recipe.fields import (
     one_or_many,
 )
 from toolchain.recipe.loaders import LOADER_ARGS
+from toolchain.recipe.methods import Constant, Method, MethodName, OutputNames
 from toolchain.recipe.source import Source, Url
 from toolchain.recipe.spelling import unknown
 from toolchain.recipe.targets import Gates, Target
@@ -146,13 +148,28 @@ class Model(_Call):
     exported: Source | None = None
     """A .pt2 file, in place of a factory. It is trusted as code."""
     weights: Source | None = None
-    outputs: (
-        Annotated[list[str], Field(min_length=1), *one_or_many({"type": ["string", "integer"]})]
-        | None
-    ) = None
+    outputs: OutputNames | None = None
     """The outputs to keep, by key or position."""
     slices: dict[Name, Slice] = {}
     """Parts of an output that are judged on their own as well."""
+    methods: Annotated[dict[MethodName, Method], Field(min_length=1)] | None = None
+    """The module's methods that the file holds. By default, `forward` alone."""
+    driver: Reference | None = None
+    """Calls the methods as the app will, as driver(model, *inputs)."""
+    constants: dict[MethodName, Constant] = {}
+    """Further methods, which take nothing and return these values."""
+
+    @property
+    def all_methods(self) -> dict[str, Method]:
+        methods = self.methods or {FORWARD: Method()}
+        if self.outputs:
+            return {FORWARD: methods[FORWARD].model_copy(update={"outputs": self.outputs})}
+        return methods
+
+    @property
+    def is_traced(self) -> bool:
+        """Whether the model has to run before its calls are known."""
+        return bool(self.driver or self.methods or self.exported)
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
@@ -160,6 +177,20 @@ class Model(_Call):
             raise ValueError("a model needs exactly one of `factory` and `exported`")
         if self.exported and (self.args or self.files or self.weights):
             raise WrongAt("an exported model takes no `args`, `files` or `weights`", "exported")
+        return self
+
+    @model_validator(mode="after")
+    def _can_call_each_method(self) -> Self:
+        for name, method in (self.methods or {}).items():
+            if name != FORWARD and self.exported:
+                raise WrongAt("a .pt2 holds `forward` alone; use a `factory`", "methods", name)
+            if name != FORWARD and not self.driver:
+                message = "nothing would call this method; add a `model.driver` that does"
+                raise WrongAt(message, "methods", name)
+            if self.outputs and (name != FORWARD or method.outputs):
+                raise WrongAt("move this under its method, in `methods`", "outputs")
+        for name in self.constants.keys() & self.all_methods.keys():
+            raise WrongAt("a method has this name; rename the constant", "constants", name)
         return self
 
 
@@ -183,6 +214,8 @@ class Limits(Section):
     memory: Annotated[Size, Field(ge=2**28)] = 12 * 2**30
     stage_timeout: Duration = 1800.0
     stall_timeout: Duration = 300.0
+    calls: Annotated[int, Field(ge=1)] = 10_000
+    """That the driver may make for one sample."""
 
 
 class Recipe(Section):
@@ -250,7 +283,19 @@ class Recipe(Section):
             if (file := self.file_name(name, soc).lower()) in files:
                 raise WrongAt(f"two targets would write {file}; rename one", "targets", name)
             files.add(file)
+        for name in self.targets:
+            self._check_sizes(name)
         return self
+
+    def _check_sizes(self, name: str) -> None:
+        varying = {method: it.varying for method, it in self.model.all_methods.items()}
+        if self.model.exported and not any(varying.values()):
+            return  # its own bounds are known only once it is loaded
+        try:
+            self.targets[name].sizes_for(varying | {it: [] for it in self.model.constants})
+        except ValueError as error:
+            key = "sizes" if self.targets[name].sizes else "backend"
+            raise WrongAt(str(error), "targets", name, key) from None
 
     def _check_needs_no_evaluation(self, name: str, target: Target) -> None:
         remedy = "needs samples, but `data.evaluation` is 0; raise that or remove this"

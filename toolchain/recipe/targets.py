@@ -2,17 +2,24 @@
 
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
+from pydantic import AfterValidator, Discriminator, Field, Tag, WithJsonSchema, model_validator
 
 from toolchain.backends import BACKENDS
 from toolchain.backends.description import OBSERVERS, Backend
+from toolchain.protocol.signatures import sizes_by_method
 from toolchain.recipe.fields import TEXT_OR_NUMBER, Section, Size, WrongAt, one_of, one_or_many
+from toolchain.recipe.methods import AxisSize
 from toolchain.recipe.spelling import unknown
 from toolchain.recipe.units import parse_size
 
 _ALL_PRECISIONS = [it.name for backend in BACKENDS.values() for it in backend.precisions]
 _ALL_DEVICES = [it.name for backend in BACKENDS.values() for it in backend.devices]
 Precision = Annotated[str, WithJsonSchema({"enum": _ALL_PRECISIONS})]
+_SizeList = Annotated[list[AxisSize], Field(max_length=32), *one_or_many({"type": "integer"})]
+Sizes = Annotated[
+    Annotated[_SizeList, Tag("<list>")] | Annotated[dict[str, _SizeList], Tag("<mapping>")],
+    Discriminator(lambda value: "<mapping>" if isinstance(value, dict) else "<list>"),
+]
 
 
 def allowed_growth(gate: str, baseline: int) -> int:
@@ -106,6 +113,10 @@ class Target(Section):
     per_channel: bool = True
     overrides: list[Override] = []
     """The first that matches a node decides its precision."""
+    sizes: Sizes = []
+    """Makes one method of fixed shapes for each size of a dynamic one."""
+    share_weights: bool = False
+    """Store the methods' weights once, in a file that the host cannot run."""
     repairs: Repairs = Repairs()
     gates: Gates = Gates()
 
@@ -119,9 +130,24 @@ class Target(Section):
         ladder = self.ladder or self.described.default_ladder(soc)
         return [it for it in ladder if not self.described.why_unsupported(soc, it)]
 
+    def sizes_for(self, varying: dict[str, list[list[int]]]) -> dict[str, list[int]]:
+        """Takes the bounds of each method's dynamic axes. Raises ValueError if they do not fit."""
+        sizes = sizes_by_method(self.sizes, varying)
+        for name, bounds in varying.items():
+            if bounds and name not in sizes and not self.described.takes_dynamic_shapes:
+                raise ValueError(
+                    f"{self.backend} takes fixed shapes, and {name} has a dynamic axis. List "
+                    f"`sizes` on this target, such as {bounds[0]}, to get one method for each"
+                )
+        return sizes
+
     @model_validator(mode="after")
     def _fits_its_backend(self) -> Self:
         self._check_devices()
+        if self.share_weights and not self.described.shares_weights_on_request:
+            raise WrongAt(
+                f"{self.backend} stores weights once anyway; remove this", "share_weights"
+            )
         if self.ladder and self.precision != "auto":
             raise WrongAt("`ladder` needs `precision: auto`", "ladder")
         precisions = self.described.precisions
