@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from safetensors.torch import load_file, save_file
 
-FORWARD = "forward"
+from toolchain.protocol.signatures import FORWARD
+from toolchain.worker.trees import load_tree, save_tree
+
+ANOTHER = "(another sample)"  # among the examples
 
 Inputs = tuple[torch.Tensor, ...]
 
@@ -23,33 +25,31 @@ def qualified(method: str, name: str) -> str:
     return name if method == FORWARD else f"{method}/{name}"
 
 
+def plain(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy in plain order: a .pte reads a channels-last tensor as if it were not."""
+    return tensor.detach().clone(memory_format=torch.contiguous_format)
+
+
+def dtype_of(tensor: torch.Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
 def signature(inputs: Inputs) -> str:
-    return ", ".join(f"{str(it.dtype).removeprefix('torch.')}{list(it.shape)}" for it in inputs)
+    return ", ".join(f"{dtype_of(it)}{list(it.shape)}" for it in inputs)
 
 
-def calls_digest(calls: Sequence[Call]) -> str:
-    digest = hashlib.sha256()
-    for method, inputs in calls:
-        digest.update(qualified(method, signature(inputs)).encode())
-        for tensor in inputs:
-            digest.update(tensor.reshape(-1).view(torch.uint8).numpy())
+def inputs_digest(inputs: Inputs) -> str:
+    digest = hashlib.sha256(signature(inputs).encode())
+    for tensor in inputs:
+        digest.update(tensor.reshape(-1).view(torch.uint8).numpy())
     return digest.hexdigest()
 
 
 def save_groups(groups: Mapping[str, Sequence[torch.Tensor]], file: Path) -> None:
-    """Such as each method's example, or each call's outputs."""
-    flat = {
-        f"{name}/{position}": tensor.clone(memory_format=torch.contiguous_format)
-        for name, tensors in groups.items()
-        for position, tensor in enumerate(tensors)
-    }
-    save_file(flat, file)
+    """Each method's example."""
+    save_tree(dict(groups), file)
 
 
 def load_groups(file: Path) -> dict[str, Inputs]:
-    flat = load_file(file)
-    names = [key.rpartition("/")[0] for key in sorted(flat)]
-    return {
-        name: tuple(flat[f"{name}/{position}"].clone() for position in range(names.count(name)))
-        for name in names
-    }
+    """Export takes one tensor that is passed twice for one input, so each is a copy."""
+    return {name: tuple(map(plain, tensors)) for name, tensors in load_tree(file).items()}

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import torch
 
 from toolchain.protocol.jobs import Data, Sample
-from toolchain.worker.calls import FORWARD, Call, calls_digest
+from toolchain.protocol.signatures import FORWARD
+from toolchain.worker.calls import Call, Inputs, inputs_digest, plain
 from toolchain.worker.data import LOADERS
 from toolchain.worker.determinism import seed_everything
 from toolchain.worker.errors import InputError
@@ -16,8 +17,13 @@ from toolchain.worker.user_code import arguments, find
 
 
 class Loaded(NamedTuple):
-    calls: list[Call]
+    inputs: Inputs
     label: Any
+
+    @property
+    def call(self) -> Call:
+        """What the sample is without a driver."""
+        return Call(FORWARD, self.inputs)
 
 
 class Samples:
@@ -60,16 +66,14 @@ class Samples:
             raise InputError(
                 f"the inputs are ({kinds}); they have to be a tensor or a tuple of them"
             )
-        # A copy in plain order: a .pte reads a channels-last tensor as if it were not.
-        plain = (it.detach().clone(memory_format=torch.contiguous_format) for it in inputs)
-        return Loaded([Call(FORWARD, tuple(plain))], item[1])
+        return Loaded(tuple(map(plain, inputs)), item[1])
 
     def each(self, drawn: Sequence[Sample]) -> Iterator[Loaded]:
         """Load drawn samples again, making sure that they are what the draw saw."""
         memory = MemoryGuard(self._context)
         for sample in drawn:
             loaded = self.load(sample["index"])
-            if calls_digest(loaded.calls) != sample["sha256"]:
+            if inputs_digest(loaded.inputs) != sample["sha256"]:
                 raise InputError(
                     "the loader gave other tensors for this sample than it did before. An item may "
                     "depend on its index and on the global generators of random, numpy and torch, "

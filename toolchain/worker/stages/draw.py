@@ -8,7 +8,8 @@ import torch
 from toolchain.protocol import EXAMPLES_FILE
 from toolchain.protocol.jobs import DrawJob, Sample
 from toolchain.protocol.results import DrawResult
-from toolchain.worker.calls import Inputs, calls_digest, save_groups, signature
+from toolchain.protocol.signatures import FORWARD
+from toolchain.worker.calls import ANOTHER, Inputs, inputs_digest, save_groups, signature
 from toolchain.worker.data.samples import Samples
 from toolchain.worker.determinism import pin_torch
 from toolchain.worker.errors import InputError
@@ -38,10 +39,11 @@ def run(job: DrawJob, context: Context) -> DrawResult:
     drawn: list[Sample] = []
     examples: dict[str, Inputs] = {}
     for index in indices:
-        calls = samples.load(index).calls
-        drawn.append(Sample(index=index, id=samples.id_of(index), sha256=calls_digest(calls)))
-        for method, inputs in calls:
-            _require_sound(inputs, examples.setdefault(method, inputs), drawn[0]["id"])
+        inputs = samples.load(index).inputs
+        drawn.append(Sample(index=index, id=samples.id_of(index), sha256=inputs_digest(inputs)))
+        examples.setdefault(ANOTHER if examples else FORWARD, inputs)
+        example = inputs if job.get("shapes_may_differ") else examples[FORWARD]
+        _require_sound(inputs, example, drawn[0]["id"])
         context.messenger.progress(len(drawn), len(indices))
         descriptors.after_sample()
         memory.after_sample()
@@ -60,7 +62,8 @@ def _require_sound(inputs: Inputs, example: Inputs, first_sample: str) -> None:
     if signature(inputs) != signature(example):
         raise InputError(
             f"its inputs are {signature(inputs)}, and those of sample {first_sample} are "
-            f"{signature(example)}. A .pte takes one shape and dtype; resize or pad in the loader."
+            f"{signature(example)}. A .pte takes one shape and dtype; resize or pad in the loader, "
+            "or state the axes that vary under `model.methods.forward.dynamic`."
         )
     if any(torch.isnan(tensor).any() for tensor in inputs):
         raise InputError("its inputs hold NaN; mend the sample or the loader")
