@@ -6,17 +6,18 @@ from dataclasses import replace
 import torch
 from torch.fx import GraphModule, Node
 
-from toolchain.worker.graph.export import Program
 from toolchain.worker.graph.nodes import follows_inputs
+from toolchain.worker.graph.program import Program
 
 
 def cut_points(module: GraphModule) -> list[Node]:
     """The ops that work on the inputs, in order."""
     moving = follows_inputs(module)
     ops = (it for it in module.graph.nodes if it in moving and it.op == "call_function")
-    return [
-        it for it in ops if it.target is not operator.getitem and it.meta.get("val") is not None
-    ]
+    gives_tensors = (
+        it for it in ops if isinstance(it.meta.get("val"), torch.Tensor | tuple | list)
+    )
+    return [it for it in gives_tensors if it.target is not operator.getitem]
 
 
 def cut_after(program: Program, name: str) -> Program:

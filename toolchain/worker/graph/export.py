@@ -1,99 +1,136 @@
 """From the recipe's model to exported methods, each with a flat tuple of named outputs."""
 
-import dataclasses
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from toolchain.protocol.jobs import Graph, Model
-from toolchain.worker.calls import FORWARD, Inputs, load_groups
-from toolchain.worker.determinism import seed_everything
-from toolchain.worker.errors import InputError, RecipeMismatch
-from toolchain.worker.graph import data_dependence
-from toolchain.worker.graph.weights import load_weights
+from toolchain.protocol.jobs import Graph, Traced
+from toolchain.protocol.signatures import FORWARD, varying_axes
+from toolchain.worker.calls import ANOTHER, Call, Inputs, load_groups
+from toolchain.worker.driving.shapes import at_size, resized
+from toolchain.worker.errors import InputError
+from toolchain.worker.graph import data_dependence, dynamic_shapes, state
+from toolchain.worker.graph.attributes import Attributes
+from toolchain.worker.graph.buffers import Buffers
+from toolchain.worker.graph.hidden_state import require_no_hidden_state
+from toolchain.worker.graph.model import Built, build_model
+from toolchain.worker.graph.program import Dynamic, Methods, Program, export
 from toolchain.worker.process.work_folder import WorkFolder
-from toolchain.worker.user_code import arguments, find
-
-
-@dataclass(frozen=True)
-class Program:
-    """One method."""
-
-    module: torch.fx.GraphModule
-    example: Inputs
-    outputs: list[str]
-
-
-Methods = dict[str, Program]
+from toolchain.worker.runners.eager import EagerRunner
 
 
 @dataclass(frozen=True)
 class Exported:
     methods: Methods
-    unused_weights: list[str]
+    built: Built
 
 
-def modules_of(methods: Methods) -> dict[str, torch.fx.GraphModule]:
-    return {name: program.module for name, program in methods.items()}
+@dataclass
+class _Seen:
+    """What a method did while it was traced."""
+
+    outputs: list[str] = field(default_factory=list)
+    written: set[str] = field(default_factory=set)
+    sets_attributes: bool = False
+    writes_gradients: bool = False
 
 
 def export_model(graph: Graph, work: WorkFolder) -> Exported:
     examples = load_groups(work / graph["examples"])
-    seed_everything(graph["seed"], "model")
-    model, unused = _build(graph["model"], work)
-    methods = {name: _export(model, name, it, graph["model"]) for name, it in examples.items()}
-    return Exported(methods, unused)
+    built = build_model(graph["model"], graph["seed"], work)
+    return Exported(export_methods(built, examples, graph.get("traced")), built)
 
 
-def _export(model: torch.nn.Module, method: str, example: Inputs, spec: Model) -> Program:
-    names: list[str] = []
-    wrapped = _FlatOutputs(model, method, spec["outputs"], names.extend)
+def export_methods(built: Built, examples: Mapping[str, Inputs], traced: Traced | None) -> Methods:
+    buffers, methods, origins, written = Buffers(built.module), Methods(), {}, set[str]()
+    for method in (it for it in examples if it != ANOTHER):
+        for name, (example, dynamic) in _forms(Call(method, examples[method]), traced).items():
+            methods[name], seen = _export(built, buffers, method, example, dynamic, [])
+            origins[name] = method, seen.written | state.used_buffers(methods[name].module, buffers)
+            written |= seen.written
+            is_simple = not (traced or seen.writes_gradients)
+            if seen.sets_attributes and not traced:
+                earlier = Call(method, examples.get(ANOTHER, example))
+                require_no_hidden_state(EagerRunner(built), [earlier], [Call(method, example)])
+    for name, (method, used) in origins.items():
+        program = methods[name]
+        if kept := sorted(used & written):
+            methods[name], _ = _export(
+                built, buffers, method, program.example, program.dynamic, kept
+            )
+            if is_simple and not any(buffers[it].any() for it in kept):
+                methods[name] = replace(methods[name], with_buffers=program.module)
+        elif not program.outputs:
+            subject = "the model" if method == FORWARD else method
+            raise InputError(f"{subject} returns no tensor, and writes no buffer")
+    orders = traced["orders"] if traced else [[FORWARD]]
+    return _with_initializers(methods, {name: it[0] for name, it in origins.items()}, orders)
+
+
+def _forms(first: Call, traced: Traced | None) -> dict[str, tuple[Inputs, Dynamic]]:
+    """The file's methods that one of the model's becomes."""
+    if not traced:
+        return {first.method: (first.inputs, {})}
+    signature = traced["signatures"][first.method]
+    if sizes := traced["sizes"].get(first.method):
+        return {it.method: (it.inputs, {}) for it in (at_size(first, signature, n) for n in sizes)}
+    example = resized(first, signature, lambda size, *_: max(size, 2))  # torch fixes a size of 1
+    dynamic = {(position, axis): bounds for position, axis, bounds in varying_axes(signature)}
+    return {first.method: (example.inputs, dynamic)}
+
+
+def _export(
+    built: Built,
+    buffers: Buffers,
+    method: str,
+    example: Inputs,
+    dynamic: Dynamic,
+    kept: list[str],
+) -> tuple[Program, _Seen]:
+    """The buffers that `kept` names become inputs and outputs."""
+    seen, names = _Seen(), built.input_names(method, len(example))
+    built.keep_source_lines(method)
+    example = (*example, *(buffers[name].clone() for name in kept))
     try:
-        module = torch.export.export(wrapped, example, strict=False).module(check_guards=False)
+        exported = export(_FlatOutputs(built, buffers, method, kept, seen), example, dynamic)
     except GuardOnDataDependentSymNode as error:
         raise data_dependence.refusal_to_export(error) from None
-    if spec["exported"]:
-        _copy_module_paths(model, module)
+    dynamic_shapes.require_whole_bounds(exported, dynamic, method, names)
+    # Without in-place ops, since rounding a view would cut it off from the buffer.
+    module = (exported.run_decompositions(dict(state.REWRITES)) if kept else exported).module(
+        check_guards=False
+    )
+    if built.stated_bounds is not None:
+        _copy_module_paths(built.module, module)
     module.graph.eliminate_dead_code()
     module.recompile()
     data_dependence.require_bounded_sizes(module)
-    return Program(module, example, list(dict.fromkeys(names)))
+    program = Program(module, example, seen.outputs, names, dynamic, kept)
+    if kept:
+        return state.made_pure(program), seen
+    seen.written |= state.written_buffers(module, buffers)
+    return program, seen
 
 
-def _build(spec: Model, work: WorkFolder) -> tuple[torch.nn.Module, list[str]]:
-    if spec["exported"]:
-        with (work / spec["exported"]).open("rb") as stream:
-            return _without_training(torch.export.load(stream).module()), []
-    assert spec["factory"]
-    model = find(spec["factory"]["code"], work)(**arguments(spec["factory"], work))
-    if not isinstance(model, torch.nn.Module):
-        raise InputError(
-            f"`model.factory` returned a {type(model).__name__}, not a torch.nn.Module"
+def _with_initializers(
+    methods: Methods, origins: dict[str, str], orders: list[list[str]]
+) -> Methods:
+    """Loading a method sets its initial values, which must not undo what an earlier one wrote."""
+    first_users = set()
+    for order in orders:
+        known = set[str]()
+        for method in order:
+            used = {it for name in methods if origins[name] == method for it in methods[name].state}
+            first_users |= {(method, buffer) for buffer in used - known}
+            known |= used
+    return {
+        name: replace(
+            it, initializes=[each for each in it.state if (origins[name], each) in first_users]
         )
-    unused = load_weights(model, work / spec["weights"]) if spec["weights"] else []
-    model.eval()
-    for tensor in (*model.parameters(), *model.buffers()):
-        tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
-    return model, unused
-
-
-def _without_training(module: torch.fx.GraphModule) -> torch.fx.GraphModule:
-    for node in module.graph.nodes:
-        schema = getattr(node.target, "_schema", None)
-        given = (
-            dict(zip((it.name for it in schema.arguments), node.args, strict=False))
-            if schema
-            else {}
-        )
-        if given.get("training") is True or given.get("train") is True:
-            raise InputError(
-                f"the .pt2 was exported in training mode ({node.name}), which is now part of its "
-                "graph. Call `model.eval()` and export it again."
-            )
-    return module
+        for name, it in methods.items()
+    }
 
 
 def _copy_module_paths(loaded: torch.fx.GraphModule, again: torch.fx.GraphModule) -> None:
@@ -108,48 +145,25 @@ def _copy_module_paths(loaded: torch.fx.GraphModule, again: torch.fx.GraphModule
 
 class _FlatOutputs(torch.nn.Module):
     def __init__(
-        self, model: torch.nn.Module, method: str, wanted: list[str] | None, tell: Any
+        self, built: Built, buffers: Buffers, method: str, kept: list[str], seen: _Seen
     ) -> None:
         super().__init__()
-        self.model = model
-        self._method = method
-        self._wanted = wanted
-        self._tell = tell
+        self.model = built.module
 
-    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        # Calling the module itself runs its hooks too.
-        method = self.model if self._method == FORWARD else getattr(self.model, self._method)
-        outputs = dict(_named_tensors(method(*inputs), ""))
-        if not outputs:
-            raise InputError("the model returns no tensor")
-        chosen = _choose(outputs, self._wanted) if self._wanted else outputs
-        self._tell(chosen)
-        return tuple(chosen.values())
+        def trace(model: torch.nn.Module, inputs: Inputs) -> Inputs:
+            attributes, own = Attributes(built.module), len(inputs) - len(kept)
+            try:
+                for name, value in zip(kept, inputs[own:], strict=True):
+                    buffers[name] = value.clone()
+                with buffers.noting_writes(seen.written):
+                    outputs = built.outputs(method, built.call(model, method, inputs[:own]))
+                seen.outputs, seen.sets_attributes = list(outputs), bool(attributes.changed())
+                seen.writes_gradients = any(buffers[it].requires_grad for it in seen.written)
+                return (*outputs.values(), *(buffers[name] for name in kept))
+            finally:
+                attributes.restore()
 
+        self._trace = trace  # a closure, so that torch does not search what it holds
 
-def _named_tensors(value: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
-    if isinstance(value, torch.Tensor):
-        yield name or "0", value
-        return
-    if hasattr(value, "_asdict"):
-        value = value._asdict()
-    elif isinstance(value, tuple | list):
-        value = dict(enumerate(value))
-    elif dataclasses.is_dataclass(value) and not isinstance(value, Mapping):
-        value = vars(value)
-    for key, item in value.items() if isinstance(value, Mapping) else ():
-        yield from _named_tensors(item, f"{name}.{key}" if name else str(key))
-
-
-def _choose(outputs: dict[str, torch.Tensor], wanted: list[str]) -> dict[str, torch.Tensor]:
-    chosen: dict[str, torch.Tensor] = {}
-    for key in wanted:
-        names = [name for name in outputs if f"{name}.".startswith(f"{key}.")]
-        if not names and key.isdecimal():
-            names = list(outputs)[int(key) : int(key) + 1]
-        if not names:
-            raise RecipeMismatch(
-                f"`model.outputs` names {key!r}, and the model's outputs are: {', '.join(outputs)}"
-            )
-        chosen |= {name: outputs[name] for name in names}
-    return chosen
+    def forward(self, *inputs: torch.Tensor) -> Inputs:
+        return self._trace(self.model, inputs)

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule, Interpreter, Node
+from torch.fx.experimental.symbolic_shapes import free_symbols
 
 aten = torch.ops.aten
 # From this dilation on, oneDNN leaves its direct kernel for a GEMM that differs between CPUs.
@@ -77,6 +78,8 @@ class PinnedInterpreter(Interpreter):
         expected = node.meta.get("val")
         if expected is None or expected.is_contiguous():
             self._reordered.add(node)
+        elif free_symbols(expected):
+            return torch.empty_permuted(result.shape, expected.dim_order()).copy_(result)
         elif result.stride() != expected.stride():
             return torch.empty_strided(result.shape, expected.stride(), dtype=result.dtype).copy_(
                 result

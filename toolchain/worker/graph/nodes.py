@@ -62,19 +62,3 @@ def follows_inputs(module: GraphModule) -> set[Node]:
         if node.op == "placeholder" or not found.isdisjoint(node.all_input_nodes):
             found.add(node)
     return found
-
-
-def keeps_state(module: GraphModule) -> bool:
-    def reaches_a_buffer(node: Node) -> bool:
-        aliases = node.op == "call_module" or _aliases_its_input(node)
-        return node.op == "get_attr" or (aliases and reaches_a_buffer(node.all_input_nodes[0]))
-
-    return any(
-        _aliases_its_input(node) and node.target._schema.is_mutable and reaches_a_buffer(node)
-        for node in module.graph.nodes
-    )
-
-
-def _aliases_its_input(node: Node) -> bool:
-    schema = getattr(node.target, "_schema", None)
-    return bool(schema and schema.arguments and schema.arguments[0].alias_info)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from executorch.exir import EdgeCompileConfig, to_edge
 from torch.fx import GraphModule, Node, map_arg
+from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.fx.passes.infra.pass_base import PassResult
 from torch.utils._pytree import tree_map_only
 
@@ -49,7 +50,7 @@ def can_hide(node: Node) -> bool:
     values = value if isinstance(value, tuple | list) else [value]
     tensors = [*values, *(source.meta.get("val") for source in node.all_input_nodes)]
     is_op = isinstance(node.target, torch._ops.OpOverload) and not is_hidden(node)
-    return is_op and all(isinstance(it, torch.Tensor) for it in tensors)
+    return is_op and all(isinstance(it, torch.Tensor) and not free_symbols(it) for it in tensors)
 
 
 def is_hidden(node: Node) -> bool:
