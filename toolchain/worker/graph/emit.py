@@ -12,9 +12,10 @@ from toolchain.protocol.jobs import Quantization
 from toolchain.protocol.results import CpuOp, Repair
 from toolchain.worker.backends.base import Backend
 from toolchain.worker.errors import InputError, backend_faults
-from toolchain.worker.graph.export import Methods
+from toolchain.worker.graph.file_buffers import keep_state_in_buffers
 from toolchain.worker.graph.nodes import described, module_of
 from toolchain.worker.graph.on_cpu import IS_KEPT_ON_CPU, with_hidden_ops_back
+from toolchain.worker.graph.program import Methods
 from toolchain.worker.runners.host import kernel_names
 
 _DELEGATE = torch.ops.higher_order.executorch_call_delegate
@@ -27,14 +28,23 @@ class Emitted:
     cpu_ops: list[CpuOp]
 
 
-def emit(methods: Methods, backend: Backend, options: Quantization, soc: str | None) -> Emitted:
+def emit(
+    methods: Methods,
+    backend: Backend,
+    options: Quantization,
+    soc: str | None,
+    constants: dict[str, Any] | None = None,
+) -> Emitted:
     with backend_faults():
         lowered = backend.lower(methods, options, soc)
         edge = with_hidden_ops_back(lowered.edge)
+        config = keep_state_in_buffers(edge, methods, lowered.config)
+        if constants:
+            edge._config_methods = (edge._config_methods or {}) | dict(sorted(constants.items()))
         graphs = [edge.exported_program(name).graph for name in sorted(edge.methods)]
         cpu_ops = _cpu_ops(graphs, lowered.refusals)
         places = {_op_of(node): described(node) for it in graphs for node in _left_on_cpu(it)[::-1]}
-        program = edge.to_executorch(lowered.config)
+        program = edge.to_executorch(config)
     _require_kernels(program, places)
     return Emitted(lowered.finish(program.buffer), lowered.repairs, cpu_ops)
 

@@ -10,3 +10,6 @@ from toolchain.worker.calls import Call
 class Runner(Protocol):
     def answer(self, call: Call) -> list[torch.Tensor]:
         """The method's outputs. They stay valid after later calls."""
+
+    def reset(self) -> None:
+        """Go back to the model's initial state."""

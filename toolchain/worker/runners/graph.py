@@ -1,12 +1,13 @@
 """The float model or the quantized graph, in torch."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch.fx import GraphModule
 
-from toolchain.worker.calls import Call
+from toolchain.worker.calls import Call, plain
 from toolchain.worker.graph.kernels import Observe, PinnedInterpreter
+from toolchain.worker.graph.program import Methods, modules_of
 
 
 class GraphRunner:
@@ -19,3 +20,34 @@ class GraphRunner:
 
     def answer(self, call: Call) -> list[torch.Tensor]:
         return self._interpreters[call.method].outputs(call.inputs)
+
+
+class MethodsRunner:
+    """Carries the state from one call to the next, as the file does."""
+
+    def __init__(self, methods: Methods, onednn: bool, observe: Observe | None = None) -> None:
+        self._methods, self._graphs = methods, GraphRunner(modules_of(methods), onednn, observe)
+        self.reset()
+
+    def reset(self) -> None:
+        programs = self._methods.values()
+        self._state = {name: it for each in programs for name, it in each.initial_state.items()}
+
+    def with_state(self, call: Call) -> Call:
+        """The call as the method's graph gets it now."""
+        state = (self._state[name] for name in self._methods[call.method].state)
+        return Call(call.method, (*call.inputs, *state))
+
+    def answer(self, call: Call) -> list[torch.Tensor]:
+        program, results = self._methods[call.method], self._graphs.answer(self.with_state(call))
+        count = len(results) - len(program.writes)
+        self._state.update(zip(program.writes, map(plain, results[count:]), strict=True))
+        return results[:count]
+
+    def whole_calls(self, calls: Sequence[Call]) -> Iterator[Call]:
+        """Each call of a run with the state that it meets, so that it can be made alone."""
+        self.reset()
+        for call in calls:
+            yield self.with_state(call)
+            if self._methods[call.method].writes:
+                self.answer(call)

@@ -16,8 +16,17 @@ def kernel_names() -> set[str]:
 
 class HostRunner:
     def __init__(self, file: Path) -> None:
-        self._program = program = Runtime.get().load_program(file)
+        self._file = file
+        self._load()
+
+    def _load(self) -> None:
+        self._program = program = Runtime.get().load_program(self._file)
         self._methods = {name: program.load_method(name) for name in sorted(program.method_names)}
+
+    def reset(self) -> None:
+        # The old one goes first: QNN would hand its delegates to the new one, and then free them.
+        del self._methods, self._program
+        self._load()
 
     def answer(self, call: Call) -> list[torch.Tensor]:
         return [it.clone() for it in self._methods[call.method].execute(list(call.inputs))]

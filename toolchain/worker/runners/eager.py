@@ -1,0 +1,44 @@
+"""The user's own module, as Python runs it."""
+
+from typing import Any
+
+import torch
+
+from toolchain.worker.calls import Call, plain
+from toolchain.worker.graph.attributes import Attributes
+from toolchain.worker.graph.buffers import Buffers
+from toolchain.worker.graph.model import Built
+from toolchain.worker.trees import outline
+
+
+class EagerRunner:
+    def __init__(self, built: Built) -> None:
+        self._built, self._buffers = built, Buffers(built.module)
+        self._initial = {name: (it := self._buffers[name], it.clone()) for name in self._buffers}
+        self.attributes = Attributes(built.module)
+
+    def reset(self) -> None:
+        self.attributes.restore()
+        self.reset_buffers()
+
+    def reset_buffers(self) -> None:
+        for name, (tensor, value) in self._initial.items():
+            self._buffers[name] = tensor
+            tensor.data.copy_(value)
+
+    def buffers(self) -> list[torch.Tensor]:
+        return [self._buffers[name].clone() for name in self._buffers]
+
+    def answer(self, call: Call) -> list[torch.Tensor]:
+        return list(self.examine(call)[0].values())
+
+    def examine(self, call: Call) -> tuple[dict[str, torch.Tensor], Any, list[int]]:
+        """The outputs, how they are nested, and the inputs that were changed in place."""
+        inputs = tuple(map(plain, call.inputs))
+        versions = [tensor._version for tensor in inputs]
+        with torch.no_grad():
+            returned = self._built.call(self._built.module, call.method, inputs)
+        outputs = self._built.outputs(call.method, returned)
+        nesting = outline(returned, lambda name, _: name if name in outputs else None)
+        changed = [n for n, tensor in enumerate(inputs) if tensor._version != versions[n]]
+        return {name: plain(it) for name, it in outputs.items()}, nesting, changed
