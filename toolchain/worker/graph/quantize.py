@@ -15,9 +15,9 @@ from toolchain.protocol.results import Repair
 from toolchain.worker.backends.base import Backend
 from toolchain.worker.calls import qualified
 from toolchain.worker.errors import backend_faults
-from toolchain.worker.graph.export import Methods, modules_of
 from toolchain.worker.graph.on_cpu import hide
 from toolchain.worker.graph.overrides import Overrides
+from toolchain.worker.graph.program import Methods, modules_of
 from toolchain.worker.graph.repairs.biases import widen_saturating_weights
 from toolchain.worker.graph.static_values import constant_value
 from toolchain.worker.process.work_folder import WorkFolder

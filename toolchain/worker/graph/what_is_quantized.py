@@ -7,8 +7,8 @@ from torchao.quantization.pt2e import MinMaxObserver
 
 from toolchain.protocol.jobs import Override, Quantization
 from toolchain.worker.backends.base import Backend
-from toolchain.worker.graph.export import Methods
 from toolchain.worker.graph.overrides import selector_of
+from toolchain.worker.graph.program import Methods
 from toolchain.worker.graph.quantize import annotate, observer_calls
 
 

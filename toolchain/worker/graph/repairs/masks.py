@@ -9,8 +9,8 @@ from operator import attrgetter
 import torch
 from torch.fx import Node
 
-from toolchain.worker.graph.export import Program
 from toolchain.worker.graph.nodes import is_float, op_name
+from toolchain.worker.graph.program import Program
 
 HUGE_NEGATIVE = -900.0  # masks are written as -1e3, -1e4, -1e9, the type's least value or -inf
 ATTENTION = "scaled_dot_product_attention"

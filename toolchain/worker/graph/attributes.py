@@ -1,0 +1,85 @@
+"""A module's plain attributes: which of them a call changes, and putting them back."""
+
+import copy
+import sys
+from collections import deque
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+_DEEPEST = 4
+_LONGEST = 10_000  # a longer list or dict is a table, not state
+_OF_EVERY_MODULE = vars(torch.nn.Module()).keys() - {"_buffers"}
+_ABSENT = object()
+
+
+class Attributes:
+    def __init__(self, model: torch.nn.Module) -> None:
+        self._kept: dict[int, tuple[str, Any, Any]] = {}
+        self._of_buffers = {id(module._buffers) for module in model.modules()}
+        for path, module in model.named_modules():
+            self._keep(f"self.{path}".rstrip("."), vars(module), 0)
+
+    def _keep(self, path: str, value: Any, depth: int) -> None:
+        if depth and _is_a_helper(value):
+            value = vars(value)
+        if not isinstance(value, dict | list | deque | set | tuple) or id(value) in self._kept:
+            return
+        if len(value) > _LONGEST or depth > _DEEPEST:
+            return
+        if not isinstance(value, tuple):
+            self._kept[id(value)] = path, value, copy.copy(value)
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if depth or key not in _OF_EVERY_MODULE:
+                self._keep(f"{path}.{key}".removesuffix("._buffers"), item, depth + 1)
+
+    def changed(self) -> list[str]:
+        """Without the buffers that merely hold another tensor now."""
+        return [name for name, _ in self._changes()]
+
+    def has_counted(self) -> bool:
+        return any(isinstance(old, int | float | list | deque) for _, old in self._changes())
+
+    def _changes(self) -> Iterator[tuple[str, Any]]:
+        """Each with its old value."""
+        for path, now, before in self._kept.values():
+            if isinstance(now, dict):
+                for key in {**before, **now}:
+                    old = before.get(key, _ABSENT)
+                    is_a_buffer = id(now) in self._of_buffers and isinstance(old, torch.Tensor)
+                    if not (is_a_buffer or _is_same(old, now.get(key, _ABSENT))):
+                        yield f"{path}.{key}", old
+            elif not _are_same(now, before):
+                yield path, before
+
+    def restore(self) -> None:
+        for _, now, before in self._kept.values():
+            if not _are_same(now, before):
+                now.clear()
+                (now.update if isinstance(now, dict | set) else now.extend)(before)
+
+
+def _is_a_helper(value: Any) -> bool:
+    """An object of the user's or of a library's own, such as a cache."""
+    package = str(type(value).__module__).partition(".")[0]
+    is_foreign = package != "torch" and package not in sys.stdlib_module_names
+    is_plain = not isinstance(value, torch.nn.Module | torch.Tensor | dict | list)
+    return isinstance(value, SimpleNamespace) or (
+        is_foreign and is_plain and hasattr(value, "__dict__")
+    )
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    return one is other or (type(one) is type(other) in (int, float, str) and one == other)
+
+
+def _are_same(now: Any, before: Any) -> bool:
+    if isinstance(now, dict):
+        return now.keys() == before.keys() and all(_is_same(now[it], before[it]) for it in now)
+    return (
+        now == before
+        if isinstance(now, set)
+        else (len(now) == len(before) and all(map(_is_same, now, before)))
+    )
