@@ -1,0 +1,1 @@
+"""From a sample to the calls of methods that it leads to."""

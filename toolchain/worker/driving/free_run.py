@@ -1,0 +1,75 @@
+"""Letting the driver run on a form of the model, with that form's own answers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from toolchain.protocol.jobs import Script
+from toolchain.worker.calls import Call
+from toolchain.worker.driving.app import Driving
+from toolchain.worker.driving.runs import Scripted, judged_answers
+from toolchain.worker.driving.shapes import for_the_target, is_listed, misfit
+from toolchain.worker.errors import InputError
+from toolchain.worker.process.context import Context
+from toolchain.worker.runners import Runner
+from toolchain.worker.trees import filled
+
+
+class _Unlisted(BaseException):
+    """The target has no method for a call's size. A driver's `except` must not swallow this."""
+
+
+class Performer:
+    def __init__(self, script: Script | None, seed: int, context: Context) -> None:
+        self._script, self._driving = script, None
+        if script and script["driver"]:
+            signatures = script["traced"]["signatures"].items()
+            names = {name: [it["name"] for it in each["inputs"]] for name, each in signatures}
+            self._driving = Driving(script["driver"], names, seed, context)
+
+    def perform(self, runner: Runner, sample: Scripted, index: int) -> dict[str, Any]:
+        """`answers` to the judged calls, and the `result` that the metric sees, if there is one."""
+        answers = list(judged_answers(runner, sample.runs))
+        if self._script and not all(
+            is_listed(it, self._script["traced"]) for it in sample.as_driven
+        ):
+            return {"answers": answers}
+        if not self._driving:
+            return {"answers": answers, "result": None}
+        try:
+            return {"answers": answers, "result": self._result(runner, sample, index, answers)}
+        except _Unlisted:
+            return {"answers": answers}
+
+    def _result(self, runner: Runner, sample: Scripted, index: int, known: Sequence[Any]) -> Any:
+        assert self._script and self._driving
+        traced, expected, made = self._script["traced"], sample.runs[0].calls, 0
+        has_strayed = False
+
+        def answer(call: Call) -> Any:
+            nonlocal made, has_strayed
+            signature = traced["signatures"][call.method]
+            if why := misfit(call, signature):
+                raise InputError(f"when the driver runs on the quantized model or the file, {why}.")
+            if not is_listed(call, traced):
+                raise _Unlisted
+            call = for_the_target(call, traced)
+            # While the driver makes the calls that it made on float, their answers are known.
+            if not has_strayed and not (made < len(expected) and _are_equal(call, expected[made])):
+                has_strayed = True
+                runner.reset()
+                for earlier in expected[:made]:
+                    runner.answer(earlier)
+            outputs = runner.answer(call) if has_strayed else [it.clone() for it in known[made]]
+            made += 1
+            names = signature["outputs"]
+            named = dict(zip(names, outputs[len(outputs) - len(names) :], strict=True))
+            return filled(signature["returns"], named.get)
+
+        most_calls = 10 * len(expected) + 1000
+        return self._driving.result(answer, sample.loaded.inputs, index, most_calls)
+
+
+def _are_equal(one: Call, other: Call) -> bool:
+    return one.method == other.method and all(map(torch.equal, one.inputs, other.inputs))
