@@ -24,6 +24,8 @@ _FOR_THE_REST = (
     "torchvision",
     "toolchain.worker.stages.calibrate",
     "toolchain.worker.stages.lower",
+    "toolchain.worker.stages.share",
+    "toolchain.worker.stages.trace",
     "toolchain.worker.stages.run",
     "toolchain.worker.stages.compare",
     "toolchain.worker.stages.locate",
