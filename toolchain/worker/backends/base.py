@@ -13,8 +13,8 @@ from torch.fx import GraphModule
 
 from toolchain.protocol.jobs import LockedSdk, Quantization
 from toolchain.protocol.results import Repair
-from toolchain.worker.graph.export import Methods, Program
 from toolchain.worker.graph.overrides import Overrides
+from toolchain.worker.graph.program import Methods, Program
 from toolchain.worker.runners import Runner
 from toolchain.worker.runners.host import HostRunner
 
@@ -29,6 +29,8 @@ class Lowered:
 
 
 class Backend(ABC):
+    takes_buffers = False  # it leaves a written buffer to ExecuTorch, which clears it at first
+
     @abstractmethod
     def quantizer(
         self, options: Quantization, observer: Any, overrides: Overrides, soc: str | None

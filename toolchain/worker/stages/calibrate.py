@@ -1,14 +1,16 @@
 """Find each activation's range, one sample at a time.
 
-Helpers run the graph and note the minimum and maximum at every observer call. Replaying those
-through the real observers, in sample order and then call order, gives the bits that one process
-would. (Folding each observer by itself does not: a concat's observer overwrites its inputs'.)
+Helpers run the graph and note the minimum and maximum at every observer call, over all the calls
+of a sample. Replaying those through the real observers, in sample order and then in the graph's,
+gives the bits that one process would. (Folding each observer by itself does not: a concat's
+observer overwrites its inputs'.)
 """
 
 import json
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -17,16 +19,26 @@ from torchao.quantization.pt2e import HistogramObserver, MinMaxObserver, MovingA
 
 from toolchain.protocol import RANGES_FILE
 from toolchain.protocol.jobs import CalibrateJob, Sample
+from toolchain.protocol.signatures import SAMPLES_WITH_EXTRA_RUNS
 from toolchain.worker.calls import Call
 from toolchain.worker.data.samples import Samples
-from toolchain.worker.errors import InputError
-from toolchain.worker.graph.export import modules_of
+from toolchain.worker.driving.rehearsal import EXTREMES, Rehearsal
+from toolchain.worker.driving.runs import (
+    Run,
+    for_a_target,
+    in_a_row,
+    judged_answers,
+)
+from toolchain.worker.errors import InputError, RecipeMismatch
 from toolchain.worker.graph.kernels import min_and_max
-from toolchain.worker.graph.nodes import described, keeps_state
-from toolchain.worker.graph.quantize import Prepared, has_range, observer_calls, prepare
+from toolchain.worker.graph.model import Built
+from toolchain.worker.graph.nodes import described
+from toolchain.worker.graph.program import Methods
+from toolchain.worker.graph.quantize import has_range, observer_calls, prepare
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.fan_out import fan_out
-from toolchain.worker.runners.graph import GraphRunner
+from toolchain.worker.runners import Runner
+from toolchain.worker.runners.graph import MethodsRunner
 from toolchain.worker.stages.set_up import backend_and_model
 
 OBSERVERS = {
@@ -36,7 +48,7 @@ OBSERVERS = {
 }
 
 
-Noted = list[tuple[int, list[float]]]  # which observer call saw which ends
+Ends = dict[int, list[float]]  # what each observer call saw over one sample
 
 
 def run(job: CalibrateJob, context: Context) -> None:
@@ -50,61 +62,99 @@ def run(job: CalibrateJob, context: Context) -> None:
         for node, it in observer_calls(program.module)
         if has_range(it)
     }
+    calibration = _Calibration(job, context, exported.built, prepared.methods, observers)
     if observer is HistogramObserver:
-        _observe_whole_tensors(job, context, prepared, observers)
+        calibration.observe_whole_tensors()
     else:
-        _record_and_replay(job, context, prepared, observers)
+        calibration.record_and_replay()
     ranges = {name: _range_of(it) for name, it in prepared.range_observers().items()}
     (context.out / RANGES_FILE).write_text(json.dumps(ranges, indent=0) + "\n")
 
 
-def _record_and_replay(
-    job: CalibrateJob, context: Context, prepared: Prepared, observers: dict[Node, Any]
-) -> None:
-    numbers, in_order = {node: n for n, node in enumerate(observers)}, list(observers.values())
-    noted: Noted = []
+@dataclass(frozen=True)
+class _Calibration:
+    job: CalibrateJob
+    context: Context
+    built: Built
+    methods: Methods
+    observers: dict[Node, Any]
 
-    def note(node: Node, tensor: torch.Tensor) -> None:
-        if node in observers and (ends := _finite_ends(node, tensor)):
-            noted.append((numbers[node], ends))
+    def record_and_replay(self) -> None:
+        numbers = {node: n for n, node in enumerate(self.observers)}
+        in_order, samples = list(self.observers.values()), self.job["samples"]
+        noted: Ends = {}
 
-    modules = modules_of(prepared.methods)
-    runner = GraphRunner(modules, job["graph"]["onednn"], note)
+        def note(node: Node, tensor: torch.Tensor) -> None:
+            if node in numbers and (ends := _finite_ends(node, tensor)):
+                low, high = noted.get(numbers[node], ends)
+                noted[numbers[node]] = [min(low, ends[0]), max(high, ends[1])]
 
-    def record(samples: Sequence[Sample]) -> Iterator[Noted]:
-        for loaded in Samples(job["data"], job["graph"]["seed"], context).each(samples):
-            noted.clear()
-            for call in loaded.calls:
-                runner.answer(call)
-            yield noted
+        runner = MethodsRunner(self.methods, self.job["graph"]["onednn"], note)
 
-    # A model that updates its own buffers has to see the samples in order.
-    if any(map(keeps_state, modules.values())):
-        context = replace(context, processes=1)
-    if context.processes > 2:  # so that the helpers share one packed copy of the weights
-        for name, program in prepared.methods.items():
-            runner.answer(Call(name, program.example))
-    for done, seen in enumerate(fan_out(record, job["samples"], context), 1):
-        for number, ends in seen:
-            in_order[number](torch.tensor(ends))
-        context.messenger.progress(done, len(job["samples"]))
+        def record(share: Sequence[Sample]) -> Iterator[tuple[list[str], list[Any]]]:
+            for called in self._each(runner, share, noted.clear):
+                yield called, list(noted.items())
 
+        if self.context.processes > 2 and "traced" not in self.job["graph"]:
+            for name, it in self.methods.items():  # so the helpers share the packed weights
+                runner.answer(Call(name, it.example[: len(it.inputs)]))
+        called = set()
+        for done, (methods, seen) in enumerate(fan_out(record, samples, self.context), 1):
+            for number, ends in seen:
+                in_order[number](torch.tensor(ends))
+            called.update(methods)
+            self.context.messenger.progress(done, len(samples))
+        self._require_all_called(called)
 
-def _observe_whole_tensors(
-    job: CalibrateJob, context: Context, prepared: Prepared, observers: dict[Node, Any]
-) -> None:
-    """A histogram needs every value, and the order in which it gets them."""
+    def observe_whole_tensors(self) -> None:
+        """A histogram needs every value, and the order in which it gets them."""
 
-    def show(node: Node, tensor: torch.Tensor) -> None:
-        if node in observers and _finite_ends(node, tensor):
-            observers[node](tensor.contiguous())
+        def show(node: Node, tensor: torch.Tensor) -> None:
+            if node in self.observers and _finite_ends(node, tensor):
+                self.observers[node](tensor.contiguous())
 
-    runner = GraphRunner(modules_of(prepared.methods), job["graph"]["onednn"], show)
-    samples = Samples(job["data"], job["graph"]["seed"], context)
-    for done, loaded in enumerate(samples.each(job["samples"]), 1):
-        for call in loaded.calls:
-            runner.answer(call)
-        context.messenger.progress(done, len(job["samples"]))
+        runner, called = MethodsRunner(self.methods, self.job["graph"]["onednn"], show), set()
+        for done, methods in enumerate(self._each(runner, self.job["samples"], lambda: None), 1):
+            called.update(methods)
+            self.context.messenger.progress(done, len(self.job["samples"]))
+        self._require_all_called(called)
+
+    def _each(
+        self, runner: Runner, share: Sequence[Sample], begin: Callable[[], None]
+    ) -> Iterator[list[str]]:
+        """Makes each sample's calls, and gives the methods that they reached."""
+        graph, driver, drawn = self.job["graph"], self.job.get("driver"), self.job["samples"]
+        samples, traced = (
+            Samples(self.job["data"], graph["seed"], self.context),
+            graph.get("traced"),
+        )
+        rehearsal = traced and Rehearsal(
+            self.built, driver, traced["signatures"], graph["seed"], self.context
+        )
+        goes_in_a_row = not driver and any(it.state for it in self.methods.values())
+        for sample, loaded in zip(share, samples.each(share), strict=True):
+            runs = [
+                Run(
+                    rehearsal.calls_of(loaded.inputs, sample["index"])
+                    if rehearsal
+                    else [loaded.call]
+                )
+            ]
+            if rehearsal and sample in drawn[:SAMPLES_WITH_EXTRA_RUNS]:
+                runs += rehearsal.at_other_sizes(runs[0].calls, EXTREMES)
+            if goes_in_a_row:
+                runs[0] = in_a_row(samples, drawn, sample)
+            runs = for_a_target(runs, traced)
+            begin()
+            deque(judged_answers(runner, runs), maxlen=0)
+            yield sorted({call.method for run in runs for call in run.calls})
+
+    def _require_all_called(self, called: set[str]) -> None:
+        if idle := [name for name in self.methods if name not in called]:
+            raise RecipeMismatch(
+                f"the driver never calls {', '.join(idle)} in the {len(self.job['samples'])} "
+                "calibration samples, so its ranges are unknown. Raise `data.calibration`."
+            )
 
 
 def _finite_ends(node: Node, tensor: torch.Tensor) -> list[float] | None:

@@ -4,7 +4,7 @@ Each op that is found is left on the CPU, and the search goes on until the whole
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch.fx import Node
 
@@ -12,15 +12,17 @@ from toolchain.protocol.jobs import LocateJob, Quantization
 from toolchain.protocol.results import Culprit, LocateResult
 from toolchain.worker.calls import Call, qualified
 from toolchain.worker.data.samples import Samples
+from toolchain.worker.driving.runs import Evaluation
 from toolchain.worker.errors import BackendCrash
 from toolchain.worker.graph.cuts import cut_after, cut_points
-from toolchain.worker.graph.export import Program
-from toolchain.worker.graph.nodes import described, keeps_state, module_of, source_line
+from toolchain.worker.graph.nodes import described, module_of, source_line
 from toolchain.worker.graph.on_cpu import can_hide
+from toolchain.worker.graph.program import Program
 from toolchain.worker.measure.probe import Finding, Probe
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.fan_out import HelperDied, fan_out
 from toolchain.worker.process.system import is_crash
+from toolchain.worker.runners.graph import MethodsRunner
 from toolchain.worker.stages.set_up import backend_and_model
 
 MOST_ROUNDS = 4  # each builds about log2(ops) + 2 parts
@@ -34,16 +36,25 @@ _CRASH = "the backend crashes"
 def run(job: LocateJob, context: Context) -> LocateResult:
     graph = job["graph"]
     backend, exported = backend_and_model(graph, context.work)
-    loaded = list(Samples(job["data"], graph["seed"], context).each(job["samples"]))
+    keeps_state = any(program.state for program in exported.methods.values())
+    script = job.get("script")
+    row = job["samples"] if keeps_state and not (script and script["driver"]) else []
+    evaluation = Evaluation(job["samples"], script, row, context.work)
+    samples = evaluation.each(Samples(job["data"], graph["seed"], context), job["samples"])
+    floats, by_method = MethodsRunner(exported.methods, graph["onednn"]), dict[str, list[Call]]()
+    for each in (it for scripted in samples for it in scripted.runs):
+        # With its state among its inputs, a call stands alone. Each run gives its last ones.
+        last = {it.method: it for it in floats.whole_calls(each.calls)}
+        for name, call in last.items():
+            by_method.setdefault(name, []).append(call)
     probe = Probe(
         backend=backend, soc=job["soc"], onednn=graph["onednn"], repair_biases=job["repair_biases"]
     )
     culprits: list[Culprit] = []
     for name, program in exported.methods.items():
-        calls = [call for sample in loaded for call in sample.calls if call.method == name]
-        # The parts of a method with state cannot be run alone.
-        if calls and not keeps_state(program.module):
-            found, is_cured = _Search(job, context, probe, name, program, calls).culprits()
+        if calls := by_method.get(name):
+            alone = replace(program, state=[], writes=[], initializes=[])
+            found, is_cured = _Search(job, context, probe, name, alone, calls).culprits()
             culprits += found
             if not is_cured:
                 return LocateResult(culprits=culprits, is_cured=False)

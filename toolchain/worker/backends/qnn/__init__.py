@@ -18,12 +18,17 @@ from toolchain.protocol.jobs import LockedSdk, Quantization
 from toolchain.protocol.results import Repair
 from toolchain.worker.backends.base import Backend, Lowered, captured_log
 from toolchain.worker.backends.qnn import speedups
-from toolchain.worker.backends.qnn.patches import concat_histograms, node_order, stamp
+from toolchain.worker.backends.qnn.patches import (
+    concat_histograms,
+    node_order,
+    separate_methods,
+    stamp,
+)
 from toolchain.worker.backends.qnn.repairs import casts, constants, masks, padding, rewrites
 from toolchain.worker.errors import RecipeMismatch, backend_faults
-from toolchain.worker.graph.export import Methods, Program, modules_of
 from toolchain.worker.graph.nodes import is_float, op_name
 from toolchain.worker.graph.overrides import Overrides
+from toolchain.worker.graph.program import Methods, Program, modules_of
 from toolchain.worker.graph.repairs.shared_layers import (
     separate_shared_biases,
     separate_shared_weights,
@@ -95,9 +100,13 @@ class Qnn(Backend):
             concat_histograms.detach_from_inputs(module)
 
     def lower(self, methods: Methods, options: Quantization, soc: str | None) -> Lowered:
+        shares = options.get("share_weights", False)
+        separate_methods.apply(share_weights=shares)
         specs = utils.generate_qnn_executorch_compiler_spec(
             soc_model=QcomChipset[soc],
-            backend_options=utils.generate_htp_compiler_spec(use_fp16=options["kind"] == "float"),
+            backend_options=utils.generate_htp_compiler_spec(
+                use_fp16=options["kind"] == "float", use_weight_sharing=shares
+            ),
         )
         repairs = casts.quantize_after_integer_casts() if "casts" in options["repairs"] else []
         examples = {name: program.example for name, program in methods.items()}

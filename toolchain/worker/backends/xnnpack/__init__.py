@@ -5,7 +5,6 @@ import re
 from functools import partial
 from typing import Any
 
-import torch
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
     XNNPACKQuantizer,
@@ -26,8 +25,8 @@ from toolchain.worker.backends.base import Backend, Lowered, captured_log
 from toolchain.worker.backends.xnnpack import speedups
 from toolchain.worker.backends.xnnpack.patches import shared_dynamic_input
 from toolchain.worker.backends.xnnpack.repairs import masks, padding, rewrites
-from toolchain.worker.graph.export import Methods, Program
 from toolchain.worker.graph.overrides import Overrides
+from toolchain.worker.graph.program import Methods, Program
 from toolchain.worker.graph.repairs.shared_layers import (
     separate_shared_biases,
     separate_shared_weights,
@@ -39,6 +38,8 @@ _SMALLEST_SCALE = 2**-12  # as in XNNPACK's own configuration
 
 
 class Xnnpack(Backend):
+    takes_buffers = True
+
     def set_up(self, sdk: LockedSdk | None) -> None:
         apply_speedups(speedups.__name__, speedups.MADE_FOR)
 
@@ -79,10 +80,7 @@ class Xnnpack(Backend):
             shared_dynamic_input.separate_readers(program.module)
         with captured_log("executorch.backends.xnnpack.partition") as lines:
             edge = to_edge_transform_and_lower(
-                {
-                    name: torch.export.export(program.module, program.example, strict=False)
-                    for name, program in methods.items()
-                },
+                {name: program.exported() for name, program in methods.items()},
                 transform_passes=get_transform_passes(),
                 partitioner=[XnnpackPartitioner()],
                 compile_config=get_xnnpack_edge_compile_config(),

@@ -10,10 +10,10 @@ from torch.fx import GraphModule, Node
 
 from toolchain.protocol.results import Repair
 from toolchain.worker.graph.editing import add_constant, add_op, arguments_of
-from toolchain.worker.graph.export import Program
 from toolchain.worker.graph.kernels import PinnedInterpreter
 from toolchain.worker.graph.nodes import op_name, repair_of
 from toolchain.worker.graph.on_cpu import hide
+from toolchain.worker.graph.program import Program
 from toolchain.worker.graph.repairs.masks import ATTENTION, HUGE_NEGATIVE, find_masks, is_huge
 
 aten = torch.ops.aten

@@ -3,8 +3,8 @@
 from torch.fx import Node
 
 from toolchain.protocol.results import Repair
-from toolchain.worker.graph.export import Program
 from toolchain.worker.graph.nodes import op_name, repair_of
+from toolchain.worker.graph.program import Program
 from toolchain.worker.graph.repairs.masks import find_masks
 
 _STAYS_FLOAT = "stays_float"
