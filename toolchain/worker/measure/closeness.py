@@ -61,8 +61,15 @@ class _Spread:
         self.mean = self.squares = torch.zeros((), dtype=torch.float64)
 
     def add(self, values: torch.Tensor) -> None:
-        if self.count and values.shape != self.mean.shape:  # a size that depends on the data
-            return
+        if self.count and values.shape != self.mean.shape:  # only the part that all of them have
+            common = tuple(map(slice, map(min, values.shape, self.mean.shape)))
+            if values.dim() != self.mean.dim() or not values[common].numel():
+                return
+            values, self.mean, self.squares = (
+                values[common],
+                self.mean[common],
+                self.squares[common],
+            )
         self.count += 1
         step = values - self.mean
         self.mean = self.mean + step / self.count
@@ -76,6 +83,9 @@ class Tally:
         self._signal, self._noise = _Spread(), _Spread()
         self._decisions = Decisions()
         self._nan = self._inf = self._reference_nan = 0
+
+    def __len__(self) -> int:
+        return len(self._samples)
 
     @property
     def is_of_values(self) -> bool:

@@ -1,6 +1,6 @@
 """The float model, the quantized graph and the file against each other, over all samples."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 import torch
@@ -9,7 +9,7 @@ from toolchain.protocol.jobs import Slice
 from toolchain.protocol.results import Comparison, Scores
 from toolchain.worker.graph.output_kinds import OutputKind
 from toolchain.worker.measure import metrics
-from toolchain.worker.measure.closeness import Tally
+from toolchain.worker.measure.closeness import SQNR_LIMIT, Tally
 from toolchain.worker.measure.metrics import Outputs, Score
 from toolchain.worker.measure.slices import slices_of
 
@@ -26,8 +26,14 @@ _PAIRS: dict[Pair, tuple[Form, Form]] = {
 class Comparisons:
     """The file may have answered only the first samples."""
 
-    def __init__(self, kinds: Mapping[str, OutputKind], slices: dict[str, Slice]) -> None:
-        self._kinds, self._slices = kinds, slices
+    def __init__(
+        self,
+        kinds: Mapping[str, OutputKind],
+        slices: dict[str, Slice],
+        declared: Mapping[str, str] | None = None,
+    ) -> None:
+        """`declared` has the recipe's name for each output of a method that `sizes` made."""
+        self._kinds, self._slices, self._declared = kinds, slices, declared or {}
         self._tallies: dict[Pair, dict[str, Tally]] = {}
         self._scores: dict[Form, list[Score]] = {}
         self._sample_db: dict[Pair, list[float]] = {}
@@ -49,14 +55,25 @@ class Comparisons:
 
     def _by_name(self, calls: list[Outputs]) -> dict[str, list[torch.Tensor]]:
         grouped: dict[str, list[torch.Tensor]] = {}
-        for outputs in (*calls, slices_of(calls[-1], self._slices)):
+        for outputs in (*calls, *self._parts(calls)):
             for name, tensor in outputs.items():
                 grouped.setdefault(name, []).append(tensor)
         return grouped
 
+    def _parts(self, calls: list[Outputs]) -> Iterator[Outputs]:
+        for name, part in self._slices.items():
+            source = part["output"] or next(iter(self._kinds))
+            source = self._declared.get(source, source)
+            known = [it for it in self._kinds if self._declared.get(it, it) == source]
+            if not known:  # this names the outputs that there are
+                slices_of({key: it for call in calls for key, it in call.items()}, {name: part})
+            for outputs in calls:
+                for output in (it for it in known if it in outputs):
+                    yield slices_of(outputs, {name: {**part, "output": output}})
+
     def scores(self, form: Form, first: int | None = None) -> Scores:
         every = self._scores[form][:first]
-        scored = list(filter(None, every))
+        scored = [it for it in every if it and "unlisted" not in it]
         return Scores(samples=len(every), scored_samples=len(scored), metrics=metrics.total(scored))
 
     def noted(self, key: str) -> list[Any]:
@@ -68,9 +85,10 @@ class Comparisons:
             return None
         (reference, actual), count = _PAIRS[pair], len(self._sample_db[pair])
         outputs = {name: tally.summary() for name, tally in tallies.items()}
-        for name, graph in self._tallies.get("quantized", {}).items() if pair == "pte" else ():
-            outputs[name]["graph_db"] = graph.pooled_db(count)
-            outputs[name]["graph_other_decisions"] = graph.other_decisions(count)
+        for name, file in tallies.items() if pair == "pte" and "quantized" in self._tallies else ():
+            graph = self._tallies["quantized"][name]
+            outputs[name]["graph_db"] = graph.pooled_db(len(file))
+            outputs[name]["graph_other_decisions"] = graph.other_decisions(len(file))
         return {
             **self.scores(actual),
             "reference_metrics": self.scores(reference, count)["metrics"],
@@ -87,4 +105,4 @@ class Comparisons:
 def _least(figures: Mapping[str, float], tallies: Mapping[str, Tally]) -> float:
     """The SQNR of ids says nothing, so it shows only where there is no other."""
     of_values = [it for name, it in figures.items() if tallies[name].is_of_values]
-    return min(of_values or figures.values())
+    return min(of_values or figures.values(), default=SQNR_LIMIT)

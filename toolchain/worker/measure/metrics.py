@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from toolchain.worker.errors import InputError
+from toolchain.worker.trees import leaves, named_tensors
 
 IGNORED_ID = 255
 
@@ -14,14 +15,16 @@ Outputs = dict[str, torch.Tensor]
 Score = dict[str, list[Any]]  # one sample's items for each metric
 
 
-def score(outputs: Outputs, label: Any, metric: Callable[..., Any] | None) -> Score:
+def score(result: Any, label: Any, metric: Callable[..., Any] | None) -> Score:
     """One sample's share of the metrics. The label's shape decides which ones apply."""
+    outputs = named_tensors(result)
     if metric:
-        value = float(metric(tuple(outputs.values()), label))
+        holds_only_tensors = outputs and len(outputs) == len(list(leaves(result)))
+        value = float(metric(tuple(outputs.values()) if holds_only_tensors else result, label))
         if not math.isfinite(value):
             raise InputError(f"`data.metric` returned {value}; it has to return a finite number")
         return {"metric": [value]}
-    if not (isinstance(label, int) or hasattr(label, "dtype")):
+    if not outputs or not (isinstance(label, int) or hasattr(label, "dtype")):
         return {}
     truth, logits = torch.as_tensor(label), next(iter(outputs.values()))
     if truth.is_floating_point() or not logits.is_floating_point() or logits.dim() < 2:

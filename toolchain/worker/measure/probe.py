@@ -24,8 +24,8 @@ from toolchain.worker.errors import (
     lacked_memory,
 )
 from toolchain.worker.graph.emit import emit
-from toolchain.worker.graph.export import Methods, modules_of
 from toolchain.worker.graph.output_kinds import OutputKind, output_kinds
+from toolchain.worker.graph.program import Methods, modules_of
 from toolchain.worker.graph.quantize import annotate, convert, finish_calibration, has_range
 from toolchain.worker.measure.closeness import Tally
 from toolchain.worker.runners import Runner
@@ -92,7 +92,7 @@ class Probe:
                 return _answers(runner, calls)
 
 
-def _answers(runner: Runner, calls: Sequence[Call]) -> Answers:
+def _answers(runner: Runner | GraphRunner, calls: Sequence[Call]) -> Answers:
     return [runner.answer(call) for call in calls]
 
 
