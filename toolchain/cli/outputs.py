@@ -127,6 +127,8 @@ def _method_rows(method: "MethodFacts") -> Iterator[tuple[str, str]]:
             text = value["dtype"] + ("" if value["shape"] is None else f" {value['shape']}")
             if value.get("dynamic"):
                 text += " at most"
+            if "value" in value:
+                text += f" = {value['value']!r}"
             order = value.get("dim_order")
             yield f"{kind} {position}", text + (f", dim order {order}" if order else "")
     for position, delegate in enumerate(method["delegates"]):

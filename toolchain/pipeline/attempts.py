@@ -8,10 +8,11 @@ from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.jobs import Jobs
 from toolchain.pipeline.plan import Unit
 from toolchain.pipeline.scheduler import Failed
-from toolchain.pipeline.stages import COMPARE, LOCATE, LOWER, Attempt, ranges_of
+from toolchain.pipeline.stage_store import StageResult
+from toolchain.pipeline.stages import COMPARE, LOCATE, LOWER, SHARE, Attempt, Results, ranges_of
 from toolchain.pipeline.walk import Obtain, Walk, take, walk_stages
 from toolchain.protocol import PTE_FILE
-from toolchain.protocol.results import Culprit, Repair
+from toolchain.protocol.results import Culprit, LowerResult, Repair
 from toolchain.record.manifest import CPU_REPAIR, Artifact, Manifest, Rung
 from toolchain.record.pte import inspect_pte
 from toolchain.record.pte_facts import delegates_of
@@ -24,7 +25,7 @@ class Built:
 
     @property
     def pte(self) -> Path:
-        return self.walk.results[LOWER].path(PTE_FILE)
+        return _shipped(self.walk.results).path(PTE_FILE)
 
     @property
     def blames_recipe(self) -> bool:
@@ -35,6 +36,10 @@ class Built:
         """After a crash or a timeout, another host might have shipped this very precision."""
         is_final = self.walk.failed and self.walk.failed.kind not in ("error", "fault")
         return bool(self.artifact.status == "passed" or is_final or self.walk.missing)
+
+
+def _shipped(results: Results) -> StageResult[LowerResult]:
+    return results[SHARE if SHARE in results else LOWER]
 
 
 def attempt_for(inputs: Inputs, unit: Unit, precision: str) -> Attempt:
@@ -79,6 +84,8 @@ def _build_around_faults(attempt: Attempt, obtain: Obtain, baseline: Manifest | 
 
 
 def _is_the_backends(failed: Failed) -> bool:
+    if failed.stage == "share":  # its twin was built, so no op is at fault
+        return False
     return failed.kind == "fault" or (failed.kind == "crashed" and failed.stage in ("lower", "run"))
 
 
@@ -113,9 +120,12 @@ def _artifact(walk: Walk) -> Artifact:
     if ranges := ranges_of(attempt, results):
         artifact.stages["calibrate"] = ranges
     if LOWER in results:
-        lowered = results[LOWER].values
-        artifact.sha256 = artifact.stages["lower"] = results[LOWER].hashes[PTE_FILE]
-        artifact.pte = facts = inspect_pte(results[LOWER].path(PTE_FILE))
+        lowered, shipped = _shipped(results).values, _shipped(results)
+        artifact.sha256 = artifact.stages["lower"] = shipped.hashes[PTE_FILE]
+        if SHARE in results:
+            artifact.judged_twin = results[LOWER].hashes[PTE_FILE]
+        artifact.pte = facts = inspect_pte(shipped.path(PTE_FILE))
+        artifact.methods = lowered["methods"]
         artifact.bytes, artifact.partitions = facts["bytes"], len(delegates_of(facts))
         artifact.outputs, artifact.unused_weights = lowered["outputs"], lowered["unused_weights"]
         artifact.repairs, artifact.cpu_ops = list(lowered["repairs"]), lowered["cpu_ops"]

@@ -207,17 +207,27 @@ def _what_splits(artifact: Artifact) -> str:
     return f". The graph is split by {named}" + (f"; and {more} more" if more > 0 else "")
 
 
+def _partitions(artifact: Artifact) -> list[tuple[int, str]]:
+    """Of each method that has layers, in order, with the words that name it."""
+    in_file = artifact.pte["methods"] if artifact.pte and len(artifact.methods) > 1 else []
+    weighted = {method["name"] for method in artifact.methods if method["has_layers"]}
+    counts = [(len(it["delegates"]), it["name"]) for it in in_file]
+    counted = [(count, f" in {name}") for count, name in counts if count or name in weighted]
+    return sorted(counted) or [(artifact.partitions or 0, "")]
+
+
 def _delegation(artifact: Artifact, gates: Gates) -> Iterator[GateResult]:
-    count = artifact.partitions or 0
+    count, where = _partitions(artifact)[0]
     least = FLOOR_PARTITIONS if gates.min_partitions is None else gates.min_partitions
     yield GateResult(
         gate="min_partitions",
         passed=count >= least,
-        detail=f"{count or 'nothing was'} delegated; the least is {least}",
+        detail=f"{count or 'nothing was'} delegated{where}; the least is {least}",
         is_floor=gates.min_partitions is None,
     )
     if gates.max_partitions is not None:
-        detail = f"{count} delegated; the most is {gates.max_partitions}"
+        count, where = _partitions(artifact)[-1]
+        detail = f"{count} delegated{where}; the most is {gates.max_partitions}"
         if count > max(1, gates.max_partitions):
             detail += _what_splits(artifact)
         yield GateResult(gate="max_partitions", passed=count <= gates.max_partitions, detail=detail)

@@ -82,29 +82,58 @@ class Jobs:
             data=self._data(),
             calibration=recipe.data.calibration,
             evaluation=recipe.data.evaluation,
+            shapes_may_differ=recipe.model.is_traced,
+        )
+
+    def _model(self) -> jobs.Model:
+        model = self.inputs.recipe.model
+        return jobs.Model(
+            factory=self._invocation("model", "factory") if model.factory else None,
+            exported=self.inputs.name("model") if model.exported else None,
+            weights=self.inputs.name("weights") if model.weights else None,
+            methods={
+                name: jobs.Method(inputs=it.inputs, dynamic=it.dynamic, outputs=it.outputs)
+                for name, it in model.all_methods.items()
+            },
+        )
+
+    def driver(self) -> jobs.Driver | None:
+        recipe = self.inputs.recipe
+        if not recipe.model.driver:
+            return None
+        return jobs.Driver(
+            code=self._code("model", "driver", recipe.model.driver),
+            constants=recipe.model.constants,
+            most_calls=recipe.limits.calls,
+        )
+
+    def trace(self, samples: list[jobs.Sample], recorded: int) -> jobs.TraceJob:
+        return jobs.TraceJob(
+            seed=self.inputs.recipe.seed,
+            model=self._model(),
+            driver=self.driver(),
+            data=self._data(),
+            samples=samples,
+            recorded=recorded,
         )
 
     def graph(
         self, target: Target, precision: str, on_cpu: Sequence[str], examples: str
     ) -> jobs.Graph:
         recipe = self.inputs.recipe
-        model = recipe.model
         return jobs.Graph(
             seed=recipe.seed,
             onednn=recipe.toolchain.onednn,
-            model=jobs.Model(
-                factory=self._invocation("model", "factory") if model.factory else None,
-                exported=self.inputs.name("model") if model.exported else None,
-                weights=self.inputs.name("weights") if model.weights else None,
-                outputs=model.outputs,
-            ),
+            model=self._model(),
             examples=examples,
             backend=self._backend(target.described),
             quantization=quantization_of(target, precision, on_cpu),
         )
 
     def calibrate(self, graph: jobs.Graph, samples: list[jobs.Sample]) -> jobs.CalibrateJob:
-        return jobs.CalibrateJob(graph=graph, data=self._data(), samples=samples)
+        return jobs.CalibrateJob(
+            graph=graph, data=self._data(), samples=samples, driver=self.driver()
+        )
 
     def run(self, target: Target, pte: str, samples: list[jobs.Sample]) -> jobs.RunJob:
         recipe = self.inputs.recipe

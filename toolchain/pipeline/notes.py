@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterator
 
-from toolchain.pipeline.floors import value_outputs
+from toolchain.pipeline.floors import LEAST_SQNR_DB, value_outputs
 from toolchain.pipeline.gates import waives_floors
 from toolchain.protocol.results import Accuracy
+from toolchain.protocol.signatures import CALLS_WITHOUT_A_DRIVER, LATER, LEAST, MOST
 from toolchain.recipe.load import RecipeFile
 from toolchain.recipe.loaders import LOADER_ARGS
 from toolchain.recipe.targets import Gates
@@ -36,6 +37,12 @@ def _about_the_recipe(loaded: RecipeFile, manifest: Manifest) -> Iterator[str]:
         yield "The accuracy figures come from calibration samples, so they are optimistic."
     if manifest.evaluation.waived:
         yield "`evaluation: 0`: each file was loaded, but its accuracy was not checked."
+    keeps_state = any(it["state"] for each in manifest.artifacts for it in each.methods)
+    if keeps_state and not loaded.recipe.model.driver:
+        yield (
+            f"The model keeps state, which was checked over just {CALLS_WITHOUT_A_DRIVER} "
+            "calls with unrelated samples. Add a `model.driver` that calls it as the app will."
+        )
     if unused := manifest.artifacts[0].unused_weights:
         yield f"The model has no use for {len(unused)} of the weights' keys, such as {unused[0]}."
 
@@ -46,8 +53,19 @@ def _about_a_file(artifact: Artifact, gates: Gates) -> Iterator[str]:
     for repair in artifact.repairs:
         if repair["repair"] == CPU_REPAIR:
             yield f"{artifact.label}: {repair['detail']}"
-    if not (file := artifact.evaluation and artifact.evaluation["pte"]):
+    if artifact.judged_twin:
+        yield (
+            f"{artifact.label}: this file shares weights, so it cannot run here. The figures are "
+            "those of a twin that does not share them."
+        )
+    if not artifact.evaluation or not (file := artifact.evaluation["pte"]):
         return
+    driven = artifact.evaluation.get("driven_db")
+    if driven is not None and driven < LEAST_SQNR_DB and not file["metrics"]:
+        yield (
+            f"{artifact.label}: running freely on the file, the driver's result has only "
+            f"{driven:.1f} dB against float's. Set `data.metric` to judge whether that matters."
+        )
     if waives_floors(gates):
         yield f"{artifact.target}: `min_sqnr_db` is so low that every accuracy floor is waived."
     if gates.min_sqnr_db is not None and not value_outputs(file):
@@ -59,7 +77,8 @@ def _about_the_float_model(accuracy: Accuracy) -> Iterator[str]:
         yield f"There is no metric: {why}. Correct the labels, or set `data.metric`."
     if not (figures := accuracy["quantized"] or accuracy["pte"]):
         return
-    outputs = figures["outputs"].items()
+    apart = tuple(f"[{tag}]" for tag in (LEAST, MOST, LATER))  # these may have a single call
+    outputs = [it for it in figures["outputs"].items() if not it[0].endswith(apart)]
     still = [name for name, it in outputs if it["varying_db"] is None and not it["reference_nan"]]
     if figures["samples"] == 1:
         yield "One sample proves nothing about whether a file follows its input; evaluate more."

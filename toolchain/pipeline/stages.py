@@ -7,17 +7,36 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+from toolchain.errors import UsageError
 from toolchain.pipeline.jobs import Jobs, quantization_of
 from toolchain.pipeline.plan import Unit
 from toolchain.pipeline.stage_store import StageResult
-from toolchain.protocol import EXAMPLES_FILE, PTE_FILE, RANGES_FILE, answers_file
-from toolchain.protocol.jobs import Calibrated, Graph, Job, LowerJob, Sample, StageName
+from toolchain.protocol import EXAMPLES_FILE, PTE_FILE, RANGES_FILE, answers_file, calls_file
+from toolchain.protocol.jobs import (
+    Calibrated,
+    CompareJob,
+    Graph,
+    Job,
+    LocateJob,
+    LowerJob,
+    RunJob,
+    Sample,
+    Script,
+    StageName,
+    Traced,
+)
 from toolchain.protocol.results import (
     CompareResult,
     DrawResult,
     LocateResult,
     LowerResult,
     RunResult,
+    TraceResult,
+)
+from toolchain.protocol.signatures import (
+    CALLS_WITHOUT_A_DRIVER,
+    SAMPLES_WITH_EXTRA_RUNS,
+    varying_axes,
 )
 from toolchain.recipe.schema import Recipe
 
@@ -86,9 +105,47 @@ def ranges_of(attempt: Attempt, earlier: Results) -> str | None:
     return earlier[CALIBRATE].hashes[RANGES_FILE] if CALIBRATE in earlier else attempt.ranges
 
 
+def _recorded_samples(recipe: Recipe, drawn: DrawResult) -> list[Sample]:
+    return evaluation_samples(recipe, drawn) or drawn["calibration"][:1]
+
+
+def _trace_job(attempt: Attempt, earlier: Results) -> Job:
+    drawn = earlier[DRAW].values
+    recorded = len(_recorded_samples(attempt.recipe, drawn))
+    return attempt.jobs.trace([*drawn["evaluation"], *drawn["calibration"]], recorded)
+
+
+def _traced(attempt: Attempt, earlier: Results) -> Traced:
+    found = earlier[TRACE].values
+    varying = {
+        name: [bounds for _, _, bounds in varying_axes(signature)]
+        for name, signature in found["signatures"].items()
+    }
+    try:
+        sizes = attempt.unit.target.sizes_for(varying)
+    except ValueError as error:  # `check` does not see the bounds of a .pt2
+        raise UsageError(f"{attempt.recipe.name}: target {attempt.unit.name}: {error}.") from None
+    return Traced(signatures=found["signatures"], orders=found["orders"], sizes=sizes)
+
+
+def _scripted(job: RunJob | CompareJob | LocateJob, attempt: Attempt, earlier: Results) -> Job:
+    if TRACE in earlier:
+        count = len(_recorded_samples(attempt.recipe, earlier[DRAW].values))
+        del job["samples"][count:]
+        job["script"] = Script(
+            driver=attempt.jobs.driver(),
+            traced=_traced(attempt, earlier),
+            recorded=[earlier[TRACE].name(calls_file(it)) for it in range(len(job["samples"]))],
+        )
+    return job
+
+
 def _graph(attempt: Attempt, earlier: Results) -> Graph:
-    examples = earlier[DRAW].name(EXAMPLES_FILE)
-    return attempt.jobs.graph(attempt.unit.target, attempt.precision, attempt.on_cpu, examples)
+    examples = (earlier[TRACE] if TRACE in earlier else earlier[DRAW]).name(EXAMPLES_FILE)
+    graph = attempt.jobs.graph(attempt.unit.target, attempt.precision, attempt.on_cpu, examples)
+    if TRACE in earlier:
+        graph["traced"] = _traced(attempt, earlier)
+    return graph
 
 
 def _calibrated(attempt: Attempt, earlier: Results) -> Calibrated:
@@ -105,26 +162,46 @@ def _calibrate_job(attempt: Attempt, earlier: Results) -> Job:
 
 
 def _lower_job(attempt: Attempt, earlier: Results) -> Job:
-    return LowerJob(calibrated=_calibrated(attempt, earlier), soc=attempt.unit.soc)
+    constants = attempt.recipe.model.constants
+    return LowerJob(
+        calibrated=_calibrated(attempt, earlier), soc=attempt.unit.soc, constants=constants
+    )
+
+
+def _keeps_state(earlier: Results) -> bool:
+    return any(method["state"] for method in earlier[LOWER].values["methods"])
+
+
+def _in_a_row(attempt: Attempt, earlier: Results) -> list[Sample]:
+    if attempt.recipe.model.driver or not _keeps_state(earlier):
+        return []
+    drawn = earlier[DRAW].values
+    enough = SAMPLES_WITH_EXTRA_RUNS + CALLS_WITHOUT_A_DRIVER
+    return [*drawn["evaluation"], *drawn["calibration"]][:enough]
 
 
 def _run_job(attempt: Attempt, earlier: Results) -> Job:
     samples = evaluation_samples(attempt.recipe, earlier[DRAW].values)
     if not samples and not attempt.unit.target.described.is_emulated:
         samples = earlier[DRAW].values["calibration"][:1]  # some faults show only at the first call
-    return attempt.jobs.run(attempt.unit.target, earlier[LOWER].name(PTE_FILE), samples)
+    job = attempt.jobs.run(attempt.unit.target, earlier[LOWER].name(PTE_FILE), samples)
+    job["keeps_state"], job["in_a_row"] = _keeps_state(earlier), _in_a_row(attempt, earlier)
+    return _scripted(job, attempt, earlier)
 
 
 def _compare_job(attempt: Attempt, earlier: Results) -> Job:
     samples, ran = evaluation_samples(attempt.recipe, earlier[DRAW].values), earlier[RUN]
     answers = [ran.name(answers_file(position)) for position in range(ran.values["answered"])]
-    return attempt.jobs.compare(_calibrated(attempt, earlier), samples, answers)
+    job = attempt.jobs.compare(_calibrated(attempt, earlier), samples, answers)
+    job["in_a_row"] = _in_a_row(attempt, earlier)
+    return _scripted(job, attempt, earlier)
 
 
 def _locate_job(attempt: Attempt, earlier: Results) -> Job:
     drawn = earlier[DRAW].values
     samples = [*drawn["evaluation"], *drawn["calibration"]]
-    return attempt.jobs.locate(_graph(attempt, earlier), attempt.unit, samples)
+    job = attempt.jobs.locate(_graph(attempt, earlier), attempt.unit, samples)
+    return _scripted(job, attempt, earlier)
 
 
 def _evaluates(attempt: Attempt) -> bool:
@@ -134,28 +211,42 @@ def _evaluates(attempt: Attempt) -> bool:
 DRAW: Stage[DrawResult] = Stage(
     name="draw", after=(), job=lambda attempt, _: attempt.jobs.draw(), subject=lambda attempt: None
 )
+TRACE: Stage[TraceResult] = Stage(
+    name="trace",
+    after=(DRAW,),
+    job=_trace_job,
+    is_needed=lambda attempt: attempt.recipe.model.is_traced,
+    subject=lambda attempt: None,
+)
 CALIBRATE: Stage[None] = Stage(
     name="calibrate",
-    after=(DRAW,),
+    after=(DRAW, TRACE),
     job=_calibrate_job,
     is_needed=lambda attempt: bool(attempt.observer) and not attempt.ranges,
     subject=lambda attempt: attempt.unit.name,  # all its SoCs share it
     is_divisible=lambda attempt: attempt.observer != "histogram",
 )
-LOWER: Stage[LowerResult] = Stage(name="lower", after=(DRAW, CALIBRATE), job=_lower_job)
+LOWER: Stage[LowerResult] = Stage(name="lower", after=(DRAW, TRACE, CALIBRATE), job=_lower_job)
+# Lowers again. This file is shipped, and the one above, which the host can run, is judged.
+SHARE: Stage[LowerResult] = Stage(
+    name="share",
+    after=LOWER.after,
+    job=_lower_job,
+    is_needed=lambda attempt: attempt.unit.target.share_weights,
+)
 RUN: Stage[RunResult] = Stage(
     name="run",
-    after=(DRAW, LOWER),
+    after=(DRAW, TRACE, LOWER),
     job=_run_job,
     is_divisible=lambda attempt: True,
 )
 COMPARE: Stage[CompareResult] = Stage(
     name="compare",
-    after=(DRAW, CALIBRATE, RUN),
+    after=(DRAW, TRACE, CALIBRATE, LOWER, RUN),
     job=_compare_job,
     is_needed=_evaluates,
     is_divisible=lambda attempt: True,
 )
-STAGES: tuple[Stage[Any], ...] = (DRAW, CALIBRATE, LOWER, RUN, COMPARE)
+STAGES: tuple[Stage[Any], ...] = (DRAW, TRACE, CALIBRATE, LOWER, SHARE, RUN, COMPARE)
 # Not on the way to a file: it is taken only after the backend has failed.
-LOCATE: Stage[LocateResult] = Stage(name="locate", after=(DRAW,), job=_locate_job)
+LOCATE: Stage[LocateResult] = Stage(name="locate", after=(DRAW, TRACE), job=_locate_job)

@@ -10,7 +10,7 @@ from toolchain.errors import VerificationError
 from toolchain.recipe.load import load_recipe
 from toolchain.recipe.lock import Lock, read_lock
 from toolchain.record.manifest import Artifact, Manifest, read_manifest
-from toolchain.record.pte_facts import delegates_of
+from toolchain.record.pte_facts import DelegateFacts, PteFacts
 from toolchain.record.ranges import describe_shifts, range_shifts
 from toolchain.sources.hashing import sha256_of
 
@@ -178,15 +178,32 @@ def _ranges(first_folder: Path, second_folder: Path, pairs: _Pairs) -> Iterator[
 def _partitions(pairs: _Pairs) -> Iterator[str]:
     for pair in pairs:
         one, other = (
-            {"partitions": it.partitions, "ops on the CPU": sorted({op["op"] for op in it.cpu_ops})}
+            {
+                "partitions": _partitions_of(it),
+                "ops on the CPU": sorted({op["op"] for op in it.cpu_ops}),
+            }
             for it in pair
         )
         yield from (f"{pair[0].label} {change}" for change in changes(one, other))
 
 
+def _partitions_of(artifact: Artifact) -> int | dict[str, int] | None:
+    methods = artifact.pte["methods"] if artifact.pte else []
+    counts = {method["name"]: len(method["delegates"]) for method in methods}
+    return counts if len(counts) > 1 else artifact.partitions
+
+
+def _delegates_by_name(facts: PteFacts) -> dict[str, DelegateFacts]:
+    return {
+        f"{method['name']}/{number}".removeprefix("forward/"): delegate
+        for method in facts["methods"]
+        for number, delegate in enumerate(method["delegates"])
+    }
+
+
 def _payloads(pairs: _Pairs) -> Iterator[str]:
     for one, other in pairs:
         if one.pte and other.pte and one.sha256 != other.sha256:
-            ones, others = (dict(enumerate(delegates_of(it))) for it in (one.pte, other.pte))
+            ones, others = (_delegates_by_name(it) for it in (one.pte, other.pte))
             changed = list(changes(ones, others, f"{one.label} delegate"))
             yield from changed or [f"{one.label}: the weights or the program around the delegates"]

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, StringConstraints
 from typing_extensions import TypedDict
 
 from toolchain.errors import UsageError, VerificationError
-from toolchain.protocol.results import Accuracy, CpuOp, Culprit, Repair
+from toolchain.protocol.results import Accuracy, CpuOp, Culprit, MethodRecord, Repair
 from toolchain.recipe.fields import JSON_SCHEMA_DIALECT
 from toolchain.recipe.lock import first_fault
 from toolchain.record.pte_facts import PteFacts
@@ -76,6 +76,9 @@ class Artifact(_Part):
     """Each precision that `auto` tried."""
     repairs: list[Repair] = []
     cpu_ops: list[CpuOp] = []
+    methods: list[MethodRecord] = []
+    judged_twin: str | None = None
+    """The sha256 of the file that was run in this one's place. It does not share weights."""
     outputs: list[str] = []
     unused_weights: list[str] = []
     evaluation: Accuracy | None = None

@@ -4,6 +4,7 @@ The field numbers follow ExecuTorch's program.fbs and qc_compiler_spec.fbs, whic
 """
 
 import hashlib
+import math
 import mmap
 import re
 import struct
@@ -23,6 +24,7 @@ _DTYPES = {
     27: "uint16", 28: "uint32", 29: "uint64",
 }  # fmt: skip
 _VALUE_KINDS = {1: "none", 2: "int", 3: "bool", 4: "float", 5: "tensor", 6: "str"}
+_SCALARS = {"int": kinds.Int64Flags, "bool": kinds.BoolFlags, "float": kinds.Float64Flags}
 _QNN_BUILD_ID = re.compile(rb"v\d+\.\d+\.\d+\.\d{6,}(?:_\d+)?")
 _QNN_HEADER_BYTES = 2**16
 
@@ -38,7 +40,10 @@ class _Table:
         return int(self._table.Offset(4 + 2 * field))
 
     def number(self, field: int, kind: Any) -> int:
-        return int(self._table.GetSlot(4 + 2 * field, 0, kind))
+        return int(self.scalar(field, kind))
+
+    def scalar(self, field: int, kind: Any) -> Any:
+        return kind.py_type(self._table.GetSlot(4 + 2 * field, 0, kind))
 
     def table(self, field: int) -> "_Table":
         if not (offset := self._offset(field)):
@@ -115,11 +120,13 @@ class _Program:
 
     def _method(self, plan: _Table) -> MethodFacts:
         values = plan.tables(2)
+        is_constant = not any(chain.span(2, 4) for chain in plan.tables(5))
+        output = _constant if is_constant else _value
         kernels = {f"{op.text(0)}.{op.text(1)}".rstrip(".") for op in plan.tables(6)}
         return {
             "name": plan.text(0),
             "inputs": [_value(values[index]) for index in plan.ints(3)],
-            "outputs": [_value(values[index]) for index in plan.ints(4)],
+            "outputs": [output(values[index]) for index in plan.ints(4)],
             "delegates": [self._delegate(delegate) for delegate in plan.tables(7)],
             "cpu_kernels": sorted(kernels),
         }
@@ -154,6 +161,16 @@ def _value(value: _Table) -> ValueFacts:
         facts["dim_order"] = order
     if tensor.number(8, kinds.Int8Flags):
         facts["dynamic"] = True
+    return facts
+
+
+def _constant(value: _Table) -> ValueFacts:
+    facts = _value(value)
+    if facts["dtype"] == "str":
+        facts["value"] = value.table(1).text(0)
+    elif kind := _SCALARS.get(facts["dtype"]) if facts["shape"] is None else None:
+        number = value.table(1).scalar(0, kind)
+        facts["value"] = number if math.isfinite(number) else str(number)
     return facts
 
 

@@ -11,6 +11,8 @@ class ValueFacts(TypedDict):
     dim_order: NotRequired[list[int]]
     dynamic: NotRequired[bool]
     """The shape is an upper bound."""
+    value: NotRequired[int | float | bool | str]
+    """Of a constant method."""
 
 
 class QnnFacts(TypedDict):

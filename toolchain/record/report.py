@@ -101,10 +101,11 @@ def _target(artifact: Artifact, is_unfolded: bool) -> dict[str, object]:
 def _tables(artifact: Artifact) -> Iterator[Table]:
     accuracy = artifact.evaluation
     yield _gates(artifact)
+    yield table("Methods", "Method|Inputs|Outputs|State|>Partitions", _methods(artifact))
     if accuracy:
         columns = "Compared|Output|>SQNR|>Median|>Worst|>Varying|>Cosine|>Other decisions"
         columns += "|>NaN|>Inf|>Samples"
-        yield table("Accuracy", columns, _outputs(accuracy), _accuracy_note(accuracy))
+        yield table("Accuracy", columns, _outputs(accuracy), _accuracy_note(artifact, accuracy))
         yield table("Metrics", "Compared|Metric|>Value|>Reference|>Samples", _metrics(accuracy))
     else:
         yield table("Accuracy", "", [], "Not run: this file was not evaluated.")
@@ -128,6 +129,22 @@ def _tables(artifact: Artifact) -> Iterator[Table]:
         ]
         note = "Each quantized op alone, fed with float values, on the one worst sample."
         yield table("Worst layers", "Module|Node|Op|>SQNR", layers, note)
+
+
+def _methods(artifact: Artifact) -> Iterator[list[object]]:
+    in_file = {it["name"]: it for it in artifact.pte["methods"]} if artifact.pte else {}
+    for method in (it for it in artifact.methods if it["name"] in in_file):
+        facts, inputs = in_file[method["name"]], []
+        for name, value in zip(method["inputs"], facts["inputs"], strict=False):
+            varying = method["dynamic"].get(name, {})
+            shape = (
+                " to ".join(map(str, varying.get(str(axis), [size])))
+                for axis, size in enumerate(value["shape"] or [])
+            )
+            inputs.append(f"{name}: {value['dtype']} [{', '.join(shape)}]")
+        listed = (inputs, method["outputs"], method["state"])
+        cells = (Cell("\n".join(it) or None, "code") for it in listed)
+        yield [Cell(method["name"], "code"), *cells, len(facts["delegates"])]
 
 
 def _gates(artifact: Artifact) -> Table:
@@ -162,8 +179,14 @@ def _rungs(artifact: Artifact) -> Table:
     return table("Precisions that auto tried", columns, rows, note)
 
 
-def _accuracy_note(accuracy: Accuracy) -> str:
+def _accuracy_note(artifact: Artifact, accuracy: Accuracy) -> str:
     notes = []
+    if twin := artifact.judged_twin:
+        notes.append(
+            f"The shipped file was not run. These are the figures of its twin {twin[:12]}."
+        )
+    if (driven := accuracy.get("driven_db")) is not None:
+        notes.append(f"Running freely on the .pte, the driver's result has {driven:.1f} dB.")
     if not accuracy["pte"]:
         notes.append(f"The .pte was not run: {accuracy['not_run']}")
     if not accuracy["quantized"]:
