@@ -41,14 +41,14 @@ def inputs_of(project, recipe):
 def keys_of(inputs):
     """With each stage's result held fixed, so that a key moves only by what the stage reads."""
     (unit,), keys = select_units(inputs.recipe), {}
-    values = {"calibration": [{}] * 4, "evaluation": [{}] * 4, "answered": 4}
+    values = {"calibration": [{}] * 4, "evaluation": [{}] * 4, "answered": 4, "methods": []}
 
     def obtain(step):
         keys[step.stage] = stage_key(inputs.environment, step.stage, step.job)
         return SimpleNamespace(values=values, name=str, hashes=defaultdict(lambda: "fixed"))
 
     walk_stages(attempt_for(inputs, unit, unit.target.precision), obtain)
-    assert list(keys) == [stage.name for stage in STAGES]
+    assert list(keys) == [it.name for it in STAGES if it.name not in ("trace", "share")]
     return keys
 
 
@@ -62,6 +62,7 @@ CHANGES = [
     ({"toolchain": {"qnn": "2.47.0"}}, MODEL | {"run"}),
     ({"model": {"args": {"classes": 3}}}, MODEL),
     ({"model": {"outputs": ["0"]}}, MODEL),
+    ({"model": {"constants": {"get_size": 3}}}, {"lower"}),
     ({"model": {"slices": {"part": {"stop": 1}}}}, {"compare"}),
     ({"data": {"args": {"count": 9}}}, DATA),
     ({"data": {"calibration": 3}}, {"draw"}),

@@ -8,7 +8,8 @@ import torch
 from torchao.quantization.pt2e import MinMaxObserver
 
 from toolchain.backends import BACKENDS
-from toolchain.worker.calls import FORWARD, calls_digest, save_groups
+from toolchain.protocol.signatures import FORWARD
+from toolchain.worker.calls import inputs_digest, save_groups
 from toolchain.worker.data.samples import Samples
 from toolchain.worker.graph.quantize import convert, prepare
 from toolchain.worker.process.context import Context
@@ -24,13 +25,18 @@ def invocation(reference, **args):
     return {"code": {"reference": reference, "folder": None}, "args": json.dumps(args), "files": {}}
 
 
+def method(inputs=None, dynamic=None, outputs=None):
+    return {"inputs": inputs, "dynamic": dynamic or {}, "outputs": outputs}
+
+
 def graph_of(folder, factory="tests.fixtures.nets:Small", seed=0, backend="qnn", **options):
     save_groups({FORWARD: [IMAGE]}, folder / "examples")
     described = BACKENDS[backend]
     precision = described.precision(options.get("precision", described.precisions[0].name))
     quantization = {"precision": precision.name, "kind": precision.kind, "observer": "min-max"}
     quantization |= {"per_channel": True, "overrides": [], "repairs": [], "on_cpu": []} | options
-    model = {"factory": invocation(factory), "exported": None, "weights": None, "outputs": None}
+    model = {"factory": invocation(factory), "exported": None, "weights": None}
+    model["methods"] = {FORWARD: method()}
     return {
         "seed": seed,
         "onednn": False,
@@ -56,7 +62,9 @@ def pte_of(graph, soc="SM8550"):
 def context_in(folder):
     (work := WorkFolder(folder)).stacks.mkdir(exist_ok=True)
     messenger = Messenger(os.open(os.devnull, os.O_WRONLY), 0)
-    return Context(work=work, out=folder, processes=3, messenger=messenger, limits={})
+    return Context(
+        work=work, out=folder, processes=3, messenger=messenger, limits={"stall_timeout": 2}
+    )
 
 
 def sampled(folder, count):
@@ -65,6 +73,7 @@ def sampled(folder, count):
         {"root": ".", "is_private": False, "loader": invocation("tests.fixtures.loaders:Noise")},
     )
     samples = Samples(data, 0, context)
-    calls = [samples.load(index).calls for index in range(count)]
-    drawn = [{"index": n, "id": str(n), "sha256": calls_digest(it)} for n, it in enumerate(calls)]
+    calls = [samples.load(index).call for index in range(count)]
+    hashes = (inputs_digest(call.inputs) for call in calls)
+    drawn = [{"index": n, "id": str(n), "sha256": it} for n, it in enumerate(hashes)]
     return context, data, drawn, calls

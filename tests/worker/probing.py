@@ -8,12 +8,14 @@ from executorch.exir._serialize._program import deserialize_pte_binary
 from torch import nn
 
 from tests.worker.forked import in_a_fork
-from tests.worker.lowering import ANYWHERE
+from tests.worker.lowering import ANYWHERE, method
 from toolchain.backends import BACKENDS
+from toolchain.protocol.signatures import FORWARD
 from toolchain.worker import speedups
-from toolchain.worker.calls import FORWARD, Call
+from toolchain.worker.calls import Call
 from toolchain.worker.determinism import pin_torch
 from toolchain.worker.graph import export
+from toolchain.worker.graph import model as model_of
 from toolchain.worker.measure import probe
 from toolchain.worker.upstream import apply_speedups
 from toolchain.worker.user_code import find
@@ -59,7 +61,8 @@ def _build(precision, without, on_cpu, soc):
     torch.manual_seed(0)
     model, samples = make().eval(), [sample() for _ in range(4)]
     calls = [Call(FORWARD, it if isinstance(it, tuple) else (it,)) for it in samples]
-    program = export._export(model, FORWARD, calls[0].inputs, {"outputs": None, "exported": None})
+    whole = model_of.Built(model, {FORWARD: method()})
+    program = export.export_methods(whole, {FORWARD: calls[0].inputs}, None)[FORWARD]
     kind = described.precision(precision).kind
     options = {"precision": precision, "kind": kind, "observer": "min-max", "per_channel": True}
     repairs = [it for it, kinds in described.repairs.items() if kind in kinds and it not in without]

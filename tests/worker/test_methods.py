@@ -10,14 +10,14 @@ from executorch.runtime import Runtime
 from torch import nn
 
 from tests.worker.forked import in_a_fork
-from tests.worker.lowering import IMAGE, context_in, graph_of, invocation, pte_of, sampled
-from toolchain.protocol import EXAMPLES_FILE, PTE_FILE, RANGES_FILE, answers_file
-from toolchain.worker.calls import Call, save_groups
-from toolchain.worker.data.samples import Loaded, Samples
+from tests.worker.lowering import IMAGE, context_in, graph_of, invocation, method, pte_of, sampled
+from toolchain.protocol import EXAMPLES_FILE, PTE_FILE, RANGES_FILE, answers_file, calls_file
+from toolchain.worker.calls import save_groups
 from toolchain.worker.process.diagnosis import HelperFailed
-from toolchain.worker.stages import calibrate, compare, draw, lower, run
+from toolchain.worker.stages import calibrate, compare, draw, lower, run, trace
 
 DATA = {"root": ".", "is_private": False, "loader": invocation("tests.fixtures.loaders:Noise")}
+FIRST_SCORE = {"output": "step/scores", "axis": -1, "start": 0, "stop": 1}
 
 
 class TwoMethods(nn.Module):
@@ -33,20 +33,9 @@ class TwoMethods(nn.Module):
         return {"scores": self.head(row), "peak": self.head(row * 2).relu()}
 
 
-def call_both_methods():
-    load = Samples.load
-
-    def load_calls(samples, index):
-        ((_, (image,)),), label = load(samples, index)
-        steps = [Call("step", (image[:, 0, row] * (1 + row),)) for row in range(2)]
-        return Loaded([Call("encode", (image,)), *steps], label)
-
-    Samples.load = load_calls
-
-
-def stage(name, job, folder):
-    call_both_methods()
-    return sys.modules[name].run(job, context_in(folder))
+def encode_and_step(model, image):
+    model.encode(image)
+    return [model.step(image[:, 0, row] * (1 + row))["scores"] for row in range(2)]
 
 
 def through_all_stages(folder, backend, soc):
@@ -54,16 +43,30 @@ def through_all_stages(folder, backend, soc):
         return in_a_fork(stage, module.__name__, job, folder)
 
     drawn = take(draw, seed=0, data=DATA, calibration=12, evaluation=3)
-    graph = graph_of(folder, f"{__name__}:TwoMethods", backend=backend) | {
-        "examples": EXAMPLES_FILE
-    }
-    take(calibrate, graph=graph, data=DATA, samples=drawn["calibration"])
+    graph, samples = two_methods(folder, backend), drawn["evaluation"]
+    driver = {"code": invocation(f"{__name__}:encode_and_step")["code"]}
+    driver |= {"constants": {}, "most_calls": 10}
+    common = {"seed": 0, "data": DATA, "samples": samples}
+    traced = take(trace, model=graph["model"], driver=driver, recorded=3, **common) | {"sizes": {}}
+    graph |= {"examples": EXAMPLES_FILE, "traced": traced}
+    script = {"driver": driver, "traced": traced, "recorded": list(map(calls_file, range(3)))}
+    take(calibrate, graph=graph, data=DATA, samples=drawn["calibration"], driver=driver)
     calibrated = {"graph": graph, "ranges": RANGES_FILE, "repair_biases": True}
     lowered = take(lower, calibrated=calibrated, soc=soc)
-    samples = drawn["evaluation"]
-    take(run, pte=PTE_FILE, backend=graph["backend"], seed=0, data=DATA, samples=samples[:2])
-    job = {"calibrated": calibrated, "data": DATA, "samples": samples, "metric": None, "slices": {}}
+    common |= {"script": script}
+    take(run, pte=PTE_FILE, backend=graph["backend"], **common | {"samples": samples[:2]})
+    job = {"calibrated": calibrated, "metric": None, "slices": {"first": FIRST_SCORE}, **common}
     return lowered, take(compare, **job, answers=[answers_file(0), answers_file(1)])
+
+
+def two_methods(folder, backend="qnn"):
+    graph = graph_of(folder, f"{__name__}:TwoMethods", backend=backend)
+    graph["model"]["methods"] = {"encode": method(), "step": method()}
+    return graph
+
+
+def stage(name, job, folder):
+    return sys.modules[name].run(job, context_in(folder))
 
 
 def plain_runtime_sqnr(file):
@@ -81,7 +84,8 @@ def plain_runtime_sqnr(file):
 def test_every_stage_covers_every_method(tmp_path, backend, soc):
     lowered, compared = through_all_stages(tmp_path, backend, soc)
     names = ["encode/0", "step/scores", "step/peak"]
-    assert lowered["outputs"] == names == list(compared["pte"]["outputs"])
+    assert lowered["outputs"] == names
+    assert list(compared["pte"]["outputs"]) == [*names, "step/scores[first]"]
     assert compared["pte"]["sqnr_db"] > 20
     assert (compared["pte"]["samples"], compared["quantized"]["samples"]) == (2, 3)
     assert {it["node"].partition("/")[0] for it in compared["layers"]} == {"encode", "step"}
@@ -93,7 +97,7 @@ def test_every_stage_covers_every_method(tmp_path, backend, soc):
 
 
 def test_no_method_keeps_the_clocks_stamp(tmp_path):
-    graph = graph_of(tmp_path, f"{__name__}:TwoMethods")
+    graph = two_methods(tmp_path)
     save_groups({"encode": [IMAGE], "step": [IMAGE[:, 0, 0]]}, tmp_path / "examples")
     assert in_a_fork(pte_of, graph) == in_a_fork(pte_of, graph)
 

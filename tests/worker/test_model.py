@@ -10,8 +10,9 @@ from safetensors.torch import save_file, save_model
 from torch import nn
 
 from tests.fixtures.nets import Small
-from tests.worker.lowering import ANYWHERE, invocation
-from toolchain.worker.calls import FORWARD, save_groups
+from tests.worker.lowering import ANYWHERE, invocation, method
+from toolchain.protocol.signatures import FORWARD
+from toolchain.worker.calls import save_groups
 from toolchain.worker.errors import InputError
 from toolchain.worker.graph.export import export_model
 from toolchain.worker.graph.weights import load_weights
@@ -78,7 +79,8 @@ def test_pickled_code_does_not_run(tmp_path):
 def exported(tmp_path, factory=None, outputs=None, file=None):
     image = torch.randn(1, 3, 16, 16)
     save_groups({FORWARD: [image]}, tmp_path / "examples")
-    model = {"factory": invocation(f"{__name__}:{factory}"), "exported": file, "outputs": outputs}
+    model = {"factory": invocation(f"{__name__}:{factory}"), "exported": file}
+    model["methods"] = {FORWARD: method(outputs=outputs)}
     graph = {"seed": 0, "examples": tmp_path / "examples", "model": model | {"weights": None}}
     return export_model(graph, ANYWHERE).methods[FORWARD], image
 

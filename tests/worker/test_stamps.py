@@ -8,7 +8,8 @@ from torch import nn
 
 from tests.worker.forked import in_a_fork
 from tests.worker.lowering import ANYWHERE, IMAGE, graph_of
-from toolchain.worker.calls import FORWARD, Call
+from toolchain.protocol.signatures import FORWARD
+from toolchain.worker.calls import Call
 from toolchain.worker.graph.emit import emit
 from toolchain.worker.runners.host import HostRunner
 from toolchain.worker.stages.set_up import backend_and_model

@@ -14,10 +14,11 @@ from tests.fixtures.nets import Small
 from tests.worker.forked import in_a_fork
 from tests.worker.lowering import ANYWHERE, IMAGE, graph_of, pte_of, sampled
 from toolchain.backends.qnn import QNN, SOCS
+from toolchain.protocol.signatures import FORWARD
 from toolchain.worker.backends import qnn
 from toolchain.worker.backends.qnn.patches import node_order, stamp
 from toolchain.worker.backends.xnnpack.patches import shared_dynamic_input
-from toolchain.worker.calls import FORWARD, Call
+from toolchain.worker.calls import Call
 from toolchain.worker.graph.quantize import prepare
 from toolchain.worker.runners.host import HostRunner
 from toolchain.worker.stages import calibrate
@@ -68,7 +69,7 @@ def ranges_both_ways(folder, observer, backend, precision, factory):
     worker, exported = backend_and_model(graph, ANYWHERE)
     kind = calibrate.OBSERVERS[observer]
     plain = prepare(exported.methods, worker, graph["quantization"], kind, None)
-    for (call,) in calls:
+    for call in calls:
         plain.methods[FORWARD].module(*call.inputs)
     scales = {}
     for name, watcher in plain.range_observers().items():
