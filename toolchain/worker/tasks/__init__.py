@@ -1,0 +1,1 @@
+"""Models from the Hugging Face Hub: one module for each task."""
