@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from toolchain.worker.data.images import SUFFIXES
 from toolchain.worker.data.listing import File
+from toolchain.worker.data.utf8 import read_utf8
 from toolchain.worker.errors import InputError
 
 _DELIMITERS = (",", ";", "\t", "|", " ")
@@ -28,7 +29,7 @@ class Row(NamedTuple):
 
 def read_rows(table: File) -> list[Row]:
     """The data rows. Whatever stands above the first of them is a title or the header."""
-    text = _read_text(table)
+    text = read_utf8(table, "CSV UTF-8")
     delimiter = max(_DELIMITERS, key=lambda each: _score(table, text, each))
     records = list(_records(table, text, delimiter))
     start = _first_data_row([cells for _, cells in records])
@@ -57,17 +58,6 @@ def read_rows(table: File) -> list[Row]:
         padded = cells + [""] * width
         rows.append(Row(line, padded[file_at], _index(table, line, padded[label_at])))
     return rows
-
-
-def _read_text(table: File) -> str:
-    try:
-        return table.path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"{table.id}, line {line}: byte {error.object[error.start]:#04x} is not UTF-8 text. "
-            'Save the file as "CSV UTF-8".'
-        ) from error
 
 
 def _records(table: File, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
