@@ -182,3 +182,17 @@ def test_a_recording_through_a_pipe_is_whole(tmp_path, load):
     (tmp_path / "b.wav").write_bytes(whole[:4] + unknown + whole[8:40] + unknown + whole[44:])
     data = load()
     assert torch.equal(data[0][0][0], data[1][0][0])
+
+
+def test_a_cut_off_rf64_file_is_named(tmp_path, load):
+    soundfile.write(tmp_path / "a.wav", tone(RATE), RATE, format="RF64")
+    (tmp_path / "b.wav").write_bytes((tmp_path / "a.wav").read_bytes()[:-100])
+    data = load()
+    assert data[0][0][0].shape == (1, 20, 100)
+    with pytest.raises(InputError, match=r"b\.wav: the file is cut off"):
+        data[1]
+
+
+def test_a_list_says_nothing_of_another_folder(tmp_path, load):
+    put(tmp_path, "x/a.wav", "y/b.wav", **{"x/1.trans.txt": "a one\nb two"})
+    assert transcripts(load()) == {"x/a.wav": "one", "y/b.wav": None}

@@ -22,6 +22,7 @@ _FORMATS = ("WAV", "WAVEX", "RF64", "FLAC")
 _REPLACE = "Replace the file with a whole WAV or FLAC file, or remove it."
 # libsndfile reads what is left of a WAV file, and mentions the loss only in its log.
 _SHORT_DATA = re.compile(r"^data : (\d+) \(should be \d+\)", re.MULTILINE)
+_SHORT_RF64 = "does not match value from 'ds64' chunk"
 # Recorders that write to a pipe cannot know the size, and state one of these.
 _UNKNOWN_SIZES = (0x7FFFF000, 0x7FFFFFFF, 0x80000000, 0xFFFFFFFF)
 _FRAMES_AT_ONCE = 1 << 16
@@ -60,9 +61,13 @@ def _opened(file: File) -> Iterator[soundfile.SoundFile]:
                 f"{file.id}: despite its name, this is {sound.format} audio. Convert it to WAV or "
                 "FLAC."
             )
-        short = _SHORT_DATA.search(sound.extra_info)
-        if short and int(short[1]) not in _UNKNOWN_SIZES:
+        if _reports_a_loss(sound.extra_info):
             raise InputError(f"{file.id}: the file is cut off. {_REPLACE}")
         if not sound.frames:
             raise InputError(f"{file.id}: the file holds no sound. {_REPLACE}")
         yield sound
+
+
+def _reports_a_loss(log: str) -> bool:
+    short = _SHORT_DATA.search(log)
+    return _SHORT_RF64 in log or (short is not None and int(short[1]) not in _UNKNOWN_SIZES)

@@ -36,7 +36,7 @@ class Transcripts:
             if PurePosixPath(file.id).parent not in folders:
                 continue
             if name in _METADATA or name.endswith(_LIBRISPEECH):
-                self._add(file)
+                self._add(file, within=file.id.removesuffix(file.name))
             elif name.endswith(".txt"):
                 self._beside[_without_suffix(file.id)] = file
 
@@ -48,17 +48,19 @@ class Transcripts:
         return None
 
     def _add_complete(self, file: File, clips: list[File]) -> None:
-        self._add(file)
+        self._add(file, within="")
         if unlisted := [clip.id for clip in clips if clip.id not in self._listed]:
             raise InputError(
                 f"{file.id}: there is no row for {unlisted[0]} ({len(unlisted)} of {len(clips)} "
                 "clips have none). Add a row for each, or leave them out with data.args.glob."
             )
 
-    def _add(self, file: File) -> None:
+    def _add(self, file: File, within: str) -> None:
+        """Only clips whose ids start with `within` count, since splits often repeat names."""
         for line, name, text in _rows(file):
             where = f"{file.id}, line {line}"
-            found = self._names.find(posixpath.dirname(file.id), name)
+            named = self._names.find(posixpath.dirname(file.id), name)
+            found = [clip for clip in named if clip.startswith(within)]
             # People take a few clips of a LibriSpeech chapter, and keep its whole list.
             if not found and file.id.lower().endswith(_LIBRISPEECH):
                 continue
