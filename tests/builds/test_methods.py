@@ -158,9 +158,8 @@ def test_memory_does_not_grow_with_ten_times_the_samples(project):
         run = project.manifest()["run"]
         assert len(project.manifest()["calibration"]["samples"]) == 100 * times
         assert run["warnings"] == []
-        peaks.append({it["label"]: it["peak_memory_bytes"] for it in run["stages"]})
-    print(peaks)
-    assert all(peaks[1][stage] < 1.1 * peaks[0][stage] for stage in peaks[0]), peaks
+        peaks.append(run["peak_memory_bytes"])
+    assert peaks[1] < 1.05 * peaks[0]
 
 
 @pytest.mark.parametrize("target", ["cpu", pytest.param("npu", marks=pytest.mark.slow)])

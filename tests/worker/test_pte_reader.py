@@ -14,12 +14,12 @@ from tests.worker.lowering import graph_of, pte_of
 from toolchain.record.pte import inspect_pte
 
 
-def value_facts(value):
+def value_facts(value, is_constant=False):
     if not isinstance(tensor := value.val, schema.Tensor):
-        return {
-            "dtype": {"Double": "float"}.get(name := type(tensor).__name__, name.lower()),
-            "shape": None,
-        }
+        name = type(tensor).__name__
+        facts = {"dtype": {"Double": "float"}.get(name, name.lower()), "shape": None}
+        (content,) = vars(tensor).values() or [None]
+        return facts | ({"value": content} if is_constant else {})
     dtype = str(get_scalar_type(tensor.scalar_type)).removeprefix("torch.")
     facts = {"dtype": dtype, "shape": list(tensor.sizes)}
     if list(tensor.dim_order) != sorted(tensor.dim_order):
@@ -48,7 +48,7 @@ def their_facts(content):
         {
             "name": plan.name,
             "inputs": [value_facts(plan.values[it]) for it in plan.inputs],
-            "outputs": [value_facts(plan.values[it]) for it in plan.outputs],
+            "outputs": [value_facts(plan.values[it], not plan.inputs) for it in plan.outputs],
             "delegates": [delegate_facts(it) for it in plan.delegates],
             "cpu_kernels": sorted(f"{it.name}.{it.overload}".rstrip(".") for it in plan.operators),
         }

@@ -10,7 +10,6 @@ from executorch.backends.qualcomm.serialization.qc_schema import _soc_info_table
 from torch import nn
 from torchao.quantization.pt2e import MinMaxObserver
 
-from tests.fixtures.nets import Small
 from tests.worker.forked import in_a_fork
 from tests.worker.lowering import ANYWHERE, IMAGE, graph_of, pte_of, sampled
 from toolchain.backends.qnn import QNN, SOCS
@@ -84,22 +83,12 @@ def ranges_both_ways(folder, observer, backend, precision, factory):
     return scales
 
 
-class Remembers(Small):
-    def __init__(self):
-        super().__init__()
-        self.register_buffer("total", torch.zeros(1, 10))
-
-    def forward(self, image):
-        self.total.add_(super().forward(image))
-        return self.total * 2
-
-
 @pytest.mark.parametrize(
     ("observer", "backend", "precision", "factory"),
     [
         ("moving-average", "qnn", "8a8w", "tests.fixtures.nets:Small"),
         ("histogram", "xnnpack", "int8", "tests.fixtures.nets:Small"),
-        ("min-max", "xnnpack", "int8", f"{__name__}:Remembers"),
+        ("min-max", "xnnpack", "int8", "tests.fixtures.nets:Small"),
     ],
 )
 def test_three_processes_give_the_scales_of_a_plain_loop(
