@@ -16,6 +16,8 @@ class Precision:
     """Activations are scaled by calibrated ranges, scaled at run time, or not quantized."""
     observer: str | None = None
     """What finds the ranges of a static precision, unless the target names another."""
+    weight_bits: int | None = None
+    """Of a dynamic precision that rounds linear layers itself, and scales each token alone."""
     is_mixable: bool = True
     """Whether an override may give it to a part of a quantized model."""
     least_sqnr_db: float | None = None

@@ -8,6 +8,8 @@ XNNPACK = Backend(
     precisions=(
         Precision(name="int8", kind="static", observer="histogram"),
         Precision(name="int8-dynamic", kind="dynamic"),
+        Precision(name="8da8w", kind="dynamic", weight_bits=8),
+        Precision(name="8da4w", kind="dynamic", weight_bits=4),
         Precision(name="fp32", kind="float", least_sqnr_db=60),
     ),
     ladder=("int8", "int8-dynamic", "fp32"),

@@ -14,7 +14,7 @@ from toolchain.backends import sdks
 from toolchain.errors import Problem, RecipeError, UsageError
 from toolchain.recipe.document import Document, inside_args, read_document
 from toolchain.recipe.fields import KeyPath, WrongAt
-from toolchain.recipe.loaders import LOADER_ARGS
+from toolchain.recipe.loaders import HUB_LOADER_ARGS, LOADER_ARGS
 from toolchain.recipe.schema import Recipe
 from toolchain.recipe.shipped import shipped_recipes
 from toolchain.recipe.spelling import unknown
@@ -27,6 +27,7 @@ _SOURCES = {
     *(("toolchain", name) for name in sdks()),
     ("model", "weights"),
     ("model", "exported"),
+    ("model", "hub"),
     ("data", "source"),
 }
 _NOT_KEYS = ("<version>", "<source>", "<list>", "<mapping>", "[key]")
@@ -93,14 +94,27 @@ def load_recipe(name: str | os.PathLike[str]) -> RecipeFile:
     document = _read_with_bases(path, ())
     document.values.setdefault("name", path.stem)
     recipe = _validate(Recipe, document.values, document, ())
-    if arguments := LOADER_ARGS.get(recipe.data.loader):
+    built_in = LOADER_ARGS | HUB_LOADER_ARGS if recipe.model.hub else LOADER_ARGS
+    if arguments := built_in.get(recipe.data.loader):
         files = dict.fromkeys(recipe.data.files, "")
         args = _validate(arguments, recipe.data.args | files, document, ("data", "args"))
         data = recipe.data.model_copy(
             update={"args": args.model_dump(mode="json", exclude=set(files))}
         )
         recipe = recipe.model_copy(update={"data": data})
+    _require_room_for_samples(recipe, document)
     return RecipeFile(recipe, path, document, is_shipped=path == shipped_recipes().get(given))
+
+
+def _require_room_for_samples(recipe: Recipe, document: Document) -> None:
+    task = recipe.model.hub_task
+    if task and task.methods and recipe.data.loader == "text":
+        context = task.filled_in(recipe.model.args)["context"]
+        if (tokens := recipe.data.args["tokens"]) > context:
+            message = (
+                f"samples of {tokens} tokens do not fit a context of {context}; lower `tokens`"
+            )
+            raise RecipeError(_problem(document, ("data", "args", "tokens"), message))
 
 
 def _find(name: str, folder: Path) -> Path | None:

@@ -73,3 +73,21 @@ LOADER_ARGS: dict[str, type[Section]] = {
     "voc-segmentation": VocSegmentation,
     "tensors": Tensors,
 }
+
+
+class Text(Section):
+    tokens: Annotated[int, Field(ge=2, le=2**20)] = 128
+    glob: _Inside | None = None
+
+
+class LabelledFiles(Section):
+    glob: _Inside | None = None
+    labels: _Inside | None = None
+
+
+# For a Hub model, whose repository says how its input is prepared.
+HUB_LOADER_ARGS: dict[str, type[Section]] = {
+    "text": Text,
+    "audio-folder": LabelledFiles,
+    "image-folder": LabelledFiles,
+}

@@ -2,9 +2,9 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError, model_validator
 
 from toolchain.errors import UsageError
 from toolchain.protocol import digest
@@ -16,6 +16,7 @@ from toolchain.recipe.urls import public_url
 # These reach file names and installers' input, so a lock may hold nothing else in them.
 _Word = Annotated[str, StringConstraints(pattern=r"^\w[\w.+!-]*$")]
 _Hash = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+HUB_FILE = r"(\w[\w.-]*/)?\w[\w.-]*"
 
 
 class _Entry(BaseModel):
@@ -106,8 +107,26 @@ class ToolchainLock(_Entry):
     environment: Environment
 
 
+class HubFile(_Entry):
+    sha256: _Hash
+    size: int
+
+
 class Lock(ToolchainLock):
     sources: dict[str, LockedSource]
+    hub_files: dict[Annotated[str, StringConstraints(pattern=f"^{HUB_FILE}$")], HubFile] = {}
+
+    @model_validator(mode="after")
+    def _pins_the_hubs_files(self) -> Self:
+        hub = self.sources.get("hub")
+        if self.hub_files and (not hub or hub.sha256 != hub_digest(self.hub_files)):
+            raise ValueError("`hub_files` does not match the hash of the source `hub`")
+        return self
+
+
+def hub_digest(files: dict[str, HubFile]) -> str:
+    """The hash of a folder that holds just these files."""
+    return digest(sorted((name, file.sha256) for name, file in files.items()))
 
 
 _Lock = TypeVar("_Lock", bound=ToolchainLock)
@@ -131,7 +150,8 @@ def first_fault(error: Exception) -> str:
 
 
 def lock_text(lock: ToolchainLock) -> str:
-    return _one_entry_a_line(lock.model_dump(), "") + "\n"
+    values = {key: it for key, it in lock.model_dump().items() if it or key != "hub_files"}
+    return _one_entry_a_line(values, "") + "\n"
 
 
 def _one_entry_a_line(value: Any, indent: str) -> str:

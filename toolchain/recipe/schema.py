@@ -4,12 +4,14 @@ import re
 from typing import Annotated, Any, Self
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from pydantic import (
     AfterValidator,
     BeforeValidator,
     Discriminator,
     Field,
     Tag,
+    ValidationError,
     WithJsonSchema,
     model_validator,
 )
@@ -30,18 +32,33 @@ from toolchain.recipe.fields import (
     Size,
     Version,
     WrongAt,
+    matching,
+    one_of,
     one_or_many,
 )
-from toolchain.recipe.loaders import LOADER_ARGS
+from toolchain.recipe.loaders import HUB_LOADER_ARGS, LOADER_ARGS
 from toolchain.recipe.methods import Constant, Method, MethodName, OutputNames
 from toolchain.recipe.source import Source, Url
 from toolchain.recipe.spelling import unknown
 from toolchain.recipe.targets import Gates, Target
+from toolchain.recipe.tasks import PACKAGES, TASKS, Task
+from toolchain.recipe.urls import HUB
 
 _SDK_VERSION = r"\d+(\.\d+){1,3}"
 _TEXTS = one_or_many({"type": "string"})
 VersionOrSource = Annotated[
     Annotated[Version, Tag("<version>")] | Annotated[Source, Tag("<source>")],
+    Discriminator(lambda value: "<source>" if isinstance(value, dict | Source) else "<version>"),
+]
+Repository = Annotated[
+    str,
+    BeforeValidator(
+        lambda it: it.removeprefix(f"{HUB}/").rstrip("/") if isinstance(it, str) else it
+    ),
+    matching(r"(\w[\w.-]*/)?\w[\w.-]*", "a repository such as openai/whisper-tiny, or {path: ...}"),
+]
+RepositoryOrFolder = Annotated[
+    Annotated[Repository, Tag("<version>")] | Annotated[Source, Tag("<source>")],
     Discriminator(lambda value: "<source>" if isinstance(value, dict | Source) else "<version>"),
 ]
 
@@ -54,8 +71,8 @@ def _requirement(text: str) -> str:
 
 
 def _loader(name: str) -> str:
-    if name not in LOADER_ARGS and not re.fullmatch(REFERENCE, name):
-        raise ValueError(unknown("loader", name, LOADER_ARGS) + ", or file.py:function")
+    if name not in (known := LOADER_ARGS | HUB_LOADER_ARGS) and not re.fullmatch(REFERENCE, name):
+        raise ValueError(unknown("loader", name, known) + ", or file.py:function")
     return name
 
 
@@ -147,6 +164,16 @@ class Model(_Call):
     factory: Reference | None = None
     exported: Source | None = None
     """A .pt2 file, in place of a factory. It is trusted as code."""
+    hub: RepositoryOrFolder | None = None
+    """A repository on the Hugging Face Hub, or a source in the same layout."""
+    revision: (
+        Annotated[str, matching(r"\w[\w./-]*", "a branch, a tag or a commit"), TEXT_OR_NUMBER]
+        | None
+    ) = None
+    task: (
+        Annotated[str, AfterValidator(one_of("task", TASKS)), WithJsonSchema({"enum": list(TASKS)})]
+        | None
+    ) = None
     weights: Source | None = None
     outputs: OutputNames | None = None
     """The outputs to keep, by key or position."""
@@ -160,24 +187,61 @@ class Model(_Call):
     """Further methods, which take nothing and return these values."""
 
     @property
+    def hub_task(self) -> Task | None:
+        return TASKS[self.task] if self.task else None
+
+    @property
+    def hub_source(self) -> Source | None:
+        if not isinstance(self.hub, str):
+            return self.hub
+        return Source(url=[f"{HUB}/{self.hub}/tree/{self.revision or 'main'}"])
+
+    @property
     def all_methods(self) -> dict[str, Method]:
+        if self.hub_task and self.hub_task.methods:
+            return self.hub_task.methods_for(self.args)
         methods = self.methods or {FORWARD: Method()}
         if self.outputs:
             return {FORWARD: methods[FORWARD].model_copy(update={"outputs": self.outputs})}
         return methods
 
     @property
+    def has_a_driver(self) -> bool:
+        return bool(self.driver or (self.hub_task and self.hub_task.methods))
+
+    @property
     def is_traced(self) -> bool:
         """Whether the model has to run before its calls are known."""
-        return bool(self.driver or self.methods or self.exported)
+        return bool(self.has_a_driver or self.methods or self.exported)
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
-        if bool(self.factory) == bool(self.exported):
-            raise ValueError("a model needs exactly one of `factory` and `exported`")
+        if sum(map(bool, (self.factory, self.exported, self.hub))) != 1:
+            raise ValueError("a model needs exactly one of `factory`, `exported` and `hub`")
+        if self.task and not self.hub:
+            raise WrongAt("only a model from the `hub` has a task; remove this", "task")
+        if self.revision and not isinstance(self.hub, str):
+            raise WrongAt("only a repository has a revision; remove this", "revision")
+        if self.hub:
+            self._check_hub()
         if self.exported and (self.args or self.files or self.weights):
             raise WrongAt("an exported model takes no `args`, `files` or `weights`", "exported")
         return self
+
+    def _check_hub(self) -> None:
+        if not (task := self.hub_task):
+            raise WrongAt(f"this needs a `task`, one of: {', '.join(TASKS)}", "hub")
+        own = ("methods", "outputs") if task.methods else ()
+        for key in (it for it in ("weights", "files", "driver", *own) if getattr(self, it)):
+            raise WrongAt("the repository and its task decide this; remove it", key)
+        for key in self.args.keys() - task.args.model_fields.keys():
+            raise WrongAt(unknown("argument", key, task.args.model_fields), "args", key)
+        try:
+            task.filled_in(self.args)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            message = fault["msg"].removeprefix("Value error, ")
+            raise WrongAt(message, "args", *fault["loc"]) from None
 
     @model_validator(mode="after")
     def _can_call_each_method(self) -> Self:
@@ -238,6 +302,16 @@ class Recipe(Section):
         needed = (target.described.sdk for target in self.targets.values())
         return {sdk.name: sdk for sdk in needed if sdk}
 
+    @property
+    def full_toolchain(self) -> Toolchain:
+        """With the packages that a Hub model's task brings."""
+        if not self.model.hub:
+            return self.toolchain
+        own = self.toolchain.packages
+        named = {canonicalize_name(Requirement(text).name) for text in own}
+        added = [f"{name}=={version}" for name, version in PACKAGES.items() if name not in named]
+        return self.toolchain.model_copy(update={"packages": [*own, *added]})
+
     def gates_for(self, target: str) -> Gates:
         own = self.targets[target].gates.model_dump(exclude_none=True)
         return self.gates.model_copy(update=own)
@@ -261,6 +335,7 @@ class Recipe(Section):
                 found[name] = (("toolchain", name), source)
         found |= {
             "model": (("model", "exported"), self.model.exported),
+            "hub": (("model", "hub"), self.model.hub_source),
             "weights": (("model", "weights"), self.model.weights),
             "data": (("data", "source"), self.data.source),
         }
@@ -283,9 +358,26 @@ class Recipe(Section):
             if (file := self.file_name(name, soc).lower()) in files:
                 raise WrongAt(f"two targets would write {file}; rename one", "targets", name)
             files.add(file)
+        self._check_task()
         for name in self.targets:
             self._check_sizes(name)
         return self
+
+    def _check_task(self) -> None:
+        task, loader = self.model.hub_task, self.data.loader
+        if loader in HUB_LOADER_ARGS and (
+            task.loader != loader if task else loader not in LOADER_ARGS
+        ):
+            why = f"this task takes `{task.loader}`" if task else "this loader needs `model.hub`"
+            raise WrongAt(f"{why}; or name a loader of your own", "data", "loader")
+        for name, target in self.targets.items():
+            if task and task.methods and not target.described.takes_dynamic_shapes:
+                message = f"{task.name} does not work on {target.backend} yet; use xnnpack"
+                raise WrongAt(message, "targets", name, "backend")
+            if self.gates_for(name).max_kl is not None and not (task and task.methods):
+                key = ("targets", name) if target.gates.max_kl is not None else ()
+                message = "this gate is for the tasks that write tokens; use `min_sqnr_db`"
+                raise WrongAt(message, *key, "gates", "max_kl")
 
     def _check_sizes(self, name: str) -> None:
         varying = {method: it.varying for method, it in self.model.all_methods.items()}

@@ -1,6 +1,6 @@
 """A target: one backend at one precision, and the gates that its files must pass."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Discriminator, Field, Tag, WithJsonSchema, model_validator
 
@@ -46,6 +46,8 @@ class Gates(Section):
     """In points of top-1 or mIoU, or in the units of `data.metric`."""
     min_metric: float | None = None
     """The file's own top-1, mIoU or `data.metric`."""
+    max_kl: Annotated[float, Field(ge=0)] | None = None
+    """The mean KL divergence from float's choice of the next token, given the same tokens."""
     min_partitions: Annotated[int, Field(ge=0)] | None = None
     max_partitions: Annotated[int, Field(ge=0)] | None = None
     allow_cpu_ops: bool | list[str] | None = None
@@ -53,7 +55,7 @@ class Gates(Section):
 
     @property
     def accuracy_keys(self) -> list[str]:
-        keys = ("min_sqnr_db", "max_metric_drop", "min_metric")
+        keys = ("min_sqnr_db", "max_metric_drop", "min_metric", "max_kl")
         return [key for key in keys if getattr(self, key) is not None]
 
 
@@ -111,6 +113,12 @@ class Target(Section):
         | None
     ) = None
     per_channel: bool = True
+    embeddings: Literal["int8", "int4"] | None = None
+    """Quantize the embedding tables too."""
+    group_size: Annotated[int, Field(ge=32, le=1024, multiple_of=32)] = 32
+    """How many 4-bit weights share a scale."""
+    keep_at_8_bits: Annotated[float, Field(ge=0, le=1)] = 0.33
+    """The largest share of 4-bit weights that may get 8 bits, where their layers are sensitive."""
     overrides: list[Override] = []
     """The first that matches a node decides its precision."""
     sizes: Sizes = []
@@ -159,6 +167,12 @@ class Target(Section):
         floats = [it.name for it in precisions if it.kind == "float"]
         if self.overrides and self.precision in floats:
             raise WrongAt(f"{self.precision} quantizes nothing; remove `overrides`", "overrides")
+        if self.embeddings and not any(it.weight_bits for it in precisions):
+            raise WrongAt(
+                f"{self.backend} cannot quantize embeddings apart; remove this", "embeddings"
+            )
+        if self.embeddings and self.precision in floats:
+            raise WrongAt(f"{self.precision} quantizes nothing; choose 8da8w", "embeddings")
         mixable = [it.name for it in precisions if it.is_mixable]
         for position, override in enumerate(self.overrides):
             self._check_precision(override.precision, mixable, "overrides", position, "precision")

@@ -3,6 +3,8 @@
 import re
 from urllib.parse import urlsplit, urlunsplit
 
+HUB = "https://huggingface.co"
+
 _ANY_URL = re.compile(r"([A-Za-z][\w+.-]+:/{1,2})(?:\S*@)?([^\s?#`'\"]*)(?:[?#][^\s`'\"]*)?")
 _HOST = r"(?:[\w-]+(?:\.[\w-]+)*\.[A-Za-z]{2,}|\d+(?:\.\d+){3}|localhost|\[[\da-fA-F:]+\])"
 _ESCAPE = (
