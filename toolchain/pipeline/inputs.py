@@ -21,6 +21,7 @@ from toolchain.recipe.lock import Lock
 from toolchain.recipe.schema import Recipe
 from toolchain.recipe.source import Source
 from toolchain.sources.hashing import link_covered_files
+from toolchain.sources.repository import fetch_files
 from toolchain.sources.store import Fetched, SourceStore, missing_offline
 
 _ARCHIVE_NAME = re.compile(
@@ -42,7 +43,7 @@ class Inputs:
 
     @cached_property
     def layers(self) -> Layers:
-        layers = layers_of(self.lock.environment, self.recipe.toolchain)
+        layers = layers_of(self.lock.environment, self.recipe.full_toolchain)
         return layers.whole() if self.is_installed_whole else layers
 
     @property
@@ -69,7 +70,11 @@ class Inputs:
     def _is_lone_file(self, role: str) -> bool:
         """Checkpoints and .npz files are zips too, so the name has the first word."""
         name = self.source(role).file_name
-        if (role in self.paths and self.paths[role].is_dir()) or _ARCHIVE_NAME.fullmatch(name):
+        if (
+            (role in self.paths and self.paths[role].is_dir())
+            or role == "hub"
+            or _ARCHIVE_NAME.fullmatch(name)
+        ):
             return False
         return "." in name or role not in ("data", *sdks())
 
@@ -81,15 +86,34 @@ class Inputs:
             f"{role} ({self.source(role).origin})"
             for role in roles
             if role not in self.paths
-            and not self.store.stored(role, self.lock.sources[role].sha256)
+            and not all(self.store.stored(role, it) for it in self._hashes(role))
         ]
         if not environment_is_ready:
             missing.append(f"the environment {self.lock.environment.digest[:24]}")
         if missing:
             raise SourceError(missing_offline(missing))
 
+    def _is_a_repository(self, role: str) -> bool:
+        return role == "hub" and role not in self.paths and bool(self.lock.hub_files)
+
+    def _hashes(self, role: str) -> list[str]:
+        if self._is_a_repository(role):
+            return [file.sha256 for file in self.lock.hub_files.values()]
+        return [self.lock.sources[role].sha256]
+
+    def _repository(self) -> Fetched:
+        """A folder of links to the downloads."""
+        model, locked = self.recipe.model, self.lock.sources["hub"]
+        revisions = [str(locked.version), model.revision or "main"]
+        files = fetch_files(str(model.hub), revisions, self.lock.hub_files, self.store)
+        return self.store.linked(
+            "hub", locked.sha256, {name: it.path for name, it in files.items()}
+        )
+
     def download(self, role: str) -> Fetched:
         locked = self.lock.sources[role]
+        if self._is_a_repository(role):
+            return self._repository()
         if role in self.paths:
             return self.store.local(role, self.paths[role], locked.sha256)
         return self.store.remote(role, self.source(role), locked.sha256, locked.size)

@@ -7,9 +7,20 @@ from toolchain.environment.resolve import resolve_environment
 from toolchain.errors import UsageError
 from toolchain.pipeline.inputs import named_wheel
 from toolchain.recipe.load import RecipeFile
-from toolchain.recipe.lock import Lock, LockedSource, Request, lock_text, read_lock, source_request
+from toolchain.recipe.lock import (
+    HubFile,
+    Lock,
+    LockedSource,
+    Request,
+    hub_digest,
+    lock_text,
+    read_lock,
+    source_request,
+)
+from toolchain.recipe.schema import Model
 from toolchain.recipe.source import Source
 from toolchain.record.diff import changes
+from toolchain.sources import repository
 from toolchain.sources.cache import Cache, write_whole
 from toolchain.sources.store import Fetched, SourceStore
 
@@ -32,7 +43,7 @@ def current_lock(
         for role, where in loaded.local_paths().items()
     }
     _require_no_link_to(path, local)
-    request = Request.of(loaded.recipe.toolchain)
+    request = Request.of(loaded.recipe.full_toolchain)
     stale = list(_staleness(old, request, sources, local)) if old else []
     if old and not stale:
         return old
@@ -67,8 +78,10 @@ def _staleness(
             yield f"{role}: new in the recipe"
             continue
         sha256 = local[role].content.sha256 if role in local else source.sha256 or entry.sha256
+        # A repository's version is the commit that its revision stood for.
+        version = entry.version if role == "hub" and old.hub_files else source.version
         before = {"origin": entry.origin, "version": entry.version, "sha256": entry.sha256}
-        now = {"origin": source.origin, "version": source.version, "sha256": sha256}
+        now = {"origin": source.origin, "version": version, "sha256": sha256}
         changed = list(changes(before, now, role))
         if not changed and entry.request != source_request(source):
             changed = [f"{role}: its URLs or its stated sha256 changed"]
@@ -85,13 +98,15 @@ def _new_lock(
 ) -> Lock:
     bases = (path.with_suffix(".lock") for path in loaded.files[1:])
     earlier = [*filter(None, [old]), *(read_lock(path, Lock) for path in bases if path.exists())]
-    entries = {
-        role: _lock_source(role, source, local.get(role), earlier, store)
-        for role, source in sources.items()
-    }
+    entries, hub_files = {}, dict[str, HubFile]()
+    for role, source in sources.items():
+        if role == "hub" and isinstance(loaded.recipe.model.hub, str):
+            entries[role], hub_files = _lock_repository(loaded.recipe.model, source, earlier, store)
+        else:
+            entries[role] = _lock_source(role, source, local.get(role), earlier, store)
     own = entries.get("executorch")
     if old and old.toolchain == request and old.sources.get("executorch") == own:
-        return old.model_copy(update={"sources": entries})
+        return old.model_copy(update={"sources": entries, "hub_files": hub_files})
     with store.cache.scratch() as scratch:
         wheel = None
         if own:
@@ -104,7 +119,22 @@ def _new_lock(
         environment = resolve_environment(
             request, store, indexes=indexes, wheel=wheel, earlier=earlier
         )
-    return Lock(toolchain=request, environment=environment, sources=entries)
+    return Lock(toolchain=request, environment=environment, sources=entries, hub_files=hub_files)
+
+
+def _lock_repository(
+    model: Model, source: Source, earlier: list[Lock], store: SourceStore
+) -> tuple[LockedSource, dict[str, HubFile]]:
+    request = source_request(source)
+    for lock in earlier:
+        if lock.hub_files and lock.sources["hub"].request == request:
+            return lock.sources["hub"], lock.hub_files
+    commit, files = repository.pin(str(model.hub), model.revision or "main", store)
+    size = sum(file.size for file in files.values())
+    locked = LockedSource(
+        origin=source.origin, request=request, version=commit, sha256=hub_digest(files), size=size
+    )
+    return locked, files
 
 
 def _lock_source(

@@ -6,9 +6,8 @@ from pathlib import Path
 from urllib.parse import urlsplit, urlunsplit
 
 from toolchain.errors import SourceError
-from toolchain.recipe.urls import public_url, web_address
+from toolchain.recipe.urls import HUB, public_url, web_address
 
-HUB = "https://huggingface.co"
 _NO_TOKEN = "HF_HUB_DISABLE_IMPLICIT_TOKEN"
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 # The oldest repositories have no owner in their name.

@@ -1,7 +1,7 @@
 """Getting a source onto this machine, checked against its hash."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -110,6 +110,20 @@ class SourceStore:
                     move_whole(draft, folder)
                 tree = hash_content(folder, self.cache, self.progress, role)
                 write_whole(note, json.dumps({"tree": tree.sha256}))
+        return Fetched(folder, tree, is_unpacked=True)
+
+    def linked(self, role: str, sha256: str, files: Mapping[str, Path]) -> Fetched:
+        """A folder whose hash is `sha256`, with a link to each of these downloads."""
+        folder = self._folder(role, "unpacked") / sha256
+        with self.cache.exclusive(sha256, self.progress):
+            if not (tree := self._tree(folder, role)) or tree.sha256 != sha256:
+                discard(folder)
+                with self.cache.scratch() as scratch:
+                    for name, file in files.items():
+                        (scratch / "tree" / name).parent.mkdir(parents=True, exist_ok=True)
+                        (scratch / "tree" / name).symlink_to(file)
+                    move_whole(scratch / "tree", folder)
+                tree = hash_content(folder, self.cache, self.progress, role)
         return Fetched(folder, tree, is_unpacked=True)
 
     def _tree(self, folder: Path, role: str) -> Content | None:
