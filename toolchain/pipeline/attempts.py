@@ -15,7 +15,7 @@ from toolchain.protocol import PTE_FILE
 from toolchain.protocol.results import Culprit, LowerResult, Repair
 from toolchain.record.manifest import CPU_REPAIR, Artifact, Manifest, Rung
 from toolchain.record.pte import inspect_pte
-from toolchain.record.pte_facts import delegates_of
+from toolchain.record.pte_facts import delegates_of, libraries_of
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ def _artifact(walk: Walk) -> Artifact:
         if SHARE in results:
             artifact.judged_twin = results[LOWER].hashes[PTE_FILE]
         artifact.pte = facts = inspect_pte(shipped.path(PTE_FILE))
-        artifact.methods = lowered["methods"]
+        artifact.methods, artifact.libraries = lowered["methods"], libraries_of(facts)
         artifact.bytes, artifact.partitions = facts["bytes"], len(delegates_of(facts))
         artifact.outputs, artifact.unused_weights = lowered["outputs"], lowered["unused_weights"]
         artifact.repairs, artifact.cpu_ops = list(lowered["repairs"]), lowered["cpu_ops"]

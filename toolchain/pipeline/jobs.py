@@ -10,9 +10,15 @@ from toolchain.pipeline.floors import CLOSE_ENOUGH_DB
 from toolchain.pipeline.inputs import Inputs, backend_code
 from toolchain.pipeline.plan import Unit
 from toolchain.protocol import jobs
+from toolchain.recipe.loaders import HUB_LOADER_ARGS
 from toolchain.recipe.targets import Target
 
 _SAMPLES_TO_LOCATE = 3
+_HUB_LOADERS = {
+    "text": "toolchain.worker.data.text:Text",
+    "audio-folder": "toolchain.worker.data.audio_folder:AudioFolder",
+    "image-folder": "toolchain.worker.data.hub_images:HubImages",
+}
 
 
 def quantization_of(
@@ -24,7 +30,7 @@ def quantization_of(
     used = map(backend.precision, (precision, *(override.precision for override in overrides)))
     static = next((it for it in used if it.kind == "static"), None)
     is_on = target.repairs.model_dump()
-    return jobs.Quantization(
+    options = jobs.Quantization(
         precision=precision,
         kind=kind,
         observer=(target.observer or static.observer) if static else None,
@@ -35,6 +41,14 @@ def quantization_of(
         repairs=[name for name, kinds in backend.repairs.items() if kind in kinds and is_on[name]],
         on_cpu=list(on_cpu),
     )
+    bits = {
+        backend.precision(it).weight_bits for it in (precision, *(o.precision for o in overrides))
+    }
+    if any(bits) or (target.embeddings and kind != "float"):
+        options["group_size"], options["embeddings"] = target.group_size, target.embeddings
+    if 4 in bits and target.keep_at_8_bits:
+        options["keep_at_8_bits"] = target.keep_at_8_bits
+    return options
 
 
 def _from_the_toolchain(reference: str) -> jobs.Code:
@@ -59,9 +73,14 @@ class Jobs:
         )
 
     def _data(self) -> jobs.Data:
+        recipe, loader = self.inputs.recipe, self._invocation("data", "loader")
+        if recipe.model.task and recipe.data.loader in HUB_LOADER_ARGS:
+            loader["code"] = _from_the_toolchain(_HUB_LOADERS[recipe.data.loader])
+            loader["args"] = json.dumps(recipe.data.args | {"task": recipe.model.task})
+            loader["files"]["repository"] = self.inputs.name("hub")
         return jobs.Data(
             root=self.inputs.name("data"),
-            loader=self._invocation("data", "loader"),
+            loader=loader,
             is_private=self.inputs.recipe.data.private,
         )
 
@@ -83,12 +102,20 @@ class Jobs:
             calibration=recipe.data.calibration,
             evaluation=recipe.data.evaluation,
             shapes_may_differ=recipe.model.is_traced,
+            assets_from=self.inputs.name("hub") if recipe.model.hub else None,
         )
 
     def _model(self) -> jobs.Model:
         model = self.inputs.recipe.model
+        factory = self._invocation("model", "factory") if model.factory else None
+        if task := model.hub_task:
+            factory = jobs.Invocation(
+                code=_from_the_toolchain(f"{task.module}:build"),
+                args=json.dumps(task.filled_in(model.args)),
+                files={"repository": self.inputs.name("hub")},
+            )
         return jobs.Model(
-            factory=self._invocation("model", "factory") if model.factory else None,
+            factory=factory,
             exported=self.inputs.name("model") if model.exported else None,
             weights=self.inputs.name("weights") if model.weights else None,
             methods={
@@ -99,22 +126,29 @@ class Jobs:
 
     def driver(self) -> jobs.Driver | None:
         recipe = self.inputs.recipe
-        if not recipe.model.driver:
+        model, task = recipe.model, recipe.model.hub_task
+        if not model.has_a_driver:
             return None
-        return jobs.Driver(
-            code=self._code("model", "driver", recipe.model.driver),
-            constants=recipe.model.constants,
+        reference = f"{task.module}:drive" if task else str(model.driver)
+        driver = jobs.Driver(
+            code=self._code("model", "driver", reference),
+            constants=model.constants,
             most_calls=recipe.limits.calls,
         )
+        if task and task.has_a_demonstration:
+            driver["demonstration"] = _from_the_toolchain(f"{task.module}:show")
+        return driver
 
     def trace(self, samples: list[jobs.Sample], recorded: int) -> jobs.TraceJob:
+        recipe = self.inputs.recipe
         return jobs.TraceJob(
-            seed=self.inputs.recipe.seed,
+            seed=recipe.seed,
             model=self._model(),
             driver=self.driver(),
             data=self._data(),
             samples=samples,
             recorded=recorded,
+            checks_the_export=bool(recipe.data.evaluation or not recipe.model.hub),
         )
 
     def graph(

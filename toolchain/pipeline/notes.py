@@ -33,12 +33,15 @@ def _about_the_recipe(loaded: RecipeFile, manifest: Manifest) -> Iterator[str]:
     typed = loaded.document.values["data"].get("args", {})
     if data.loader in LOADER_ARGS and "normalize" in data.args and not typed.get("normalize"):
         yield "`data.args.normalize` is not set, so the model gets pixels from 0 to 1."
+    if cut := len(manifest.calibration.truncated) + len(manifest.evaluation.truncated):
+        advice = " Raise `data.args.tokens` to keep more." if data.loader == "text" else ""
+        yield f"{cut} of the {calibrated + evaluated} samples were too long, and were cut.{advice}"
     if manifest.evaluation.floor_samples:
         yield "The accuracy figures come from calibration samples, so they are optimistic."
     if manifest.evaluation.waived:
         yield "`evaluation: 0`: each file was loaded, but its accuracy was not checked."
     keeps_state = any(it["state"] for each in manifest.artifacts for it in each.methods)
-    if keeps_state and not loaded.recipe.model.driver:
+    if keeps_state and not loaded.recipe.model.has_a_driver:
         yield (
             f"The model keeps state, which was checked over just {CALLS_WITHOUT_A_DRIVER} "
             "calls with unrelated samples. Add a `model.driver` that calls it as the app will."

@@ -16,10 +16,18 @@ from toolchain.pipeline.plan import select_units
 from toolchain.pipeline.scheduler import Taken
 from toolchain.pipeline.stage_store import worker_digest
 from toolchain.pipeline.stages import DRAW, evaluation_samples
-from toolchain.protocol import digest
+from toolchain.protocol import ASSET_PREFIX, digest
 from toolchain.protocol.jobs import Sample
+from toolchain.protocol.results import DrawResult
 from toolchain.recipe.lock import LockedSource
-from toolchain.record.manifest import RECIPE_FOLDER, Drawn, Evaluation, Manifest, SourceFacts
+from toolchain.record.manifest import (
+    ASSETS_FOLDER,
+    RECIPE_FOLDER,
+    Drawn,
+    Evaluation,
+    Manifest,
+    SourceFacts,
+)
 from toolchain.record.resolved import recipe_folder
 from toolchain.record.run import Run, StageRun
 
@@ -38,11 +46,14 @@ def record(
         if artifact.ranges_file:
             files[artifact.ranges_file] = work / "results" / artifact.stages["calibrate"]
     calibration, evaluation = Drawn(), Evaluation(waived=recipe.data.evaluation == 0)
-    licenses = {}
+    licenses, assets = {}, {}
     if DRAW in (results := built[0].walk.results):
         drawn = results[DRAW].values
-        calibration, licenses = _drawn(drawn["calibration"]), drawn["licenses"]
-        evaluation = evaluation.model_copy(update=dict(_drawn(drawn["evaluation"])))
+        calibration, licenses = _drawn(drawn["calibration"], drawn), drawn["licenses"]
+        for file, sha256 in results[DRAW].hashes.items():
+            if (name := file.removeprefix(ASSET_PREFIX)) != file:
+                assets[name], files[f"{ASSETS_FOLDER}/{name}"] = sha256, results[DRAW].path(file)
+        evaluation = evaluation.model_copy(update=dict(_drawn(drawn["evaluation"], drawn)))
         if not drawn["evaluation"]:
             evaluation.floor_samples = [it["id"] for it in evaluation_samples(recipe, drawn)]
     versions = lock.environment.versions
@@ -65,6 +76,7 @@ def record(
             if role in recipe.used_sdks or role not in sdks()
         },
         recipe_files={name: hashlib.sha256(it).hexdigest() for name, it in sorted(folder.items())},
+        assets=assets,
         all_targets=[unit.label for unit in select_units(recipe)],
         calibration=calibration,
         evaluation=evaluation,
@@ -78,10 +90,12 @@ def _source(locked: LockedSource) -> SourceFacts:
     return cast(SourceFacts, locked.model_dump(exclude={"request"}, exclude_none=True))
 
 
-def _drawn(samples: list[Sample]) -> Drawn:
+def _drawn(samples: list[Sample], drawn: DrawResult) -> Drawn:
     hashes = [sample["sha256"] for sample in samples]
     ids = [sample["id"] for sample in samples]
-    return Drawn(samples=ids, inputs_sha256=digest(hashes), sample_sha256=hashes)
+    truncated = set(drawn["truncated"])
+    cut = [sample["id"] for sample in samples if sample["index"] in truncated]
+    return Drawn(samples=ids, inputs_sha256=digest(hashes), sample_sha256=hashes, truncated=cut)
 
 
 def run_facts(

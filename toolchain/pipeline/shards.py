@@ -9,7 +9,13 @@ from toolchain.pipeline.plan import select_units
 from toolchain.protocol import digest
 from toolchain.recipe.load import RecipeFile
 from toolchain.record.diff import changes
-from toolchain.record.manifest import MANIFEST_FILE, RECIPE_FOLDER, Artifact, Manifest
+from toolchain.record.manifest import (
+    ASSETS_FOLDER,
+    MANIFEST_FILE,
+    RECIPE_FOLDER,
+    Artifact,
+    Manifest,
+)
 from toolchain.record.output import publish
 from toolchain.record.run import Run
 from toolchain.record.verify import verify_folder
@@ -73,7 +79,8 @@ def _join(shards: list[tuple[Path, Manifest]]) -> tuple[Manifest, dict[str, Path
     if not first.all_targets:
         raise VerificationError(f"{first_folder} names no target; build it again.")
     shared = first.model_dump(exclude={"artifacts", "run"})
-    names = (f"{RECIPE_FOLDER}/{name}" for name in first.recipe_files)
+    names = [f"{RECIPE_FOLDER}/{name}" for name in first.recipe_files]
+    names += [f"{ASSETS_FOLDER}/{name}" for name in first.assets]
     files: dict[str, Path | bytes] = {name: first_folder / name for name in names}
     artifacts: dict[str, Artifact] = {}
     for folder, manifest in shards:

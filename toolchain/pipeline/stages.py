@@ -55,6 +55,11 @@ class Attempt:
     on_cpu: tuple[str, ...] = ()  # nodes that the backend is not given
 
     @property
+    def is_calibrated(self) -> bool:
+        options = quantization_of(self.unit.target, self.precision)
+        return bool(options["observer"] or options.get("keep_at_8_bits"))
+
+    @property
     def observer(self) -> str | None:
         return quantization_of(self.unit.target, self.precision)["observer"]
 
@@ -125,7 +130,7 @@ def _traced(attempt: Attempt, earlier: Results) -> Traced:
         sizes = attempt.unit.target.sizes_for(varying)
     except ValueError as error:  # `check` does not see the bounds of a .pt2
         raise UsageError(f"{attempt.recipe.name}: target {attempt.unit.name}: {error}.") from None
-    return Traced(signatures=found["signatures"], orders=found["orders"], sizes=sizes)
+    return Traced(**found, sizes=sizes)
 
 
 def _scripted(job: RunJob | CompareJob | LocateJob, attempt: Attempt, earlier: Results) -> Job:
@@ -162,7 +167,8 @@ def _calibrate_job(attempt: Attempt, earlier: Results) -> Job:
 
 
 def _lower_job(attempt: Attempt, earlier: Results) -> Job:
-    constants = attempt.recipe.model.constants
+    own = earlier[TRACE].values["constants"] if TRACE in earlier else {}
+    constants = own | attempt.recipe.model.constants
     return LowerJob(
         calibrated=_calibrated(attempt, earlier), soc=attempt.unit.soc, constants=constants
     )
@@ -173,7 +179,7 @@ def _keeps_state(earlier: Results) -> bool:
 
 
 def _in_a_row(attempt: Attempt, earlier: Results) -> list[Sample]:
-    if attempt.recipe.model.driver or not _keeps_state(earlier):
+    if attempt.recipe.model.has_a_driver or not _keeps_state(earlier):
         return []
     drawn = earlier[DRAW].values
     enough = SAMPLES_WITH_EXTRA_RUNS + CALLS_WITHOUT_A_DRIVER
@@ -222,9 +228,9 @@ CALIBRATE: Stage[None] = Stage(
     name="calibrate",
     after=(DRAW, TRACE),
     job=_calibrate_job,
-    is_needed=lambda attempt: bool(attempt.observer) and not attempt.ranges,
+    is_needed=lambda attempt: attempt.is_calibrated and not attempt.ranges,
     subject=lambda attempt: attempt.unit.name,  # all its SoCs share it
-    is_divisible=lambda attempt: attempt.observer != "histogram",
+    is_divisible=lambda attempt: attempt.observer not in ("histogram", None),
 )
 LOWER: Stage[LowerResult] = Stage(name="lower", after=(DRAW, TRACE, CALIBRATE), job=_lower_job)
 # Lowers again. This file is shipped, and the one above, which the host can run, is judged.

@@ -12,6 +12,7 @@ EXAMPLES_FILE = "examples.safetensors"
 RANGES_FILE = "ranges.json"
 PTE_FILE = "model.pte"
 LOG_FILE = "build.log"
+ASSET_PREFIX = "asset-"
 
 CUDA_CALLED_STATUS = 86  # with which a stand-in for a CUDA library ends the process
 HOW_TO_GET_CUDA = (

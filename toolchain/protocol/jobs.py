@@ -44,6 +44,7 @@ class Driver(TypedDict):
     code: Code
     constants: dict[str, Any]
     most_calls: int
+    demonstration: NotRequired[Code]  # another driver, whose result is shown as text
 
 
 class Traced(TypedDict):
@@ -52,6 +53,7 @@ class Traced(TypedDict):
     signatures: dict[str, Signature]
     orders: list[list[str]]  # in which the samples first call the methods
     sizes: dict[str, list[int]]
+    constants: NotRequired[dict[str, Any]]  # that the model brings itself
 
 
 class Script(TypedDict):
@@ -89,6 +91,9 @@ class Quantization(TypedDict):
     repairs: list[str]  # those of the backend that are on
     on_cpu: list[str]  # the nodes that the backend is not given
     share_weights: NotRequired[bool]
+    group_size: NotRequired[int]  # only where weights or embeddings are rounded by themselves
+    embeddings: NotRequired[str | None]
+    keep_at_8_bits: NotRequired[float]
 
 
 class LockedSdk(TypedDict):
@@ -132,6 +137,7 @@ class DrawJob(TypedDict):
     calibration: int
     evaluation: int
     shapes_may_differ: NotRequired[bool]
+    assets_from: NotRequired[str | None]
 
 
 class TraceJob(TypedDict):
@@ -141,6 +147,7 @@ class TraceJob(TypedDict):
     data: Data
     samples: list[Sample]
     recorded: int  # how many of the first have their calls kept
+    checks_the_export: NotRequired[bool]
 
 
 class CalibrateJob(TypedDict):

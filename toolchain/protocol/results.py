@@ -1,7 +1,7 @@
 """What each stage gives. Most of it goes into the manifest as it is, so keys may only be added."""
 
 import sys
-from typing import Literal, NotRequired
+from typing import Any, Literal, NotRequired
 
 from toolchain.protocol.jobs import Sample
 from toolchain.protocol.signatures import Signature
@@ -20,11 +20,13 @@ class DrawResult(TypedDict):
     calibration: list[Sample]
     evaluation: list[Sample]
     licenses: dict[str, str]
+    truncated: list[int]  # the indexes of the samples that the loader cut short
 
 
 class TraceResult(TypedDict):
     signatures: dict[str, Signature]
     orders: list[list[str]]
+    constants: dict[str, Any]
 
 
 class MethodRecord(TypedDict):
@@ -96,7 +98,7 @@ class Closeness(TypedDict):
     cosine: float
     nan: int
     inf: int
-    kind: NotRequired[Literal["values", "probabilities", "decisions", "ranking"]]
+    kind: NotRequired[Literal["values", "probabilities", "logits", "decisions", "ranking"]]
     """The last two are judged by their decisions alone."""
     reference_nan: NotRequired[int]
     median_db: NotRequired[float]
@@ -106,6 +108,10 @@ class Closeness(TypedDict):
     """The SQNR of what differs between samples. None where next to nothing does."""
     decisions: NotRequired[int]
     other_decisions: NotRequired[int]
+    kl: NotRequired[float]
+    """Of logits: the mean KL divergence from the reference, in nats."""
+    top1_agreement: NotRequired[float]
+    tokens: NotRequired[int]
     graph_db: NotRequired[float]
     """For a file: the SQNR of its quantized graph on the same samples."""
     graph_other_decisions: NotRequired[int]
@@ -142,6 +148,14 @@ class WorstSample(TypedDict):
     picture: str | None
 
 
+class Texts(TypedDict):
+    """What the float model and the file write for one sample."""
+
+    id: str
+    float: str
+    pte: str
+
+
 class CompareResult(TypedDict):
     float: Scores
     why_no_metric: str | None
@@ -157,6 +171,7 @@ class CompareResult(TypedDict):
     """How many a classifier chooses from."""
     driven_db: NotRequired[float | None]
     """The median SQNR of what the driver returns when it runs freely on the file."""
+    texts: NotRequired[list[Texts]]
 
 
 class Accuracy(CompareResult):

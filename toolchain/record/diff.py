@@ -15,6 +15,7 @@ from toolchain.record.ranges import describe_shifts, range_shifts
 from toolchain.sources.hashing import sha256_of
 
 _MOST_LINES = 8
+_OF_WEIGHTS = ("weights", "model", "hub")
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class _Side:
         values = recipe.model_dump(
             exclude={
                 **dict.fromkeys(("name", "toolchain", "gates", "limits"), True),
-                "model": {"weights", "exported", "files"},
+                "model": {"weights", "exported", "files", "hub", "revision"},
                 "data": {"source", "files"},
                 "targets": {"__all__": {"gates"}},
             }
@@ -108,7 +109,7 @@ def compare_outputs(first_folder: Path, second_folder: Path) -> Comparison:
     found: dict[str, Iterable[str]] = {
         "recipe": [*changes(first.recipe(), second.recipe())] or _chosen_precisions(pairs),
         "toolchain": changes(first.toolchain(), second.toolchain()),
-        "weights": changes(first.hashes("weights", "model"), second.hashes("weights", "model")),
+        "weights": changes(first.hashes(*_OF_WEIGHTS), second.hashes(*_OF_WEIGHTS)),
         "samples": _samples(first.manifest, second.manifest),
         "decoded inputs": _decoded_inputs(first.manifest, second.manifest),
         "quantization ranges": _ranges(first.folder, second.folder, pairs),

@@ -17,6 +17,7 @@ from toolchain.record.run import Run
 
 MANIFEST_FILE = "manifest.json"
 RECIPE_FOLDER = "recipe"
+ASSETS_FOLDER = "assets"
 CPU_REPAIR = "cpu"  # of an op that the backend was found to get wrong
 
 Status = Literal["passed", "gate-failed", "error"]
@@ -77,6 +78,8 @@ class Artifact(_Part):
     repairs: list[Repair] = []
     cpu_ops: list[CpuOp] = []
     methods: list[MethodRecord] = []
+    libraries: list[str] = []
+    """ExecuTorch's backends and kernel libraries that the app has to link."""
     judged_twin: str | None = None
     """The sha256 of the file that was run in this one's place. It does not share weights."""
     outputs: list[str] = []
@@ -110,7 +113,11 @@ class Artifact(_Part):
         """The file's main metric beside the float model's, on the same samples."""
         if not (figures := self.evaluation and self.evaluation["pte"]):
             return None
-        for name, value in figures["metrics"].items():
+        for output in (it for it in figures["outputs"].values() if "kl" in it):
+            if "wer" not in figures["metrics"]:
+                return f"KL {output['kl']:.3g} ({output['tokens']:,} tokens)"
+        shown = ["wer"] if "wer" in figures["metrics"] else figures["metrics"]
+        for name, value in ((it, figures["metrics"][it]) for it in shown):
             reference, count = (
                 figures["reference_metrics"].get(name, nan),
                 figures["scored_samples"],
@@ -123,6 +130,8 @@ class Drawn(_Part):
     samples: list[str] = []
     inputs_sha256: str | None = None
     sample_sha256: list[str] = []
+    truncated: list[str] = []
+    """The samples that were too long for the model, and were cut."""
 
 
 class Evaluation(Drawn):
@@ -144,6 +153,8 @@ class Manifest(_Part):
     sources: dict[str, SourceFacts]
     recipe_files: dict[str, str]
     """The sha256 of each file in the recipe folder."""
+    assets: dict[_FileName, str] = {}
+    """The sha256 of each file in the assets folder, such as the tokenizer's."""
     all_targets: list[str]
     """Of the recipe, whether they were built here or not."""
     calibration: Drawn

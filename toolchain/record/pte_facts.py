@@ -46,3 +46,20 @@ class PteFacts(TypedDict):
 
 def delegates_of(facts: PteFacts) -> list[DelegateFacts]:
     return [delegate for method in facts["methods"] for delegate in method["delegates"]]
+
+
+def libraries_of(facts: PteFacts) -> list[str]:
+    """By their names in ExecuTorch's CMake build."""
+    kernels = (it for method in facts["methods"] for it in method["cpu_kernels"])
+    used = {it.partition("::")[0] for it in kernels} | {it["backend"] for it in delegates_of(facts)}
+    return sorted({_LIBRARIES.get(name, name) for name in used - {"executorch_prim"}})
+
+
+_LIBRARIES = {
+    "XnnpackBackend": "xnnpack_backend",
+    "QnnBackend": "qnn_executorch_backend",
+    "aten": "portable_ops_lib",
+    "dim_order_ops": "portable_ops_lib",
+    "quantized_decomposed": "quantized_ops_lib",
+    "llama": "custom_ops",
+}

@@ -107,12 +107,18 @@ def _tables(artifact: Artifact) -> Iterator[Table]:
         columns += "|>NaN|>Inf|>Samples"
         yield table("Accuracy", columns, _outputs(accuracy), _accuracy_note(artifact, accuracy))
         yield table("Metrics", "Compared|Metric|>Value|>Reference|>Samples", _metrics(accuracy))
+        yield table(
+            "Next tokens", "Compared|Output|>KL|>Top-1 agreement|>Tokens", _tokens(accuracy)
+        )
+        texts = ([it["id"], it["float"], it["pte"]] for it in accuracy.get("texts", []))
+        yield table("Text", "Sample|Float|.pte", texts)
     else:
         yield table("Accuracy", "", [], "Not run: this file was not evaluated.")
     yield _rungs(artifact)
     repairs = [[it["repair"], *_place(it), it["detail"]] for it in artifact.repairs]
     yield table("Repairs", "Repair|Module|Node|Fault", repairs)
-    yield table("Size and partitions", "Part|>Size|>Bytes", _parts(artifact))
+    links = f"The app has to link {', '.join(artifact.libraries)}." if artifact.libraries else ""
+    yield table("Size and partitions", "Part|>Size|>Bytes", _parts(artifact), links)
 
     left = [
         [Cell(it["op"], "code"), _module(it), it["reason"], it["count"]] for it in artifact.cpu_ops
@@ -220,6 +226,14 @@ def _outputs(accuracy: Accuracy) -> Iterator[list[object]]:
                 *(Cell(count, "alarm" if count else "") for count in (it["nan"], it["inf"])),
                 figures["samples"],
             ]
+
+
+def _tokens(accuracy: Accuracy) -> Iterator[list[object]]:
+    for title, figures in _comparisons(accuracy):
+        for name, it in figures["outputs"].items():
+            if "kl" in it:
+                kl, same = (tables.figure(each, ".4g") for each in (it["kl"], it["top1_agreement"]))
+                yield [title, Cell(name, "code"), kl, same, it.get("tokens")]
 
 
 def _metrics(accuracy: Accuracy) -> Iterator[list[object]]:

@@ -36,6 +36,9 @@ def recipe_folder(recipe: Recipe, lock: Lock, code: dict[KeyPath, UserCode]) -> 
     values["python_path"] = list(folders)
     locked = {}
     for role, (key, source) in recipe.sources().items():
+        if role == "hub" and lock.hub_files:  # the lock pins each of its files
+            locked[role] = lock.sources[role]
+            continue
         pinned = _pinned(source, lock.sources[role].sha256)
         locked[role] = lock.sources[role].model_copy(update={"request": source_request(pinned)})
         _set(values, key, pinned.model_dump(exclude_none=True))

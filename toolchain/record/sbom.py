@@ -16,6 +16,7 @@ _SOURCE_TYPES = {
     "executorch": "library",
     **dict.fromkeys(sdks(), "library"),
     "model": "machine-learning-model",
+    "hub": "machine-learning-model",
     "weights": "machine-learning-model",
     "data": "data",
 }

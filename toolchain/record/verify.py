@@ -10,7 +10,13 @@ from typing import Any
 from toolchain.clutter import is_clutter
 from toolchain.errors import UsageError, VerificationError
 from toolchain.recipe.lock import Lock, read_lock
-from toolchain.record.manifest import MANIFEST_FILE, RECIPE_FOLDER, Manifest, read_manifest
+from toolchain.record.manifest import (
+    ASSETS_FOLDER,
+    MANIFEST_FILE,
+    RECIPE_FOLDER,
+    Manifest,
+    read_manifest,
+)
 from toolchain.record.output import SUMS_FILE
 from toolchain.record.provenance import (
     BOUND_MANIFEST,
@@ -75,6 +81,7 @@ def _against_sums(folder: Path, found: dict[str, str]) -> list[str]:
 
 def _against_manifest(folder: Path, manifest: Manifest, found: dict[str, str]) -> list[str]:
     expected = {f"{RECIPE_FOLDER}/{name}": it for name, it in manifest.recipe_files.items()}
+    expected |= {f"{ASSETS_FOLDER}/{name}": it for name, it in manifest.assets.items()}
     problems = []
     for artifact in manifest.artifacts:
         if artifact.status != "passed":
