@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +13,7 @@ from torch.fx import GraphModule
 
 from toolchain.protocol.jobs import LockedSdk, Quantization
 from toolchain.protocol.results import Repair
+from toolchain.worker.calls import Call
 from toolchain.worker.graph.overrides import Overrides
 from toolchain.worker.graph.program import Methods, Program
 from toolchain.worker.runners import Runner
@@ -35,7 +36,7 @@ class Backend(ABC):
     def quantizer(
         self, options: Quantization, observer: Any, overrides: Overrides, soc: str | None
     ) -> Any:
-        """A PT2E quantizer."""
+        """A PT2E quantizer, or None if `round_weights` does all the work."""
 
     @abstractmethod
     def lower(self, methods: Methods, options: Quantization, soc: str | None) -> Lowered:
@@ -56,6 +57,22 @@ class Backend(ABC):
     def repair_converted(self, module: GraphModule, options: Quantization) -> list[Repair]:
         """Change the quantized graph before it is lowered, and say what changed."""
         return []
+
+    def rounded_layers(self, module: GraphModule, options: Quantization) -> object:
+        """Which layers `round_weights` would change, and how."""
+        return None
+
+    def sensitivities(
+        self, methods: Methods, options: Quantization, calls: Iterable[Call]
+    ) -> dict[str, float]:
+        """What `round_weights` needs to know from the calibration samples."""
+        return {}
+
+    def round_weights(
+        self, methods: Methods, options: Quantization, sensitivities: dict[str, float]
+    ) -> tuple[Methods, list[Repair]]:
+        """Quantize what needs no ranges."""
+        return methods, []
 
     def runner(self, file: Path) -> Runner:
         return HostRunner(file)

@@ -52,6 +52,10 @@ class PinnedInterpreter(Interpreter):
             if node.args[0] in self._reordered:
                 self._reordered.add(node)
             return value
+        if _restores_a_weight(node):
+            if (node,) not in self._packed:
+                self._packed[node,] = super().run_node(node)
+            return self._packed[node,]
         if node.target in _CONVOLUTIONS and self._onednn:
             result = self._convolution(node, *self.fetch_args_kwargs_from_env(node))
             if result is not None:
@@ -174,6 +178,12 @@ def _taps(
             read = slice(first * stride + shift, last * stride + shift + 1, stride)
             taps.append((tap, read, slice(first, last + 1)))
     return out, taps
+
+
+def _restores_a_weight(node: Node) -> bool:
+    """A language model is called too often to do that each time."""
+    is_torchaos = getattr(node.target, "namespace", None) == "torchao"
+    return is_torchaos and all(source.op == "get_attr" for source in node.all_input_nodes)
 
 
 def _takes_any_layout(node: Node) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -22,6 +22,7 @@ from toolchain.worker.graph.repairs.biases import widen_saturating_weights
 from toolchain.worker.graph.static_values import constant_value
 from toolchain.worker.process.work_folder import WorkFolder
 
+SENSITIVITY = "sensitivity of "  # stored among the ranges, as [0, value]
 _CANNOT_QUANTIZE = "the backend cannot quantize the model"
 
 
@@ -31,6 +32,7 @@ class Prepared:
     backend: Backend
     options: Quantization
     repairs: list[Repair]
+    sensitivities: dict[str, float] = field(default_factory=dict)
 
     def range_observers(self) -> dict[str, Any]:
         """The per-tensor observers, under the name of the first node that each one watches."""
@@ -87,7 +89,8 @@ def annotate(
             module.recompile()
         if options["kind"] != "float":
             with backend_faults(_CANNOT_QUANTIZE):
-                module = prepare_pt2e(module, backend.quantizer(options, observer, overrides, soc))
+                if quantizer := backend.quantizer(options, observer, overrides, soc):
+                    module = prepare_pt2e(module, quantizer)
             backend.adjust_observers(module, options)
         prepared.methods[name] = replace(program, module=module)
         prepared.repairs += repairs
@@ -104,6 +107,8 @@ def restore(
         ranges = json.loads((work / calibrated["ranges"]).read_text())
         for name, observer in prepared.range_observers().items():
             observer.min_val, observer.max_val = (torch.tensor(end) for end in ranges[name])
+        measured = (it for it in ranges if it.startswith(SENSITIVITY))
+        prepared.sensitivities = {it.removeprefix(SENSITIVITY): ranges[it][1] for it in measured}
     finish_calibration(prepared, calibrated["repair_biases"])
     return prepared
 
@@ -130,4 +135,8 @@ def convert(prepared: Prepared) -> Methods:
                 prepared.repairs += repairs
                 module.recompile()
             converted[name] = replace(program, module=module)
+    with backend_faults(_CANNOT_QUANTIZE):
+        backend, sensitivities = prepared.backend, prepared.sensitivities
+        converted, repairs = backend.round_weights(converted, prepared.options, sensitivities)
+    prepared.repairs += repairs
     return converted

@@ -7,6 +7,7 @@ from torchao.quantization.pt2e import MinMaxObserver
 
 from toolchain.protocol.jobs import Override, Quantization
 from toolchain.worker.backends.base import Backend
+from toolchain.worker.graph.nodes import op_name
 from toolchain.worker.graph.overrides import selector_of
 from toolchain.worker.graph.program import Methods
 from toolchain.worker.graph.quantize import annotate, observer_calls
@@ -24,9 +25,11 @@ def float_weight_share(methods: Methods) -> float:
             if getattr(tensor, "ndim", 0) < 2:
                 continue
             readers = {getattr(user.target, "namespace", None) for user in node.users}
-            if "quantized_decomposed" in readers:
+            if "torchao" in readers or any("embedding_" in op_name(it) for it in node.users):
+                sizes[False] += tensor.numel() * all(it.args[0] is node for it in node.users)
+            elif "quantized_decomposed" in readers:
                 sizes[False] += tensor.numel()
-            elif tensor.is_floating_point():
+            elif tensor.is_floating_point() and "llama" not in readers:  # not a KV cache
                 sizes[True] += tensor.numel()
     return round(sizes[True] / max(1, sum(sizes.values())), 4)
 
@@ -37,7 +40,8 @@ def idle_overrides(methods: Methods, backend: Backend, options: Quantization) ->
     def observers(overrides: list[Override]) -> list[object]:
         changed: Quantization = {**options, "overrides": overrides}
         prepared = annotate(copy.deepcopy(methods), backend, changed, MinMaxObserver, None)
-        return [
+        rounded = [backend.rounded_layers(it.module, changed) for it in prepared.methods.values()]
+        return rounded + [
             (node.args[0].name, *(getattr(it, key, None) for key in _SETTINGS))
             for program in prepared.methods.values()
             for node, it in observer_calls(program.module)

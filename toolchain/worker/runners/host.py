@@ -1,5 +1,7 @@
 """ExecuTorch's own runtime on this host. For an NPU's file that means its emulator."""
 
+import importlib
+import mmap
 from pathlib import Path
 
 # First: the order in which these libraries load moves a file's answers, and so recorded figures.
@@ -17,6 +19,12 @@ def kernel_names() -> set[str]:
 class HostRunner:
     def __init__(self, file: Path) -> None:
         self._file = file
+        with (
+            file.open("rb") as stream,
+            mmap.mmap(stream.fileno(), 0, prot=mmap.PROT_READ) as content,
+        ):
+            if content.find(b"llama::") >= 0:
+                importlib.import_module("executorch.extension.llm.custom_ops.custom_ops")
         self._load()
 
     def _load(self) -> None:

@@ -1,6 +1,7 @@
 """Convert the calibrated graph, compile it for one target, and write the `.pte`."""
 
 import copy
+import gc
 
 from toolchain.protocol import PTE_FILE
 from toolchain.protocol.jobs import LowerJob
@@ -15,8 +16,11 @@ from toolchain.worker.graph.what_is_quantized import float_weight_share, idle_ov
 from toolchain.worker.process.context import Context
 from toolchain.worker.stages.set_up import backend_and_model
 
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # tracing makes millions, and hardly any garbage
+
 
 def run(job: LowerJob, context: Context) -> LowerResult:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     graph = job["calibrated"]["graph"]
     options = graph["quantization"]
     backend, exported = backend_and_model(graph, context.work)
@@ -24,9 +28,14 @@ def run(job: LowerJob, context: Context) -> LowerResult:
     if backend.takes_buffers and not (job["calibrated"]["ranges"] or options["on_cpu"]):
         # Such a file was right in 0.1.0, so it keeps its bytes.
         exported.methods.update({name: _as_written(it) for name, it in exported.methods.items()})
-    untouched = copy.deepcopy(exported.methods) if options["overrides"] else {}
-    prepared = restore(exported.methods, backend, job["calibrated"], job["soc"], context.work)
+    unused_weights, floats = exported.built.unused_weights, exported.methods
+    del exported  # so that the float weights can go once they are rounded
+    untouched = copy.deepcopy(floats) if options["overrides"] else {}
+    prepared = restore(floats, backend, job["calibrated"], job["soc"], context.work)
     methods = convert(prepared)
+    repairs = prepared.repairs
+    del floats, prepared
+    gc.collect()
     float_weights = float_weight_share(methods)
     emitted = emit(methods, backend, options, job["soc"], job.get("constants"))
     (context.out / PTE_FILE).write_bytes(emitted.file)
@@ -35,8 +44,8 @@ def run(job: LowerJob, context: Context) -> LowerResult:
         outputs=[
             qualified(name, it) for name, program in methods.items() for it in program.outputs
         ],
-        unused_weights=exported.built.unused_weights,
-        repairs=prepared.repairs + emitted.repairs,
+        unused_weights=unused_weights,
+        repairs=repairs + emitted.repairs,
         cpu_ops=emitted.cpu_ops,
         float_weights=float_weights,
         idle_overrides=idle_overrides(untouched, backend, options),
@@ -59,6 +68,6 @@ def _record(name: str, program: Program) -> MethodRecord:
         inputs=program.inputs,
         outputs=program.outputs,
         dynamic=dynamic,
-        state=program.state,
+        state=program.state + program.caches,
         has_layers=any(op_name(node) in BIASED_OPS for node in program.module.graph.nodes),
     )

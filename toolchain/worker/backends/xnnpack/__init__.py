@@ -2,9 +2,11 @@
 
 import dataclasses
 import re
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
+import torch
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
     XNNPACKQuantizer,
@@ -15,6 +17,8 @@ from executorch.backends.xnnpack.utils.configs import (
     get_xnnpack_edge_compile_config,
 )
 from executorch.exir import to_edge_transform_and_lower
+from executorch.exir.tracer import _default_decomposition_table
+from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 from torchao.quantization.pt2e.quantizer import ComposableQuantizer
 
@@ -22,9 +26,10 @@ from toolchain.backends.xnnpack import XNNPACK
 from toolchain.protocol.jobs import LockedSdk, Quantization
 from toolchain.protocol.results import Repair
 from toolchain.worker.backends.base import Backend, Lowered, captured_log
-from toolchain.worker.backends.xnnpack import speedups
+from toolchain.worker.backends.xnnpack import sensitivity, speedups, weights
 from toolchain.worker.backends.xnnpack.patches import shared_dynamic_input
 from toolchain.worker.backends.xnnpack.repairs import masks, padding, rewrites
+from toolchain.worker.calls import Call
 from toolchain.worker.graph.overrides import Overrides
 from toolchain.worker.graph.program import Methods, Program
 from toolchain.worker.graph.repairs.shared_layers import (
@@ -49,7 +54,28 @@ class Xnnpack(Backend):
             # The quantizer skips a convolution whose bias it has met, and that file does not load.
             is_static = options["kind"] == "static"
             repairs += separate_shared_weights(program.module, of_biased_convolutions=is_static)
+        if "group_size" in options:
+            weights.products_as_linears(program.module, options)
         return repairs
+
+    def rounded_layers(self, module: GraphModule, options: Quantization) -> object:
+        layers = weights.layers(module, options) if "group_size" in options else ()
+        return [(node.name, bits) for node, _, bits in layers]
+
+    def sensitivities(
+        self, methods: Methods, options: Quantization, calls: Iterable[Call]
+    ) -> dict[str, float]:
+        return sensitivity.sensitivities(methods, options, calls)
+
+    def round_weights(
+        self, methods: Methods, options: Quantization, sensitivities: dict[str, float]
+    ) -> tuple[Methods, list[Repair]]:
+        if "group_size" not in options:
+            return methods, []
+        nodes = (node for it in methods.values() for node in it.module.graph.nodes)
+        if not any(getattr(node.target, "namespace", None) == "torchao" for node in nodes):
+            apply_speedups(speedups.__name__, speedups.FOR_ROUNDED_WEIGHTS)
+        return weights.round_weights(methods, options, sensitivities)
 
     def repair_converted(self, module: GraphModule, options: Quantization) -> list[Repair]:
         repairs = padding.keep_pads_in_float(module) if "padding" in options["repairs"] else []
@@ -71,22 +97,34 @@ class Xnnpack(Backend):
             .set_global(_config(precision, options["per_channel"], observer))
             .set_filter_function(partial(is_at, precision))
             for precision in dict.fromkeys([*overrides.precisions, options["precision"]])
-            if XNNPACK.precision(precision).kind != "float"
+            if (it := XNNPACK.precision(precision)).kind != "float" and not it.weight_bits
         ]
-        return parts[0] if len(parts) == 1 else ComposableQuantizer(parts)
+        return ComposableQuantizer(parts) if len(parts) > 1 else next(iter(parts), None)
 
     def lower(self, methods: Methods, options: Quantization, soc: str | None) -> Lowered:
         for program in methods.values():
             shared_dynamic_input.separate_readers(program.module)
+        programs = {name: program.exported() for name, program in methods.items()}
+        if "group_size" in options:
+            programs = {name: _decomposed_at_once(program) for name, program in programs.items()}
         with captured_log("executorch.backends.xnnpack.partition") as lines:
             edge = to_edge_transform_and_lower(
-                {name: program.exported() for name, program in methods.items()},
+                programs,
                 transform_passes=get_transform_passes(),
                 partitioner=[XnnpackPartitioner()],
                 compile_config=get_xnnpack_edge_compile_config(),
             )
         refusals = {match[1]: match[2] for match in filter(None, map(_REFUSAL.search, lines))}
         return Lowered(edge=edge, refusals=refusals)
+
+
+def _decomposed_at_once(program: ExportedProgram) -> ExportedProgram:
+    """ExecuTorch takes three traces for this. Files of other precisions keep the bytes of those."""
+    table = _default_decomposition_table()
+    for op in XnnpackPartitioner().ops_to_not_decompose(program)[0]:
+        if op is not torch.ops.aten.silu.default:  # XNNPACK takes that only in fp16
+            table.pop(op, None)
+    return program.run_decompositions(table)
 
 
 def _config(precision: str, per_channel: bool, observer: Any) -> Any:

@@ -1,0 +1,218 @@
+"""8da8w and 8da4w, and quantized embeddings: these round weights alone, and need no ranges.
+
+The graph gets the ops that torchao's `quantize_` would leave, which XNNPACK recognizes.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from operator import attrgetter, getitem
+from typing import Any, NamedTuple
+
+import executorch.exir.passes._quant_patterns_and_replacements  # noqa: F401 (the embedding ops)
+import torch
+from torch.fx import GraphModule, Node
+from torchao.quantization import quant_primitives
+
+from toolchain.backends.xnnpack import XNNPACK
+from toolchain.protocol.jobs import Quantization
+from toolchain.protocol.results import Repair
+from toolchain.worker.graph.editing import add_constant, add_op
+from toolchain.worker.graph.nodes import repair_of
+from toolchain.worker.graph.overrides import Overrides
+from toolchain.worker.graph.program import Methods
+
+aten, torchao = torch.ops.aten, torch.ops.torchao
+_ROWS_AT_A_TIME = 256  # so that each pass stays in the CPU's cache
+_SMALLEST_SCALE = 1e-12
+
+
+class Rounded(NamedTuple):
+    codes: torch.Tensor
+    scales: torch.Tensor  # one for each group of each row
+    bits: int
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        return -(2 ** (self.bits - 1)), 2 ** (self.bits - 1) - 1
+
+    def values(self) -> torch.Tensor:
+        groups = self.codes.unflatten(1, (self.scales.shape[1], -1))
+        return (groups * self.scales[..., None]).flatten(1)
+
+
+def rounded(weight: torch.Tensor, bits: int, group: int) -> Rounded:
+    parts = [_rounded_rows(rows, bits, group) for rows in weight.detach().split(_ROWS_AT_A_TIME)]
+    return Rounded(torch.cat([it[0] for it in parts]), torch.cat([it[1] for it in parts]), bits)
+
+
+def _rounded_rows(rows: torch.Tensor, bits: int, group: int) -> tuple[torch.Tensor, torch.Tensor]:
+    if bits == 8:
+        scales = (rows.abs().amax(1, keepdim=True) / 127).clamp(min=_SMALLEST_SCALE)
+        return (rows / scales).round_().to(torch.int8), scales
+    search = quant_primitives._choose_qparams_and_quantize_scale_only_hqq
+    scales = search(rows, [1, group], -8, 7)[1].bfloat16().float()  # as XNNPACK stores them
+    codes = (rows.unflatten(1, (-1, group)) / scales[..., None]).round_().clamp_(-8, 7)
+    return codes.flatten(1).to(torch.int8), scales
+
+
+def bits_of(node: Node, options: Quantization, overrides: Overrides) -> int | None:
+    return XNNPACK.precision(overrides.precision_of(node) or options["precision"]).weight_bits
+
+
+def layers(module: GraphModule, options: Quantization) -> Iterator[tuple[Node, torch.Tensor, int]]:
+    """Each linear layer whose weight is to be rounded, with that weight and its bits."""
+    overrides = Overrides(options["overrides"])
+    for node in module.graph.find_nodes(op="call_function", target=aten.linear.default):
+        if (bits := bits_of(node, options, overrides)) and node.args[1].op == "get_attr":
+            weight = attrgetter(node.args[1].target)(module)
+            if weight.dim() == 2 and weight.dtype == torch.float32:
+                fits = bits == 8 or weight.shape[1] % options["group_size"] == 0
+                yield node, weight, bits if fits else 8
+
+
+def products_as_linears(module: GraphModule, options: Quantization) -> None:
+    """GPT-2's Conv1D is `addmm` with a stored, transposed weight, and others write `x @ weight`."""
+    overrides, transposed = Overrides(options["overrides"]), dict[str, Node]()
+    for node in list(module.graph.nodes):
+        if node.target is aten.addmm.default and not node.kwargs:
+            bias, source, stored = node.args
+        elif node.target in (aten.matmul.default, aten.mm.default):
+            bias, (source, stored) = None, node.args
+        else:
+            continue
+        if stored.op != "get_attr" or not bits_of(node, options, overrides):
+            continue
+        weight = attrgetter(stored.target)(module)
+        if weight.dim() != 2 or (bias and bias.meta["val"].shape != weight.shape[1:]):
+            continue
+        if stored.target not in transposed:
+            transposed[stored.target] = add_constant(module, node, weight.detach().T.contiguous())
+        linear = add_op(node, aten.linear.default, source, transposed[stored.target], bias)
+        node.replace_all_uses_with(linear)
+        module.graph.erase_node(node)
+    if transposed:
+        module.graph.eliminate_dead_code()
+        module.recompile()
+
+
+def most_sensitive(
+    sizes: Mapping[str, int], sensitivities: Mapping[str, float], share: float
+) -> set[str]:
+    """Those that cause more of the error than their size would explain, the worst first."""
+    measured = {name: sensitivities.get(name, 0.0) for name in sizes}
+    room, chosen = share * sum(sizes.values()), set()
+    average = sum(measured.values()) / max(1, sum(sizes.values()))
+    for name in sorted(sizes, key=lambda it: -measured[it] / sizes[it]):
+        if measured[name] > average * sizes[name] and sizes[name] <= room:
+            room -= sizes[name]
+            chosen.add(name)
+    return chosen
+
+
+def name_of(layer: Node) -> str:
+    """The same for each call of a layer, in every method."""
+    stored = str(layer.args[1].target)
+    is_ours = stored.startswith("repair_constant")
+    stack = list(layer.meta.get("nn_module_stack", {}).values())
+    return f"{stack[-1][0]} ({stored})" if is_ours and stack else stored
+
+
+def round_weights(
+    methods: Methods, options: Quantization, sensitivities: Mapping[str, float]
+) -> tuple[Methods, list[Repair]]:
+    found = {name: list(layers(it.module, options)) for name, it in methods.items()}
+    every = (it for each in found.values() for it in each)
+    sizes = {name_of(node): weight.numel() for node, weight, bits in every if bits == 4}
+    kept = most_sensitive(sizes, sensitivities, options.get("keep_at_8_bits", 0))
+    rounder, repairs, result = _Rounder(options), [], {}
+    for name, program in methods.items():
+        module = program.module
+        for node, weight, bits in found[name]:
+            if name_of(node) in kept:
+                repairs.append(repair_of("8 bits", node, "4 bits would cost too much accuracy"))
+            rounder.round_linear(module, node, weight, 8 if name_of(node) in kept else bits)
+        tables = rounder.round_embeddings(module) if options.get("embeddings") else 0
+        if found[name] or tables:
+            module.graph.eliminate_dead_code()
+            module = GraphModule(module, module.graph)  # which lets go of the float weights
+        with_buffers = program.with_buffers and module
+        result[name] = replace(program, module=module, with_buffers=with_buffers)
+    return result, repairs
+
+
+class _Rounder:
+    def __init__(self, options: Quantization) -> None:
+        self._options = options
+        self._known: dict[tuple[Any, ...], tuple[torch.Tensor, Rounded]] = {}
+        self._inputs: dict[Node, Node] = {}
+        self._numbers = itertools.count()
+
+    def _rounded(self, weight: torch.Tensor, bits: int) -> Rounded:
+        key = (weight.data_ptr(), weight.shape, bits)
+        if key not in self._known:
+            self._known[key] = weight, rounded(weight, bits, self._options["group_size"])
+        return self._known[key][1]
+
+    def _constant(self, module: GraphModule, tensor: torch.Tensor) -> Node:
+        name = f"rounded_{next(self._numbers)}"
+        module.register_buffer(name, tensor)
+        return module.graph.get_attr(name)
+
+    def round_linear(
+        self, module: GraphModule, node: Node, weight: torch.Tensor, bits: int
+    ) -> None:
+        result, source, call = self._rounded(weight, bits), node.args[0], module.graph.call_function
+        with module.graph.inserting_before(node):
+            if source not in self._inputs:  # each token gets a scale of its own
+                block = [1] * (node.meta["val"].dim() - 1) + [weight.shape[1]]
+                choice = (
+                    source,
+                    "ASYMMETRIC",
+                    block,
+                    torch.int8,
+                    -128,
+                    127,
+                    None,
+                    None,
+                    torch.int8,
+                )
+                chosen = call(torchao.choose_qparams_affine.default, choice)
+                form = (block, *(call(getitem, (chosen, n)) for n in (0, 1)), torch.int8, -128, 127)
+                codes = call(torchao.quantize_affine.default, (source, *form))
+                self._inputs[source] = call(torchao.dequantize_affine.default, (codes, *form))
+            zeros = torch.zeros_like(result.scales, dtype=torch.int8)
+            codes, scales, zero = (self._constant(module, it) for it in (*result[:2], zeros))
+            block = [1, weight.shape[1] // result.scales.shape[1]]
+            form = (block, scales, zero, torch.int8, *result.limits)
+            stored = call(torchao.dequantize_affine.default, (codes, *form))
+        node.args = (self._inputs[source], stored, *node.args[2:])
+
+    def round_embeddings(self, module: GraphModule) -> int:
+        count, ops = 0, torch.ops.quantized_decomposed
+        for node in list(
+            module.graph.find_nodes(op="call_function", target=aten.embedding.default)
+        ):
+            stored, ids = node.args[:2]
+            table = attrgetter(stored.target)(module) if stored.op == "get_attr" else None
+            if table is None or table.dtype != torch.float32:
+                continue
+            fits = table.shape[1] % self._options["group_size"] == 0
+            result = self._rounded(
+                table, 4 if self._options["embeddings"] == "int4" and fits else 8
+            )
+            op, codes, scales = ops.embedding_byte.dtype, result.codes, result.scales[:, 0].clone()
+            if result.bits == 4:
+                halves = (result.codes + 8).view(torch.uint8)
+                op, scales = ops.embedding_4bit.dtype, result.scales.half().clamp(min=6e-8)
+                codes = halves[:, ::2] * 16 + halves[:, 1::2]
+            with module.graph.inserting_before(node):
+                parts = (self._constant(module, codes.clone()), self._constant(module, scales))
+                long_ids = module.graph.call_function(
+                    aten._to_copy.default, (ids,), {"dtype": torch.int64}
+                )
+            is_long = ids.meta["val"].dtype == torch.int64
+            node.target, node.kwargs = op, {"dtype": torch.float32}
+            node.args = (*parts, None, *result.limits, ids if is_long else long_ids)
+            count += 1
+        return count
