@@ -32,7 +32,8 @@ def without_observers(prepared: GraphModule) -> GraphModule:
 def _is_quantization(node: Node) -> bool:
     if node.target is operator.getitem:
         return _is_quantization(node.args[0])
-    return getattr(node.target, "namespace", None) == "quantized_decomposed"
+    is_theirs = getattr(node.target, "namespace", None) in ("quantized_decomposed", "torchao")
+    return is_theirs and "embedding" not in op_name(node)
 
 
 def _only_moves_values(node: Node) -> bool:

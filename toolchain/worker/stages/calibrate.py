@@ -8,7 +8,7 @@ observer overwrites its inputs'.)
 
 import json
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -34,13 +34,15 @@ from toolchain.worker.graph.kernels import min_and_max
 from toolchain.worker.graph.model import Built
 from toolchain.worker.graph.nodes import described
 from toolchain.worker.graph.program import Methods
-from toolchain.worker.graph.quantize import has_range, observer_calls, prepare
+from toolchain.worker.graph.quantize import SENSITIVITY, has_range, observer_calls, prepare
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.fan_out import fan_out
 from toolchain.worker.runners import Runner
 from toolchain.worker.runners.graph import MethodsRunner
 from toolchain.worker.stages.set_up import backend_and_model
 
+_SAMPLES_FOR_SENSITIVITY = 8
+_CALLS_FOR_SENSITIVITY = 8  # of each method
 OBSERVERS = {
     "min-max": MinMaxObserver,
     "moving-average": MovingAverageMinMaxObserver,
@@ -65,9 +67,12 @@ def run(job: CalibrateJob, context: Context) -> None:
     calibration = _Calibration(job, context, exported.built, prepared.methods, observers)
     if observer is HistogramObserver:
         calibration.observe_whole_tensors()
-    else:
+    elif options["observer"]:
         calibration.record_and_replay()
     ranges = {name: _range_of(it) for name, it in prepared.range_observers().items()}
+    if options.get("keep_at_8_bits"):
+        measured = backend.sensitivities(prepared.methods, options, calibration.some_calls())
+        ranges |= {f"{SENSITIVITY}{name}": [0.0, value] for name, value in measured.items()}
     (context.out / RANGES_FILE).write_text(json.dumps(ranges, indent=0) + "\n")
 
 
@@ -119,10 +124,28 @@ class _Calibration:
             self.context.messenger.progress(done, len(self.job["samples"]))
         self._require_all_called(called)
 
+    def some_calls(self) -> Iterator[Call]:
+        """The first calls of each method in the first samples, with the state that they meet."""
+        runner = MethodsRunner(self.methods, self.job["graph"]["onednn"])
+        share = self.job["samples"][:_SAMPLES_FOR_SENSITIVITY]
+        for done, runs in enumerate(self._runs(share, with_extremes=False), 1):
+            counts = Counter[str]()
+            for call in runner.whole_calls(runs[0].calls):
+                counts[call.method] += 1
+                if counts[call.method] <= _CALLS_FOR_SENSITIVITY:
+                    yield call
+            self.context.messenger.progress(done, len(share))
+
     def _each(
         self, runner: Runner, share: Sequence[Sample], begin: Callable[[], None]
     ) -> Iterator[list[str]]:
         """Makes each sample's calls, and gives the methods that they reached."""
+        for runs in self._runs(share, with_extremes=True):
+            begin()
+            deque(judged_answers(runner, runs), maxlen=0)
+            yield sorted({call.method for run in runs for call in run.calls})
+
+    def _runs(self, share: Sequence[Sample], *, with_extremes: bool) -> Iterator[list[Run]]:
         graph, driver, drawn = self.job["graph"], self.job.get("driver"), self.job["samples"]
         samples, traced = (
             Samples(self.job["data"], graph["seed"], self.context),
@@ -133,21 +156,14 @@ class _Calibration:
         )
         goes_in_a_row = not driver and any(it.state for it in self.methods.values())
         for sample, loaded in zip(share, samples.each(share), strict=True):
-            runs = [
-                Run(
-                    rehearsal.calls_of(loaded.inputs, sample["index"])
-                    if rehearsal
-                    else [loaded.call]
-                )
-            ]
-            if rehearsal and sample in drawn[:SAMPLES_WITH_EXTRA_RUNS]:
-                runs += rehearsal.at_other_sizes(runs[0].calls, EXTREMES)
+            runs = [Run([loaded.call])]
+            if rehearsal:
+                runs = [Run(rehearsal.calls_of(loaded.inputs, sample["index"]))]
+                if with_extremes and sample in drawn[:SAMPLES_WITH_EXTRA_RUNS]:
+                    runs += rehearsal.at_other_sizes(runs[0].calls, EXTREMES)
             if goes_in_a_row:
                 runs[0] = in_a_row(samples, drawn, sample)
-            runs = for_a_target(runs, traced)
-            begin()
-            deque(judged_answers(runner, runs), maxlen=0)
-            yield sorted({call.method for run in runs for call in run.calls})
+            yield for_a_target(runs, traced)
 
     def _require_all_called(self, called: set[str]) -> None:
         if idle := [name for name in self.methods if name not in called]:
