@@ -70,7 +70,6 @@ def test_any_form_gives_the_same_features(tmp_path, repository, load, name, rate
     (features,), transcript = data[0]
     assert (features.shape, transcript) == ((1, 20, 100), None)
     torch.testing.assert_close(features, expected, atol=0.02, rtol=0)
-    assert [it.name for it in data.assets] == ["preprocessor_config.json"]
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=25)

@@ -71,7 +71,6 @@ def test_items_are_padded_and_truncated(load):
     assert (ids.dtype, mask.dtype, label) == (torch.int64, torch.int64, None)
     assert (ids.tolist(), mask.tolist()) == ([[2, 4, 3, 1, 1, 1]], [[1, 1, 1, 0, 0, 0]])
     assert items(data)[2] == ([2, 6, 6, 6, 6, 3], None)
-    assert "tokenizer.json" in [it.name for it in data.assets]
 
 
 @pytest.mark.parametrize(

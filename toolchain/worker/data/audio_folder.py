@@ -9,7 +9,7 @@ from toolchain.worker.data.clips import SUFFIXES, UNSUPPORTED_SUFFIXES, is_longe
 from toolchain.worker.data.listing import find_samples
 from toolchain.worker.data.transcripts import Transcripts
 from toolchain.worker.errors import InputError, RecipeMismatch
-from toolchain.worker.tasks.repository import assets, preprocessor
+from toolchain.worker.tasks.repository import preprocessor
 
 _TASK = "automatic-speech-recognition"
 
@@ -31,7 +31,6 @@ class AudioFolder:
                 f"the `audio-folder` loader serves {_TASK}, but not {task}. Correct data.loader "
                 "or model.task."
             )
-        self.assets = assets(repository)
         self._extractor = preprocessor(repository, transformers.AutoFeatureExtractor)
         if not hasattr(self._extractor, "n_samples"):
             raise RecipeMismatch(

@@ -1,8 +1,9 @@
 """The `image-folder` loader."""
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -29,7 +30,9 @@ class ImageFolder:
         glob: str | None = None,
         labels: str | Path | None = None,
     ) -> None:
-        self._transform = Transform(size, normalize, resize, interpolation)
+        self._transform: Callable[[Any], torch.Tensor] = Transform(
+            size, normalize, resize, interpolation
+        )
         self._files = find_samples(root, glob, SUFFIXES + UNSUPPORTED_SUFFIXES, "image")
         for file in self._files:
             if file.id.lower().endswith(UNSUPPORTED_SUFFIXES):

@@ -51,6 +51,9 @@ class Samples:
             return f"#{index}"
         return str(getattr(self._dataset, "sample_id", str)(index))
 
+    def is_truncated(self, index: int) -> bool:
+        return hasattr(self._dataset, "is_truncated") and bool(self._dataset.is_truncated(index))
+
     def load(self, index: int) -> Loaded:
         self._context.messenger.sample(self.id_of(index))
         seed_everything(self._seed, f"sample {index}")

@@ -16,7 +16,7 @@ from toolchain.worker.data.records import (
 )
 from toolchain.worker.data.tokenizing import Tokenizing
 from toolchain.worker.errors import InputError, RecipeMismatch
-from toolchain.worker.tasks.repository import assets, config
+from toolchain.worker.tasks.repository import config
 
 _TASKS = ("text-classification", "feature-extraction", "text-generation")
 _TEXT = Column(("text",))
@@ -45,7 +45,6 @@ class Text:
         self._is_generation = task == "text-generation"
         if self._is_generation and tokens < _FEWEST_TO_GENERATE:
             raise RecipeMismatch(f"data.args.tokens is {tokens}, but {task} needs 2. Raise it.")
-        self.assets = assets(repository)
         self._tokenizing = Tokenizing(repository, tokens)
         classes = ClassNames(config(repository).id2label) if task == "text-classification" else None
         files = find_samples(root, glob, (".txt", *TABLE_SUFFIXES), "text file")

@@ -2,10 +2,11 @@
 
 import hashlib
 import heapq
+import shutil
 
 import torch
 
-from toolchain.protocol import EXAMPLES_FILE
+from toolchain.protocol import ASSET_PREFIX, EXAMPLES_FILE
 from toolchain.protocol.jobs import DrawJob, Sample
 from toolchain.protocol.results import DrawResult
 from toolchain.protocol.signatures import FORWARD
@@ -16,6 +17,7 @@ from toolchain.worker.errors import InputError
 from toolchain.worker.licenses import installed_licenses
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.leaks import DescriptorGuard, MemoryGuard, endlessly
+from toolchain.worker.tasks.assets import assets_of
 
 
 def draw_indices(seed: int, available: int, wanted: int) -> list[int]:
@@ -50,7 +52,11 @@ def run(job: DrawJob, context: Context) -> DrawResult:
     context.messenger.sample(None)
     memory.report()
     save_groups(examples, context.out / EXAMPLES_FILE)
+    if assets := job.get("assets_from"):
+        for file in assets_of(context.work / assets):
+            shutil.copyfile(file, context.out / f"{ASSET_PREFIX}{file.name}")
     return {
+        "truncated": [index for index in indices if samples.is_truncated(index)],
         "available": len(samples),
         "calibration": drawn[: job["calibration"]],
         "evaluation": drawn[job["calibration"] :],

@@ -8,12 +8,9 @@ import torch
 import transformers
 
 from toolchain.worker.errors import InputError, RecipeMismatch
+from toolchain.worker.tasks.assets import VOCABULARIES, assets_of
 
 _LOCAL = {"local_files_only": True, "trust_remote_code": False}
-_TOKENIZER_FILES = (
-    "tokenizer*", "vocab.*", "merges.txt", "*.model", "special_tokens_map.json",
-    "added_tokens.json", "normalizer.json", "chat_template.*",
-)  # fmt: skip
 
 
 def settings(repository: Path, name: str) -> Any:
@@ -64,6 +61,7 @@ def model(repository: Path, auto_class: Any, *, unused: str | None = None, **opt
             f"{missing[0]}, which would be random. Choose a repository that was trained for this "
             "task, or correct `model.task`."
         )
+    loaded.lacks_unused = bool(report["missing_keys"])
     return loaded.eval()
 
 
@@ -71,9 +69,7 @@ def tokenizer(repository: Path) -> Any:
     config(repository)
     _require_no_own_code(repository, "tokenizer_config.json", "tokenizer_class")
     # transformers would make up a tokenizer that knows no word.
-    if not any(
-        it.name != "tokenizer_config.json" for it in _matching(repository, _TOKENIZER_FILES[:4])
-    ):
+    if not assets_of(repository, VOCABULARIES):
         raise InputError("`model.hub` has no tokenizer. Add its files, such as tokenizer.json.")
     return transformers.AutoTokenizer.from_pretrained(repository, **_LOCAL)
 
@@ -83,12 +79,3 @@ def preprocessor(repository: Path, auto_class: Any) -> Any:
     for key in ("image_processor_type", "feature_extractor_type"):
         _require_no_own_code(repository, "preprocessor_config.json", key)
     return auto_class.from_pretrained(repository, **_LOCAL)
-
-
-def assets(repository: Path) -> list[Path]:
-    """What an app needs to turn its input into tensors."""
-    return _matching(repository, (*_TOKENIZER_FILES, "preprocessor_config.json"))
-
-
-def _matching(repository: Path, patterns: tuple[str, ...]) -> list[Path]:
-    return sorted({it for each in patterns for it in repository.glob(each) if it.is_file()})

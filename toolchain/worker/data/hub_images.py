@@ -1,0 +1,37 @@
+"""The `image-folder` loader for a Hub model, whose repository says how a picture is prepared."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from toolchain.worker.data.image_folder import ImageFolder
+from toolchain.worker.tasks import repository as hub
+
+
+class HubImages(ImageFolder):
+    def __init__(self, root: Path, *, repository: Path, task: str, **selection: Any) -> None:
+        super().__init__(root, size=(1, 1), normalize="none", **selection)
+        processor = hub.preprocessor(repository, transformers.AutoImageProcessor)
+
+        def transform(image: Any) -> torch.Tensor:
+            return processor(image, return_tensors="pt")["pixel_values"]
+
+        self._transform = transform
+        if task != "image-classification":
+            self._labels = {}
+        elif selection.get("labels") is None:
+            self._number_folders_as(hub.config(repository).id2label)
+
+    def _number_folders_as(self, names: dict[int, str]) -> None:
+        """Folders that are named as the model's classes need not be in the model's order."""
+        classes = {name.casefold(): int(index) for index, name in names.items()}
+        found = {
+            file: [
+                classes[it.casefold()] for it in file.split("/")[:-1] if it.casefold() in classes
+            ]
+            for file in self._labels
+        }
+        if all(found.values()):
+            self._labels = {file: indexes[-1] for file, indexes in found.items()}

@@ -1,0 +1,20 @@
+"""One score for each class of a picture."""
+
+from pathlib import Path
+
+import torch
+import transformers
+
+from toolchain.worker.tasks import repository as hub
+
+
+class Classifier(torch.nn.Module):
+    def __init__(self, repository: Path) -> None:
+        super().__init__()
+        self.hub = hub.model(repository, transformers.AutoModelForImageClassification)
+
+    def forward(self, pixel_values: torch.Tensor) -> object:
+        return {"logits": self.hub(pixel_values=pixel_values).logits}
+
+
+build = Classifier
