@@ -15,6 +15,8 @@ from toolchain.worker.process.context import Context
 from toolchain.worker.runners import Runner
 from toolchain.worker.trees import filled
 
+SAMPLES_TO_SHOW = 3
+
 
 class _Unlisted(BaseException):
     """The target has no method for a call's size. A driver's `except` must not swallow this."""
@@ -22,13 +24,19 @@ class _Unlisted(BaseException):
 
 class Performer:
     def __init__(self, script: Script | None, seed: int, context: Context) -> None:
-        self._script, self._driving = script, None
+        self._script, self._driving, self._showing = script, None, None
         if script and script["driver"]:
             signatures = script["traced"]["signatures"].items()
             names = {name: [it["name"] for it in each["inputs"]] for name, each in signatures}
-            self._driving = Driving(script["driver"], names, seed, context)
+            driver = script["driver"].copy()
+            driver["constants"] = script["traced"].get("constants", {}) | driver["constants"]
+            self._driving = Driving(driver, names, seed, context)
+            if code := driver.get("demonstration"):
+                self._showing = Driving({**driver, "code": code}, names, seed, context)
 
-    def perform(self, runner: Runner, sample: Scripted, index: int) -> dict[str, Any]:
+    def perform(
+        self, runner: Runner, sample: Scripted, index: int, *, shows: bool = True
+    ) -> dict[str, Any]:
         """`answers` to the judged calls, and the `result` that the metric sees, if there is one."""
         answers = list(judged_answers(runner, sample.runs))
         if self._script and not all(
@@ -38,12 +46,17 @@ class Performer:
         if not self._driving:
             return {"answers": answers, "result": None}
         try:
-            return {"answers": answers, "result": self._result(runner, sample, index, answers)}
+            performed = {"result": self._result(self._driving, runner, sample, index, answers)}
         except _Unlisted:
             return {"answers": answers}
+        if self._showing and shows and sample.position < SAMPLES_TO_SHOW:
+            performed["shown"] = self._result(self._showing, runner, sample, index, answers)
+        return performed | {"answers": answers}
 
-    def _result(self, runner: Runner, sample: Scripted, index: int, known: Sequence[Any]) -> Any:
-        assert self._script and self._driving
+    def _result(
+        self, driving: Driving, runner: Runner, sample: Scripted, index: int, known: Sequence[Any]
+    ) -> Any:
+        assert self._script
         traced, expected, made = self._script["traced"], sample.runs[0].calls, 0
         has_strayed = False
 
@@ -68,7 +81,7 @@ class Performer:
             return filled(signature["returns"], named.get)
 
         most_calls = 10 * len(expected) + 1000
-        return self._driving.result(answer, sample.loaded.inputs, index, most_calls)
+        return driving.result(answer, sample.loaded.inputs, index, most_calls)
 
 
 def _are_equal(one: Call, other: Call) -> bool:

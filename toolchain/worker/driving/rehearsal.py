@@ -16,6 +16,7 @@ from toolchain.worker.errors import RecipeMismatch
 from toolchain.worker.graph.model import Bounds, Built
 from toolchain.worker.process.context import Context
 from toolchain.worker.runners.eager import EagerRunner
+from toolchain.worker.tasks.base import TokenTask
 from toolchain.worker.trees import filled
 
 Sizer = Callable[[int, int, int], int]
@@ -36,6 +37,8 @@ class Rehearsal:
         self.runner, self.signatures, self._built = EagerRunner(built), signatures, built
         self._has_a_driver = bool(driver)
         names = {method: built.input_names(method) for method in built.methods}
+        if driver and isinstance(built.module, TokenTask):
+            driver = {**driver, "constants": built.module.constants | driver["constants"]}
         self._driving = Driving(driver, names, seed, context)
         self.failures: dict[tuple[str, str], Exception | None] = {}  # None once one has worked
 

@@ -72,6 +72,7 @@ class Scripted(NamedTuple):
     loaded: Loaded
     as_driven: list[Call]  # before they were fitted to the target's sizes
     runs: list[Run]
+    position: int
 
 
 class Evaluation:
@@ -97,4 +98,4 @@ class Evaluation:
             if self._row and position < SAMPLES_WITH_EXTRA_RUNS:
                 runs.append(in_a_row(samples, self._row, sample))
             traced = self._script["traced"] if self._script else None
-            yield Scripted(loaded, runs[0].calls, for_a_target(runs, traced))
+            yield Scripted(loaded, runs[0].calls, for_a_target(runs, traced), position)

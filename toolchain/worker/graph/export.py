@@ -8,7 +8,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from toolchain.protocol.jobs import Graph, Traced
 from toolchain.protocol.signatures import FORWARD, varying_axes
-from toolchain.worker.calls import ANOTHER, Call, Inputs, load_groups
+from toolchain.worker.calls import ANOTHER, Call, Inputs, load_groups, qualified
 from toolchain.worker.driving.shapes import at_size, resized
 from toolchain.worker.errors import InputError
 from toolchain.worker.graph import data_dependence, dynamic_shapes, state
@@ -19,6 +19,7 @@ from toolchain.worker.graph.model import Built, build_model
 from toolchain.worker.graph.program import Dynamic, Methods, Program, export
 from toolchain.worker.process.work_folder import WorkFolder
 from toolchain.worker.runners.eager import EagerRunner
+from toolchain.worker.tasks.base import TokenTask
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,11 @@ def export_methods(built: Built, examples: Mapping[str, Inputs], traced: Traced 
                 require_no_hidden_state(EagerRunner(built), [earlier], [Call(method, example)])
     for name, (method, used) in origins.items():
         program = methods[name]
-        if kept := sorted(used & written):
+        if isinstance(task := built.module, TokenTask):
+            tokens = [it for it in program.outputs if qualified(method, it) in task.token_outputs]
+            caches = sorted(used & written)
+            methods[name] = replace(program, caches=caches, token_outputs=tokens)
+        elif kept := sorted(used & written):
             methods[name], _ = _export(
                 built, buffers, method, program.example, program.dynamic, kept
             )

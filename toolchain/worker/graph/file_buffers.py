@@ -36,11 +36,11 @@ def keep_state_in_buffers(
     for name, program in methods.items():
         lowered = edge.exported_program(name)
         unseen = list(lowered.graph_signature.buffers_to_mutate.values())
-        if unseen and not program.with_buffers:
+        if unseen and not (program.with_buffers or program.caches):
             raise InputError(f"{name} writes {unseen[0]} in a way that cannot be followed. {CURE}")
         if program.state:
             _take_state_in(lowered, program)
-    if len(methods) == 1 or not any(program.state for program in methods.values()):
+    if len(methods) == 1 or not any(it.state or it.caches for it in methods.values()):
         return config
     # Also for a buffer that one method has alone: the others may use its memory otherwise.
     return replace(config, memory_planning_pass=MemoryPlanningPass(share_mutable_buffers=True))

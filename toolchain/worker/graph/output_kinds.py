@@ -21,7 +21,7 @@ _RESHAPES = {
 class OutputKind:
     """`values` also covers integers that are rounded floats, such as a picture's pixels."""
 
-    name: Literal["values", "probabilities", "decisions", "ranking"]
+    name: Literal["values", "probabilities", "logits", "decisions", "ranking"]
     axis: int = -1  # of a ranking
     candidates: int = 0  # how many were ranked
 

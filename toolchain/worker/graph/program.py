@@ -23,6 +23,8 @@ class Program:
     initializes: list[str] = field(default_factory=list)  # as it is loaded
     # The same method with its buffers left in, where ExecuTorch lowers that rightly by itself.
     with_buffers: torch.fx.GraphModule | None = None
+    caches: list[str] = field(default_factory=list)  # buffers that stay in, as in a TokenTask
+    token_outputs: list[str] = field(default_factory=list)
 
     @property
     def initial_state(self) -> dict[str, torch.Tensor]:

@@ -20,6 +20,7 @@ from toolchain.worker.measure.closeness import sqnr_db
 from toolchain.worker.process.context import Context
 from toolchain.worker.runners import Runner
 from toolchain.worker.runners.graph import MethodsRunner
+from toolchain.worker.tasks.base import TokenTask
 from toolchain.worker.trees import save_tree
 from toolchain.worker.upstream import apply_speedups
 
@@ -36,11 +37,16 @@ def run(job: TraceJob, context: Context) -> TraceResult:
     pin_torch()
     apply_speedups(speedups.__name__, speedups.MADE_FOR)
     built = build_model(job["model"], job["seed"], context.work)
+    task = built.module if isinstance(built.module, TokenTask) else None
+    if task:
+        task.check()
+    is_thorough = job.get("checks_the_export", True)
     rehearsal = Rehearsal(built, job["driver"], {}, job["seed"], context)
     samples, first_calls = Samples(job["data"], job["seed"], context), dict[str, Call]()
+    samples_to_check = 1 if task else _SAMPLES_TO_CHECK
     orders, to_check = list[list[str]](), list[Run]()
     for position, loaded in enumerate(samples.each(job["samples"])):
-        if position >= max(job["recorded"], _SAMPLES_TO_CHECK) and len(first_calls) == len(
+        if position >= max(job["recorded"], samples_to_check) and len(first_calls) == len(
             built.methods
         ):
             break
@@ -53,9 +59,9 @@ def run(job: TraceJob, context: Context) -> TraceResult:
         if (order := list(dict.fromkeys(call.method for call in calls))) not in orders:
             orders.append(order)
         runs = [Run(calls)]
-        if position < SAMPLES_WITH_EXTRA_RUNS or is_new:
+        if is_thorough and (position < SAMPLES_WITH_EXTRA_RUNS or is_new):
             runs += rehearsal.at_other_sizes(calls, EXTREMES)
-        if position < _SAMPLES_TO_CHECK or is_new:
+        if is_thorough and (position < samples_to_check or is_new):
             require_no_hidden_state(rehearsal.runner, calls, list(first_calls.values()))
             to_check += [*runs, *rehearsal.at_other_sizes(calls, _NEXT_TO_THEM)]
         if position < job["recorded"]:
@@ -65,11 +71,13 @@ def run(job: TraceJob, context: Context) -> TraceResult:
     context.messenger.sample(None)
     _require_all_called(rehearsal, list(built.methods), len(job["samples"]))
     save_groups({it.method: it.inputs for it in first_calls.values()}, context.out / EXAMPLES_FILE)
-    rehearsal.runner.reset()
-    traced = Traced(signatures=rehearsal.signatures, orders=orders, sizes={})
-    methods = export_methods(built, load_groups(context.out / EXAMPLES_FILE), traced)
-    _require_faithful(MethodsRunner(methods, onednn=False), rehearsal.runner, to_check)
-    return TraceResult(signatures=rehearsal.signatures, orders=orders)
+    if is_thorough:
+        rehearsal.runner.reset()
+        traced = Traced(signatures=rehearsal.signatures, orders=orders, sizes={})
+        methods = export_methods(built, load_groups(context.out / EXAMPLES_FILE), traced)
+        _require_faithful(MethodsRunner(methods, onednn=False), rehearsal.runner, to_check)
+    constants = task.constants if task else {}
+    return TraceResult(signatures=rehearsal.signatures, orders=orders, constants=constants)
 
 
 def _require_all_called(rehearsal: Rehearsal, methods: list[str], samples: int) -> None:

@@ -1,0 +1,147 @@
+"""A language model as ExecuTorch's TextLLMRunner calls it: forward(tokens, position)."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from toolchain.worker.errors import RecipeMismatch
+from toolchain.worker.measure.metrics import Score
+from toolchain.worker.tasks import repository as hub
+from toolchain.worker.tasks.base import TokenTask, require_same, unsupported
+from toolchain.worker.tasks.kv_cache import attend, start_of
+
+_ATTENTION = "ptebuild"
+_SINGLE_STEPS = 2  # at the end of each sample, as in generation
+_SHOWN_PROMPT, _SHOWN_TOKENS = 12, 24
+
+
+@dataclass
+class _Place:
+    """Where the current call's tokens lie. Not every model hands arguments on to its attention."""
+
+    context: int
+    start: Any = None
+    positions: Any = None
+    widest_window: int = 0
+
+    def attention(self, layer: Any, *tensors: Any, **options: Any) -> tuple[torch.Tensor, None]:
+        query, keys, values = (it.transpose(1, 2) for it in tensors[:3])
+        window = options.get("sliding_window") or self.context
+        if window < self.context:
+            self.widest_window = max(self.widest_window, window)
+        mixed = attend(
+            layer,
+            (query, keys, values),
+            self.start,
+            self.context,
+            scale=options.get("scaling"),
+            window=window,
+            softcap=options.get("softcap"),
+            positions=self.positions,
+        )
+        return mixed, None
+
+
+class LanguageModel(TokenTask):
+    token_outputs = ("0",)
+
+    def __init__(self, repository: Path, context: int, chunk: int) -> None:
+        super().__init__()
+        self.hub = hub.model(repository, transformers.AutoModelForCausalLM).requires_grad_(False)
+        self._repository, self._context, self._chunk = repository, context, chunk
+        self._place, config = _Place(context), self.hub.config.get_text_config()
+        if context > (most := getattr(config, "max_position_embeddings", context)):
+            raise RecipeMismatch(f"this model holds {most} tokens; lower `model.args.context`")
+        transformers.AttentionInterface.register(_ATTENTION, self._place.attention)
+        self.hub.config._attn_implementation = _ATTENTION
+        try:
+            self(torch.zeros(1, 2, dtype=torch.long), torch.tensor([0]))  # this makes the caches
+        except (RuntimeError, TypeError, ValueError, KeyError) as error:
+            raise unsupported(config.model_type, "it does not run on a KV cache") from error
+        caches = [it for name, it in self.named_buffers() if name.endswith("_cache")]
+        if not caches:
+            raise unsupported(config.model_type, "its attention cannot be replaced")
+        for cache in caches:
+            cache.zero_()
+        self.constants = {
+            "get_max_seq_len": chunk,
+            "get_max_context_len": context,
+            "get_vocab_size": config.vocab_size,
+            "enable_dynamic_shape": True,
+            "use_kv_cache": True,
+            "use_sdpa_with_kv_cache": True,
+            **_special_ids(self.hub.generation_config, config),
+        }
+
+    def forward(self, tokens: torch.Tensor, position: torch.Tensor) -> torch.Tensor:
+        place = self._place
+        place.start = start_of(position, tokens.shape[1], self._context)
+        place.positions = torch.arange(tokens.shape[1]) + position
+        try:
+            ids = place.positions[None]
+            return self.hub(input_ids=tokens, position_ids=ids, use_cache=False).logits
+        finally:
+            place.start = place.positions = None
+
+    def check(self) -> None:
+        length = min(self._context, self._place.widest_window + 8)
+        tokens = torch.arange(3, 3 + 7 * length, 7)[None] % self.constants["get_vocab_size"]
+        self.hub.config._attn_implementation = "eager"
+        wanted = self.hub(input_ids=tokens, use_cache=False).logits[:, -1]
+        self.hub.config._attn_implementation = _ATTENTION
+        for start, stop in _pieces(length, self._chunk):
+            got = self(tokens[:, start:stop], torch.tensor([start]))[:, -1]
+        require_same((wanted,), (got,), self.hub.config.model_type)
+
+    def score(self, result: Any, label: Any, floats: Any) -> Score:
+        count = len(result["is_right"])
+        return {
+            "next_token": [[100 * int(result["is_right"].sum()), count]],
+            "perplexity": [[-float(result["log_probability"].double().sum()), count]],
+        }
+
+    def text_of(self, tokens: Any) -> str:
+        return str(hub.tokenizer(self._repository).decode(tokens))
+
+
+def _special_ids(generation: Any, config: Any) -> dict[str, Any]:
+    first, last = (
+        it if (it := getattr(generation, name, None)) is not None else getattr(config, name, None)
+        for name in ("bos_token_id", "eos_token_id")
+    )
+    ids = {"get_bos_id": first, "get_eos_ids": [last] if isinstance(last, int) else last}
+    return {name: value for name, value in ids.items() if value is not None}
+
+
+def _pieces(length: int, chunk: int) -> list[tuple[int, int]]:
+    prompt = max(1, length - _SINGLE_STEPS)
+    starts = [*range(0, prompt, chunk), *range(prompt, length)]
+    return list(zip(starts, [*starts[1:], length], strict=True))
+
+
+def drive(model: Any, tokens: torch.Tensor) -> dict[str, torch.Tensor]:
+    """Reads a text, and says how well each token was foreseen."""
+    pieces = _pieces(tokens.shape[1], model.get_max_seq_len())
+    logits = [model(tokens[:, start:stop], torch.tensor([start]))[0] for start, stop in pieces]
+    scores, following = torch.cat(logits)[:-1], tokens[0, 1:]
+    return {
+        "log_probability": scores.log_softmax(-1).gather(1, following[:, None])[:, 0],
+        "is_right": scores.argmax(-1) == following,
+    }
+
+
+def show(model: Any, tokens: torch.Tensor) -> list[int]:
+    """Goes on from the start of a text, always with the likeliest token."""
+    written = tokens[0, : min(_SHOWN_PROMPT, model.get_max_seq_len())].tolist()
+    start, most = 0, min(len(written) + _SHOWN_TOKENS, model.get_max_context_len())
+    while len(written) < most:
+        logits = model(torch.tensor([written[start:]]), torch.tensor([start]))
+        start = len(written)
+        written.append(int(logits[0, -1].argmax()))
+    return written
+
+
+build = LanguageModel
