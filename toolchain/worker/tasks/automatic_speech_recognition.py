@@ -1,0 +1,141 @@
+"""Whisper as `encode`, which hears 30 s of audio, and `decode`, which writes one token."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers.models.whisper.english_normalizer import BasicTextNormalizer
+
+from toolchain.worker.errors import RecipeMismatch
+from toolchain.worker.measure.metrics import Score
+from toolchain.worker.measure.words import word_errors
+from toolchain.worker.tasks import repository as hub
+from toolchain.worker.tasks.base import TokenTask, require_same, unsupported
+from toolchain.worker.tasks.kv_cache import attend, attend_to_all, start_of
+
+
+class Whisper(TokenTask):
+    token_outputs = ("decode/logits",)
+
+    def __init__(self, repository: Path, language: str, context: int) -> None:
+        super().__init__()
+        if (architecture := hub.config(repository).model_type) != "whisper":
+            raise unsupported(architecture, "only Whisper is")
+        self.hub = hub.model(repository, transformers.AutoModelForSpeechSeq2Seq)
+        self.requires_grad_(False)
+        config, generation = self.hub.config, self.hub.generation_config
+        self._context, self._language = min(context, config.max_target_positions), language
+        self._tokenizer = hub.tokenizer(repository)
+        for layer in self.hub.model.decoder.layers:
+            shape = (1, self._context, layer.self_attn.num_heads, layer.self_attn.head_dim)
+            for name in ("key_cache", "value_cache"):
+                layer.self_attn.register_buffer(name, torch.zeros(shape), persistent=False)
+        ends = generation.eos_token_id
+        listed = {
+            "get_prompt_ids": _prompt(generation, language),
+            "get_eos_ids": [ends] if isinstance(ends, int) else ends,
+            "get_suppressed_ids": generation.suppress_tokens,
+            "get_suppressed_first_ids": generation.begin_suppress_tokens,
+        }
+        self.constants = {"get_max_context_len": self._context} | {
+            name: list(ids) for name, ids in listed.items() if ids
+        }
+
+    def encode(self, input_features: torch.Tensor) -> dict[str, torch.Tensor]:
+        """What each of the decoder's layers attends to."""
+        heard = self.hub.model.encoder(input_features).last_hidden_state
+        cross = [layer.encoder_attn for layer in self.hub.model.decoder.layers]
+        return {
+            "keys": torch.cat([_by_head(it, it.k_proj(heard)) for it in cross]),
+            "values": torch.cat([_by_head(it, it.v_proj(heard)) for it in cross]),
+        }
+
+    def decode(
+        self, token: torch.Tensor, position: torch.Tensor, keys: torch.Tensor, values: torch.Tensor
+    ) -> dict[str, torch.Tensor]:
+        decoder, start = self.hub.model.decoder, start_of(position, 1, self._context)
+        places = torch.nn.functional.embedding(position, decoder.embed_positions.weight)
+        state = decoder.embed_tokens(token) + places
+        for number, layer in enumerate(decoder.layers):
+            own, cross = layer.self_attn, layer.encoder_attn
+            normed = layer.self_attn_layer_norm(state)
+            query, key, value = (
+                _by_head(own, it(normed)) for it in (own.q_proj, own.k_proj, own.v_proj)
+            )
+            state = state + own.out_proj(
+                attend(own, (query, key, value), start, self._context).flatten(2)
+            )
+            query = _by_head(cross, cross.q_proj(layer.encoder_attn_layer_norm(state)))
+            heard = attend_to_all(query, keys[number : number + 1], values[number : number + 1])
+            state = state + cross.out_proj(heard.flatten(2))
+            state = state + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(state))))
+        return {"logits": self.hub.proj_out(decoder.layer_norm(state))}
+
+    def check(self) -> None:
+        config, tokens = self.hub.config, torch.tensor([self.constants["get_prompt_ids"] * 2])
+        shape = (1, config.num_mel_bins, 2 * config.max_source_positions)
+        features = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+        tokens, heard = tokens[:, : self._context], self.encode(features)
+        wanted = self.hub(features, decoder_input_ids=tokens, use_cache=False).logits[:, -1:]
+        for position in range(tokens.shape[1]):
+            got = self.decode(tokens[:, position, None], torch.tensor([position]), **heard)
+        require_same((wanted,), (got["logits"],), config.model_type)
+
+    def score(self, result: Any, label: Any, floats: Any) -> Score:
+        written, by_float = (self._words(self.text_of(it)) for it in (result, floats))
+        scores: Score = {}
+        if isinstance(label, str) and (said := self._words(label)):
+            errors = word_errors(said, written)
+            scores["word_accuracy"] = [[100 * (len(said) - errors), len(said)]]
+            scores["wer"] = [[100 * errors, len(said)]]
+        errors = word_errors(by_float, written)
+        scores["words_as_float"] = [[100 * (len(by_float) - errors), len(by_float)]]
+        return scores | {"wer_against_float": [[100 * errors, len(by_float)]]}
+
+    def _words(self, text: str) -> list[str]:
+        """As Whisper's own evaluation does: without case, punctuation or British spellings."""
+        if self._language == "en" and getattr(self._tokenizer, "english_spelling_normalizer", None):
+            return list(self._tokenizer.normalize(text).split())
+        return list(BasicTextNormalizer()(text).split())
+
+    def text_of(self, tokens: Any) -> str:
+        return str(self._tokenizer.decode(tokens, skip_special_tokens=True)).strip()
+
+
+def _by_head(attention: Any, tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.unflatten(-1, (attention.num_heads, attention.head_dim))
+
+
+def _prompt(generation: Any, language: str) -> list[int]:
+    prompt = [generation.decoder_start_token_id]
+    known = {name.strip("<|>"): it for name, it in getattr(generation, "lang_to_id", {}).items()}
+    if language not in (known or ["en"]):
+        names = ", ".join(sorted(known)) or "en"
+        raise RecipeMismatch(f"`model.args.language` is {language}; this model knows {names}")
+    if known:
+        prompt += [known[language], generation.task_to_id["transcribe"]]
+    no_times = getattr(generation, "no_timestamps_token_id", None)
+    return prompt if no_times is None else [*prompt, no_times]
+
+
+def drive(model: Any, input_features: torch.Tensor) -> list[int]:
+    """Always takes the likeliest token, as transformers does without timestamps."""
+    heard, tokens = model.encode(input_features), model.get_prompt_ids()[:]
+    prompt, constants = len(tokens), vars(model)
+    never, not_first = (
+        constants.get(name, list)() for name in ("get_suppressed_ids", "get_suppressed_first_ids")
+    )
+    for position in range(model.get_max_context_len()):
+        token = torch.tensor([[tokens[position]]])
+        scores = model.decode(token, torch.tensor([position]), **heard)["logits"].flatten()
+        if position >= prompt - 1:
+            barred = [*never, *(not_first if position == prompt - 1 else [])]
+            scores[[it for it in barred if it < len(scores)]] = -torch.inf
+            if (best := int(scores.argmax())) in model.get_eos_ids():
+                break
+            tokens.append(best)
+    return tokens[prompt:]
+
+
+build = Whisper
