@@ -104,3 +104,22 @@ def test_auto_skips_fp16_on_sm8350_unless_it_is_asked_for():
     target = NPU | {"soc": "SM8350"}
     assert Target(**target | {"precision": "auto"}).precisions_to_try("SM8350") == ["8a8w", "16a8w"]
     assert Target(**target | {"precision": "fp16"}).precisions_to_try("SM8350") == ["fp16"]
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "gates", "failed"),
+    [
+        ("0", {"kl": 0.69}, {}, []),
+        ("0", {"kl": 0.71}, {"max_kl": 5}, ["same_tokens"]),
+        ("0", {"kl": 0.06}, {"max_kl": 0.05}, ["max_kl"]),
+        ("0", {"varying_db": 2}, {}, ["follows_input"]),
+        # SmolLM2 at 4 bits has these on a lone first token, and a KL of 0.12 on text.
+        ("0[least]", {"varying_db": 2, "sqnr_db": 9.5}, {}, []),
+        ("0[least]", {"sqnr_db": 0}, {}, ["min_sqnr_db"]),
+    ],
+)
+def test_a_model_that_writes_tokens(name, changes, gates, failed):
+    logits = SOUND | {"kind": "logits", "sqnr_db": 20, "kl": 0.01, "tokens": 9, "top1_agreement": 9}
+    pte = figures(changes.get("sqnr_db", 20))
+    pte["outputs"] = {"0": logits} | {name: logits | changes}
+    assert [it.gate for it in judged(None, pte, gates).gates if not it.passed] == failed

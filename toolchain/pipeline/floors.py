@@ -16,12 +16,30 @@ FEWEST_TELLING_DECISIONS = 4  # unless all of them differ
 SOUND_LOSS_IN_LOWERING_DB = 10.0  # a failed gate with more than this starts a search for the op
 MOST_LOSS_IN_LOWERING_DB = 16.0
 MOST_ERRORS_FOR_ONE_IN_THE_GRAPH = 10  # once the file differs in over a twentieth of its decisions
+MOST_KL = 0.7  # the perplexity doubles
 CLOSE_ENOUGH_DB = 40.0  # from here on, a file is not held against its quantized graph
 
 
 def value_outputs(figures: Comparison) -> dict[str, Closeness]:
     outputs = figures["outputs"].items()
     return {name: it for name, it in outputs if it.get("kind") not in ("decisions", "ranking")}
+
+
+def _is_of_probed_tokens(name: str, output: Closeness) -> bool:
+    """A call at a bound has few tokens, and a lone first token hardly moves a model's scores."""
+    return "kl" in output and "[" in name
+
+
+def divergence(figures: Comparison, gate: str, most: float) -> Iterator[GateResult]:
+    for name, it in figures["outputs"].items():
+        if "kl" in it and not _is_of_probed_tokens(name, it):
+            detail = (
+                f"output {name} has a KL divergence of {it['kl']:.3g} on {it['tokens']:,} tokens, "
+                f"and the most is {most:g}; top-1 agreement is {it['top1_agreement']:.3g}%"
+            )
+            yield GateResult(
+                gate=gate, passed=it["kl"] <= most, detail=detail, is_floor=gate != "max_kl"
+            )
 
 
 def loss_in_lowering(output: Closeness) -> float:
@@ -33,6 +51,7 @@ def loss_in_lowering(output: Closeness) -> float:
 def output_floors(figures: Comparison, least_as_float: float | None) -> Iterator[GateResult]:
     """Each floor is reported for the output that does worst by it."""
     values, count = value_outputs(figures), figures["samples"]
+    yield from divergence(figures, "same_tokens", MOST_KL)
     yield from _follows_input(values)
     yield from _most_samples(values, count)
     yield from _same_decisions(figures["outputs"])
@@ -66,7 +85,9 @@ def output_floors(figures: Comparison, least_as_float: float | None) -> Iterator
 
 def _follows_input(values: dict[str, Closeness]) -> Iterator[GateResult]:
     figures = [
-        (db, name) for name, it in values.items() if (db := it.get("varying_db")) is not None
+        (db, name)
+        for name, it in values.items()
+        if (db := it.get("varying_db")) is not None and not _is_of_probed_tokens(name, it)
     ]
     if figures:
         figure, name = min(figures)

@@ -108,6 +108,8 @@ def _before_lowering(accuracy: Accuracy, gates: Gates) -> list[GateResult]:
 
 def _accuracy(figures: Comparison, gates: Gates, least_as_float: float | None) -> list[GateResult]:
     results = [*_sqnr(figures, gates), *_metric_drop(figures, gates), *_min_metric(figures, gates)]
+    if gates.max_kl is not None:
+        results += floors.divergence(figures, "max_kl", gates.max_kl)
     if waives_floors(gates):
         detail = f"waived, since `min_sqnr_db` is under {floors.LEAST_SQNR_DB:g}"
         return [*results, GateResult(gate="floors", passed=True, detail=detail, is_floor=True)]
@@ -145,8 +147,10 @@ def _metric_drop(figures: Comparison, gates: Gates) -> Iterator[GateResult]:
     before, after = figures["reference_metrics"][metric], figures["metrics"][metric]
     count = figures["scored_samples"]
     if most is None:
-        is_telling = count >= FLOOR_METRIC_SAMPLES and before >= FLOOR_METRIC_AT_LEAST
-        if waives_floors(gates) or metric == "metric" or not is_telling:
+        # One clip has many words.
+        has_enough = count >= FLOOR_METRIC_SAMPLES or metric == "word_accuracy"
+        is_telling = has_enough and before >= FLOOR_METRIC_AT_LEAST
+        if waives_floors(gates) or metric in ("metric", "words_as_float") or not is_telling:
             return
         most = before * (1 - FLOOR_METRIC_SHARE)
     yield GateResult(

@@ -14,6 +14,7 @@ from toolchain.worker.measure.decisions import Decisions
 
 # JSON has no infinity: equal outputs get the top of this range, and NaN the bottom.
 SQNR_LIMIT = 200.0
+_KL_LIMIT = 1000.0
 # An element varies if it does so by more than float32's rounding, as a share of its own size.
 _ROUNDING = 1e-5
 # Eight bits hold a probability in steps of 0.004, so a tiny one is rightly given as zero.
@@ -76,12 +77,28 @@ class _Spread:
         self.squares = self.squares + step * (values - self.mean)
 
 
+@dataclass
+class _Tokens:
+    """How far the choice of each next token lies from the reference's."""
+
+    count: int = 0
+    agreed: int = 0
+    divergence: float = 0.0
+
+    def add(self, reference: torch.Tensor, actual: torch.Tensor) -> None:
+        wanted, got = (it.flatten(0, -2).log_softmax(-1) for it in (reference, actual))
+        self.count += len(wanted)
+        self.agreed += int((wanted.argmax(-1) == got.argmax(-1)).sum())
+        self.divergence += float((wanted.exp() * (wanted - got)).sum(dtype=torch.float64))
+
+
 class Tally:
     def __init__(self, kind: OutputKind) -> None:
         self._kind = kind
         self._samples: list[_Sums] = []
         self._signal, self._noise = _Spread(), _Spread()
         self._decisions = Decisions()
+        self._tokens = _Tokens()
         self._nan = self._inf = self._reference_nan = 0
 
     def __len__(self) -> int:
@@ -89,13 +106,17 @@ class Tally:
 
     @property
     def is_of_values(self) -> bool:
-        return self._kind.name in ("values", "probabilities")
+        return self._kind.name in ("values", "probabilities", "logits")
 
     def add(self, references: Sequence[torch.Tensor], actuals: Sequence[torch.Tensor]) -> float:
         """Takes what one sample's calls gave, and returns that sample's SQNR."""
         signal = noise = energy = product = largest = 0.0
         for reference, actual in zip(references, actuals, strict=True):
             wanted, got = _comparable(reference, actual)
+            if self._kind.name == "logits":
+                self._tokens.add(reference, actual)
+                # Adding a number to every score changes no choice.
+                wanted, got = (it - it.mean(-1, keepdim=True) for it in (wanted, got))
             error = wanted - got
             self._nan += int(got.isnan().sum())
             self._inf += int(got.isinf().sum())
@@ -126,7 +147,7 @@ class Tally:
         each = [sample.sqnr_db for sample in self._samples]
         ruined = (it for it in self._samples if it.sqnr_db < RUINED_SAMPLE_DB)
         decisions = self._decisions
-        return Closeness(
+        summary = Closeness(
             sqnr_db=self.pooled_db(),
             cosine=round(math.fsum(it.cosine for it in self._samples) / len(each), 6),
             nan=self._nan,
@@ -140,6 +161,12 @@ class Tally:
             decisions=decisions.telling,
             other_decisions=decisions.differing,
         )
+        if count := self._tokens.count:
+            kl = self._tokens.divergence / count
+            summary["kl"] = round(max(0.0, kl), 6) if math.isfinite(kl) else _KL_LIMIT
+            summary["top1_agreement"] = round(100 * self._tokens.agreed / count, 2)
+            summary["tokens"] = count
+        return summary
 
     def _varying_db(self) -> float | None:
         signal = self._signal

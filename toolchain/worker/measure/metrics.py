@@ -82,4 +82,10 @@ def total(rows: Sequence[Score]) -> dict[str, float]:
         both, either = torch.tensor(overlaps, dtype=torch.float64).sum(dim=0)
         if either.any():
             result["miou"] = round(100 * float((both / either)[either > 0].mean()), 4)
-    return result | {name: round(math.fsum(it) / len(it), 4) for name, it in values.items()}
+    # A sample without a transcript has no word accuracy, which nevertheless comes first.
+    for name in sorted(values, key=lambda it: it not in ("word_accuracy", "wer")):
+        # An item is a value, or a sum and its count.
+        pairs = [it if isinstance(it, list) else (it, 1) for it in values[name]]
+        mean = math.fsum(it[0] for it in pairs) / max(1, sum(it[1] for it in pairs))
+        result[name] = round(math.exp(min(mean, 100)) if name == "perplexity" else mean, 4)
+    return result

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 import torch
 
 from toolchain.protocol.jobs import CompareJob, Sample
-from toolchain.protocol.results import CompareResult, Layer, WorstSample
+from toolchain.protocol.results import CompareResult, Layer, Texts, WorstSample
 from toolchain.protocol.signatures import sized_name
 from toolchain.worker.calls import Call, qualified
 from toolchain.worker.data.samples import Samples
-from toolchain.worker.driving.free_run import Performer
+from toolchain.worker.driving.free_run import SAMPLES_TO_SHOW, Performer
 from toolchain.worker.driving.runs import Evaluation, Scripted
 from toolchain.worker.errors import InputError
 from toolchain.worker.graph import data_dependence
-from toolchain.worker.graph.output_kinds import output_kinds
+from toolchain.worker.graph.output_kinds import OutputKind, output_kinds
 from toolchain.worker.graph.program import Methods, modules_of
 from toolchain.worker.graph.quantize import convert, restore
 from toolchain.worker.measure import metrics
@@ -31,6 +31,7 @@ from toolchain.worker.process.context import Context
 from toolchain.worker.process.fan_out import fan_out
 from toolchain.worker.runners.graph import MethodsRunner
 from toolchain.worker.stages.set_up import backend_and_model
+from toolchain.worker.tasks.base import TokenTask
 from toolchain.worker.trees import load_tree, named_tensors, save_tree
 from toolchain.worker.user_code import find
 
@@ -46,7 +47,7 @@ class _Answered(NamedTuple):
 
 def run(job: CompareJob, context: Context) -> CompareResult:
     with tempfile.TemporaryDirectory() as folder:
-        forms, driven = _Forms(job, context, Path(folder)), []
+        forms, driven, texts = _Forms(job, context, Path(folder)), [], list[Texts]()
         comparisons = Comparisons(forms.kinds, job["slices"], forms.declared)
         # Helpers run the graphs. Their outputs are summed here, in the order of the samples.
         results = zip(job["samples"], fan_out(forms.answer, job["samples"], context), strict=True)
@@ -55,6 +56,8 @@ def run(job: CompareJob, context: Context) -> CompareResult:
             forms.require_equal_sizes(outputs)
             comparisons.add(outputs, scores)
             driven += [] if driven_db is None else [driven_db]
+            if len(texts) < SAMPLES_TO_SHOW and "pte" in scores:
+                texts += forms.texts(sample)
             forms.forget(sample)
             context.messenger.progress(done, len(job["samples"]))
     worst = [(job["samples"][at], it) for at, it in comparisons.worst_first()[:WORST_SAMPLES]]
@@ -78,6 +81,8 @@ def run(job: CompareJob, context: Context) -> CompareResult:
         ],
         classes=next(iter(comparisons.noted("classes")), None),
     )
+    if texts:
+        result["texts"] = texts
     if driven:
         result["driven_db"] = round(median(driven), 2)
     return result
@@ -102,6 +107,11 @@ class _Forms:
             for method, program in methods.items()
             for name, kind in zip(self.names[method], output_kinds(program.module), strict=False)
         }
+        for method, program in methods.items():
+            self.kinds |= {
+                qualified(method, it): OutputKind("logits") for it in program.token_outputs
+            }
+        self.task = task if isinstance(task := exported.built.module, TokenTask) else None
         self.declared = {
             qualified(sized_name(method, size), name): qualified(method, name)
             for method, sizes in (script["traced"]["sizes"] if script else {}).items()
@@ -134,7 +144,8 @@ class _Forms:
         for sample, scripted in zip(share, self.scripted(share), strict=True):
             for form, runner in self.runners.items():
                 save_tree(
-                    performer.perform(runner, scripted, sample["index"]), self._file(form, sample)
+                    performer.perform(runner, scripted, sample["index"], shows=form == "float"),
+                    self._file(form, sample),
                 )
             forms: list[Form] = [*self.runners]
             if sample["index"] in self.answers:
@@ -153,9 +164,24 @@ class _Forms:
                 for form, it in performed.items()
             }
             scores = {form: metrics.score(it, label, metric) for form, it in results.items()}
+            if self.task:
+                own = {
+                    form: self.task.score(it, label, results["float"])
+                    for form, it in results.items()
+                }
+                scores = {
+                    form: scores[form] | own[form] if metric else own[form] for form in scores
+                }
             is_driven = self.has_a_driver and "pte" in results
             driven_db = _agreement(results["float"], results["pte"]) if is_driven else None
             yield _Answered(judged, scores, driven_db)
+
+    def texts(self, sample: Sample) -> list[Texts]:
+        if not self.task or self.job["data"]["is_private"]:
+            return []
+        performed = (self.read("float", sample), self.read("pte", sample))
+        floats, files = (self.task.text_of(it.get("shown", it["result"])) for it in performed)
+        return [Texts(id=sample["id"], float=floats, pte=files)]
 
     def _file(self, form: Form, sample: Sample) -> Path:
         if form == "pte":
