@@ -6,6 +6,7 @@ MADE_FOR = {
     "deferred_codegen": ONLY_1_6,
     "idle_decomposition": ONLY_1_6,
     "idle_passes": ONLY_1_6,
+    "idle_retraces": ONLY_1_6,
     "op_listing": ONLY_1_6,
     "quantized_shapes": ONLY_1_6,
 }
