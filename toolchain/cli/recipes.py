@@ -14,18 +14,26 @@ from toolchain.recipe.shipped import RECIPES
 
 def init(
     path: Annotated[Path, typer.Argument(help="The recipe to write.")] = Path("recipe.yaml"),
+    hub: Annotated[
+        str | None, typer.Option(metavar="REPO", help="Start from this Hugging Face repository.")
+    ] = None,
+    task: Annotated[
+        str | None, typer.Option(help="With --hub: in place of the one that the repository states.")
+    ] = None,
 ) -> None:
     """Write a recipe that builds as it is, to edit into your own."""
+    from toolchain.pipeline.starter import write_hub_recipe, write_new
+
     if path.is_dir():
         path /= "recipe.yaml"
     elif not path.suffix:
         path = path.with_suffix(".yaml")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with path.open("xb") as file:
-            file.write((RECIPES / "resnet18.yaml").read_bytes())
-    except FileExistsError:
-        raise UsageError(f"{path} exists already; give another name.") from None
+    if hub:
+        write_hub_recipe(path, hub, task, Display())
+    elif task:
+        raise UsageError("--task needs --hub.")
+    else:
+        write_new(path, (RECIPES / "resnet18.yaml").read_bytes())
     say(f"Wrote {path}. Build it with: ptebuild build {path}")
 
 

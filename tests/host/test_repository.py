@@ -1,0 +1,118 @@
+"""A Hub model's recipe, lock and starter, with a loopback server as the Hub."""
+
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.host.fault_server import FaultServer, sha256
+from tests.host.mirrors import only_loopback, root
+from tests.project import CPU, NPU
+
+COMMIT = "c0" * 20
+SHARDS = {"a": "model-1-of-2.safetensors", "b": "model-2-of-2.safetensors"}
+NEEDED = {
+    "config.json": b"{}",
+    "tokenizer.json": b"[]",
+    "1_Pooling/config.json": b'{"pooling_mode": "cls"}',
+    "model.safetensors.index.json": json.dumps({"weight_map": SHARDS}).encode(),
+    SHARDS["a"]: b"first",
+    SHARDS["b"]: b"second",
+}
+MODEL = {"factory": None, "hub": "owner/net", "task": "feature-extraction"}
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    def answer(request):
+        if request.path.startswith("/api/models/owner/net/revision/"):
+            names = [{"rfilename": name} for name in server.files]
+            listing = {"sha": COMMIT, "siblings": names, "pipeline_tag": server.task}
+            return request.reply(200, body=json.dumps(listing).encode())
+        body = server.files.get(request.path.removeprefix(f"/owner/net/resolve/{COMMIT}/"))
+        return request.reply(404) if body is None else request.reply(200, body=body)
+
+    with only_loopback(monkeypatch, tmp_path), FaultServer(answer) as server:
+        server.files = NEEDED | {"own.py": b"", "onnx/model.onnx": b"", "pytorch_model.bin": b""}
+        server.task = "sentence-similarity"
+        monkeypatch.setenv("HF_ENDPOINT", root(server))
+        yield server
+
+
+def recipe(project, model=(), loader="text", **changes):
+    return project.recipe(model=MODEL | dict(model), data={"loader": loader}, **changes)
+
+
+def test_the_lock_pins_each_needed_file_and_no_other(hub, project):
+    project.run("lock", recipe(project, {"revision": "v1"}))
+    lock = json.loads((project.folder / "small.lock").read_text())
+    pinned = {name: it["sha256"] for name, it in lock["hub_files"].items()}
+    assert pinned == {name: sha256(content) for name, content in NEEDED.items()}
+    assert lock["sources"]["hub"]["version"] == COMMIT
+    assert hub.requests[0].path.endswith("/revision/v1")
+
+    hub.requests.clear()
+    said = project.run("fetch", "small.yaml", "--only", "hub", "--locked", "--json").stdout
+    (folder,) = json.loads(said).values()
+    assert (Path(folder["hub"]) / SHARDS["b"]).read_bytes() == b"second" and not hub.requests
+
+
+def test_a_file_that_changed_on_the_hub_is_refused(hub, project, tmp_path):
+    project.run("lock", recipe(project))
+    hub.files[SHARDS["b"]] = b"other!"
+    project.cache = tmp_path / "another cache"
+    said = project.run("fetch", "small.yaml", "--only", "hub", status=3).stderr
+    assert sha256(b"second") in said and sha256(b"other!") in said
+
+
+def test_a_shard_has_to_lie_in_the_repository(hub, project):
+    hub.files["model.safetensors.index.json"] = b'{"weight_map": {"a": "../../outside"}}'
+    assert "not a plain path" in project.run("lock", recipe(project), status=3).stderr
+
+
+def test_a_repository_that_transformers_cannot_load_is_named(hub, project):
+    del hub.files["config.json"]
+    assert "owner/net has no config.json" in project.run("lock", recipe(project), status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("stated", "flags", "task"),
+    [
+        ("sentence-similarity", (), "feature-extraction"),
+        ("text-generation", (), "text-generation"),
+        ("automatic-speech-recognition", (), "automatic-speech-recognition"),
+        ("image-classification", (), "image-classification"),
+        ("fill-mask", ("--task", "feature-extraction"), "feature-extraction"),
+    ],
+)
+def test_init_takes_the_task_from_the_repository(hub, project, stated, flags, task):
+    hub.task = stated
+    project.run("init", "new.yaml", "--hub", "https://huggingface.co/owner/net/", *flags)
+    written = yaml.safe_load((project.folder / "new.yaml").read_text())
+    assert written["model"] == {"hub": "owner/net", "task": task}
+    project.run("check", "new.yaml")
+
+
+def test_init_names_a_task_that_it_cannot_build(hub, project):
+    hub.task = "text-to-image"
+    said = project.run("init", "new.yaml", "--hub", "owner/net", status=2).stderr
+    assert "its task is text-to-image" in said and not list(project.folder.glob("new*"))
+
+
+@pytest.mark.parametrize(
+    ("model", "changes", "message"),
+    [
+        ({"task": None}, {}, "this needs a `task`"),
+        ({"task": "text-generaton"}, {}, "text-generation"),
+        ({"task": "text-generation"}, {"targets": {"npu": NPU}}, "does not work on qnn yet"),
+        ({"task": "text-generation", "args": {"context": 8, "chunk": 8}}, {}, "has to be less"),
+        ({"weights": {"path": "data"}}, {}, "the repository and its task decide this"),
+        ({}, {"loader": "audio-folder"}, "this task takes `text`"),
+        ({}, {"gates": {"max_kl": 0.1}}, "for the tasks that write tokens"),
+        ({}, {"targets": {"npu": NPU | {"embeddings": "int8"}}}, "cannot quantize embeddings"),
+        ({}, {"targets": {"cpu": CPU | {"group_size": 48}}}, "multiple of 32"),
+    ],
+)
+def test_check_refuses(project, model, changes, message):
+    assert message in project.run("check", recipe(project, model, **changes), status=2).stderr

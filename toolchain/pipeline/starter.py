@@ -1,0 +1,100 @@
+"""`ptebuild init`: a recipe that builds as it is."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from toolchain.errors import UsageError
+from toolchain.progress import Progress
+from toolchain.recipe.load import load_recipe
+from toolchain.recipe.schema import Repository
+from toolchain.recipe.shipped import RECIPES
+from toolchain.recipe.spelling import unknown
+from toolchain.recipe.tasks import TASKS, Task
+from toolchain.sources.cache import Cache
+from toolchain.sources.repository import describe
+from toolchain.sources.store import SourceStore
+
+_RECIPE = """\
+version: 1
+name: {name}
+
+model:
+  hub: {repository}
+  task: {task}
+
+data:
+  # These samples only get you started. Use data like your app's.
+  source: {source}
+  loader: {loader}
+{args}  calibration: {calibration}
+  evaluation: {evaluation}
+
+targets:
+  cpu: {{backend: xnnpack, precision: 8da8w, embeddings: int8}}
+"""
+_NPU = "  # npu: {backend: qnn, soc: [SM8550], precision: auto}\n"
+# By loader: the shipped samples, their arguments, and how many calibrate and evaluate.
+_SAMPLES = {
+    "text": ("smollm2/paragraphs.txt", "  args: {tokens: 64}\n", 36, 8),
+    "audio-folder": ("whisper/clips", "", 1, 4),
+    "image-folder": (None, "", 12, 8),
+}
+
+
+def write_new(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with path.open("xb") as file:
+            file.write(content)
+    except FileExistsError:
+        raise UsageError(f"{path} exists already; give another name.") from None
+
+
+def write_hub_recipe(path: Path, given: str, chosen: str | None, progress: Progress) -> None:
+    try:
+        repository = TypeAdapter(Repository).validate_python(given)
+    except ValidationError:
+        raise UsageError("--hub takes a repository's name, such as openai/whisper-tiny.") from None
+    task = _task(repository, chosen, progress)
+    shipped, args, calibration, evaluation = _SAMPLES[task.loader]
+    data = path.with_name(f"{path.stem}-data")
+    source = {"path": data.name}
+    if not shipped:
+        source = load_recipe("resnet18").recipe.data.source.model_dump(exclude_none=True)
+        args = f"  args: {{glob: {json.dumps(load_recipe('resnet18').recipe.data.args['glob'])}}}\n"
+    elif data.exists() and not path.exists():
+        raise UsageError(f"{data} exists already; give the recipe another name.")
+    text = _RECIPE.format(
+        name=json.dumps(re.sub(r"^[._-]+", "", repository.rpartition("/")[2].lower())[:80]),
+        repository=repository,
+        task=task.name,
+        source=json.dumps(source),
+        loader=task.loader,
+        args=args,
+        calibration=calibration,
+        evaluation=evaluation,
+    )
+    write_new(path, (text + ("" if task.methods else _NPU)).encode())
+    if shipped and (RECIPES / shipped).is_dir():
+        shutil.copytree(RECIPES / shipped, data)
+    elif shipped:
+        write_new(data / Path(shipped).name, (RECIPES / shipped).read_bytes())
+
+
+def _task(repository: str, chosen: str | None, progress: Progress) -> Task:
+    if chosen and chosen not in TASKS:
+        raise UsageError(f"--task: {unknown('task', chosen, TASKS)}")
+    store = SourceStore(Cache.default(), progress)
+    stated = chosen or describe(repository, "main", store).get("pipeline_tag")
+    for task in TASKS.values():
+        if stated in (task.name, *task.other_names):
+            return task
+    says = f"its task is {stated}" if stated else "it states no task"
+    raise UsageError(
+        f"{repository}: {says}. If it can do one of these, name that with --task: "
+        + ", ".join(TASKS)
+    )
