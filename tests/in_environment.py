@@ -40,7 +40,7 @@ def main(arguments):
     if problem := host_problem():
         print(f"Skipped the worker's tests: {problem}")
         return 0
-    with locked_environment("resnet18") as (python, variables, work):
+    with locked_environment("distilbert-sst2") as (python, variables, work):
         tools = [f"{name}=={version(name)}" for name in ("pytest", "pytest-xdist", "hypothesis")]
         target = ["--python", python[-2], "--target", work / "tools"]
         run_uv(["install", *target, *tools], work, "install pytest")

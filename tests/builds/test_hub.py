@@ -1,0 +1,147 @@
+"""Each task of a Hub model, on tiny seeded repositories and on the real ones."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from tests.in_environment import locked_environment
+from tests.project import FP32, NPU
+
+EIGHT = {"backend": "xnnpack", "precision": "8da8w", "embeddings": "int8"}
+FOUR = {"backend": "xnnpack", "precision": "8da4w", "embeddings": "int4"}
+TEXTS = {"source": "texts", "loader": "text", "args": {"tokens": 16}}
+PHOTOS = {"source": "photos", "loader": "image-folder"}
+DATA = {
+    "text-classification": TEXTS,
+    "feature-extraction": TEXTS,
+    "image-classification": PHOTOS,
+    "image-feature-extraction": PHOTOS,
+    "text-generation": TEXTS,
+    "automatic-speech-recognition": {"source": "clips", "loader": "audio-folder"},
+}
+GENERATE = """
+import sys, executorch.kernels.quantized, executorch.extension.llm.custom_ops.custom_ops
+from executorch.extension.llm.runner import GenerationConfig, TextLLMRunner
+words = []
+config = GenerationConfig(max_new_tokens=12, temperature=0.0, echo=False)
+TextLLMRunner(*sys.argv[1:]).generate("The capital of France is", config, words.append)
+print("\\n" + repr("".join(words)))
+"""
+
+
+def in_python(folder, *arguments):
+    with locked_environment("distilbert-sst2") as (python, variables, _):
+        command = [*python, *map(str, arguments)]
+        return subprocess.check_output(command, cwd=folder, env=variables, text=True).splitlines()
+
+
+@pytest.fixture(scope="session")
+def tiny(once):
+    made = once("tiny", lambda it: in_python(it.folder, "tiny_repositories.py", "tiny"))
+    return made.folder / "tiny"
+
+
+@pytest.fixture
+def hub_recipe(project, tiny):
+    def write(name, task, target, **changes):
+        data = DATA[task] | {"source": {"path": str(tiny / DATA[task]["source"])}}
+        model = {"factory": None, "hub": {"path": str(tiny / name)}, "task": task}
+        model |= {"args": {"context": 32}} if task == "text-generation" else {}
+        data |= {"calibration": 8, "evaluation": 3}
+        project.recipe(model=model, data=data, targets={"one": target}, **changes)
+
+    return write
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "target", "least"),
+    [
+        ("bert-classifier", "text-classification", EIGHT, 25),
+        ("bert", "feature-extraction", NPU | {"precision": "16a8w"}, 25),
+        ("vit", "image-classification", FP32, 80),
+        ("dinov2", "image-feature-extraction", EIGHT, 25),
+        ("llama", "text-generation", FOUR, 12),
+        ("whisper", "automatic-speech-recognition", EIGHT, 25),
+        slow("bert-classifier", "text-classification", NPU | {"precision": "16a8w"}, 25),
+        slow("bert", "feature-extraction", FP32, 80),
+        slow("vit", "image-classification", NPU | {"precision": "fp16"}, 25),
+        slow("dinov2", "image-feature-extraction", NPU | {"precision": "16a8w"}, 20),
+        slow("qwen2", "text-generation", EIGHT, 25),
+        slow("qwen3", "text-generation", FP32, 80),
+        slow("gemma", "text-generation", EIGHT, 25),
+        slow("gemma2", "text-generation", FP32, 80),
+        slow("gemma3", "text-generation", EIGHT, 25),
+        slow("gpt2", "text-generation", EIGHT, 25),
+    ],
+)
+def test_a_tasks_file_does_what_transformers_does(
+    project, hub_recipe, tiny, name, task, target, least
+):
+    hub_recipe(name, task, target)
+    said = project.build().stderr
+    artifact, output = project.artifacts()["one"], project.folder / "dist/small"
+    figure = in_python(
+        project.folder, "hub_checks.py", task, tiny / name, output / artifact["file"]
+    )
+    assert float(figure[-1]) > least
+    project.run("verify", output)
+    assets = {it.name for it in (output / "assets").iterdir()}
+    assert ("preprocessor_config.json" if "image" in task else "tokenizer.json") in assets
+    assert ("were too long, and were cut" in said) == (DATA[task] is TEXTS)
+    assert ("top1" in artifact["evaluation"]["pte"]["metrics"]) == task.endswith("classification")
+    if "embeddings" in target and DATA[task] is TEXTS:
+        assert artifact["float_weights"] < 0.01 and "quantized_ops_lib" in artifact["libraries"]
+    if task in ("text-generation", "automatic-speech-recognition"):
+        assert "custom_ops" in artifact["libraries"] and len(artifact["evaluation"]["texts"]) == 3
+        assert any(it["gate"] == "same_tokens" for it in artifact["gates"])
+
+
+@pytest.mark.slow
+def test_max_kl_refuses_a_file_that_strays(project, hub_recipe):
+    hub_recipe("llama", "text-generation", FOUR, gates={"max_kl": 1e-5})
+    assert "max_kl: output 0 has a KL divergence of" in project.build(status=4).stderr
+
+
+@pytest.mark.slow
+def test_what_cannot_be_built_is_refused_by_name(project, hub_recipe, tiny):
+    hub_recipe("bloom", "text-generation", EIGHT)
+    assert "the architecture bloom is not supported" in project.build(status=1).stderr
+    hub_recipe("bert", "text-classification", EIGHT)
+    (project.folder / "plain.txt").write_text("w1 w2\n" * 12)
+    recipe = project.folder / "small.yaml"
+    recipe.write_text(recipe.read_text().replace(str(tiny / "texts"), "plain.txt"))
+    assert "which would be random" in project.build(status=1).stderr
+
+
+def test_remote_code_is_refused_and_never_runs(project, hub_recipe, tiny):
+    folder = shutil.copytree(tiny / "bert", project.folder / "custom")
+    config = json.loads((folder / "config.json").read_text())
+    config |= {"architectures": ["OwnModel"], "auto_map": {"AutoModel": "own.OwnModel"}}
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "own.py").write_text(f"open({str(project.folder / 'ran')!r}, 'w')")
+    hub_recipe(folder, "feature-extraction", EIGHT)
+    assert "needs remote code for OwnModel" in project.build(status=2).stderr
+    assert not (project.folder / "ran").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["distilbert-sst2", "whisper-tiny", "smollm2-135m"])
+def test_a_shipped_recipe_meets_its_gates(project, name):
+    project.run("build", name, "--locked", "--executor", "native")
+    if name == "smollm2-135m":
+        output = project.folder / "dist" / name
+        files = (output / f"{name}-cpu.pte", output / "assets/tokenizer.json")
+        assert "Paris" in in_python(project.folder, "-c", GENERATE, *files)[-1]
+
+
+@pytest.mark.slow
+def test_init_writes_a_recipe_that_builds(project):
+    project.run("init", "small.yaml", "--hub", "sentence-transformers/all-MiniLM-L6-v2")
+    project.build()
+    assert project.artifacts("all-minilm-l6-v2")["cpu"]["sqnr_db"] > 20
