@@ -36,7 +36,8 @@ def test_the_examples_were_found():
 
 @pytest.mark.parametrize("text", RECIPES)
 def test_recipes_load(tmp_path, text):
-    (tmp_path / "base.yaml").write_text(yaml.safe_dump(SMALL))
+    base = SMALL | {"model": {}} if "hub:" in text else SMALL
+    (tmp_path / "base.yaml").write_text(yaml.safe_dump(base))
     (tmp_path / "page.yaml").write_text(
         text if "extends:" in text else f"extends: base.yaml\n{text}"
     )
