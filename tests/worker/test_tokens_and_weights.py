@@ -31,7 +31,8 @@ def test_kl_is_the_mean_over_the_tokens_of_all_calls(seed):
     got = wanted + noise(seed + 1, 1, 7, 50) / 2
     figures = summary(wanted.split([6, 1], 1), got.split([6, 1], 1))
     choices = (torch.distributions.Categorical(logits=it) for it in (wanted, got))
-    assert figures["kl"] == pytest.approx(torch.distributions.kl_divergence(*choices).mean(), 1e-3)
+    kl = torch.distributions.kl_divergence(*choices).mean().item()
+    assert figures["kl"] == pytest.approx(kl, rel=1e-3)
     agreed = (wanted.argmax(-1) == got.argmax(-1)).sum().item()
     assert (figures["tokens"], figures["top1_agreement"]) == (7, round(100 * agreed / 7, 2))
 
