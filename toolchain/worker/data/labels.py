@@ -7,13 +7,13 @@ from pathlib import Path, PureWindowsPath
 
 from toolchain.worker.data.images import SUFFIXES
 from toolchain.worker.data.label_table import Row, read_rows
-from toolchain.worker.data.listing import File, find_files, portable
-from toolchain.worker.errors import InputError, RecipeMismatch
+from toolchain.worker.data.listing import File, find_files, find_labels
+from toolchain.worker.errors import InputError
 
 
 def labels_from_file(root: Path, labels: str | Path, images: list[File]) -> dict[str, int]:
     """The label of every image, by its id."""
-    table = _locate(root, labels)
+    table = find_labels(root, labels, (".csv", ".tsv"))
     base = posixpath.dirname(table.id)
     selected = {image.id for image in images}
     everything: _Index | None = None
@@ -52,19 +52,6 @@ def labels_from_file(root: Path, labels: str | Path, images: list[File]) -> dict
             "images have none). Add a row for each, or leave them out with data.args.glob."
         )
     return {image: row.label for image, row in rows.items()}
-
-
-def _locate(root: Path, labels: str | Path) -> File:
-    if isinstance(labels, Path):
-        return File(portable(labels.name), str(labels))
-    name = posixpath.normpath(labels.replace("\\", "/"))
-    if (root / name).is_file():
-        return File(portable(name), str(root / name))
-    tables = [file.id for file in find_files(File("", str(root)), (".csv", ".tsv"))]
-    raise RecipeMismatch(
-        f"data.args.labels: the data has no file {labels!r}. Give its path from the data root "
-        f"(tables there: {', '.join(tables[:5]) or 'none'})."
-    )
 
 
 class _Index:

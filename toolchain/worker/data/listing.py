@@ -2,6 +2,7 @@
 
 import errno
 import os
+import posixpath
 import unicodedata
 from collections.abc import Iterator
 from itertools import pairwise
@@ -114,3 +115,17 @@ def _check_link(link: File) -> None:
             f"{link.id}: the link to {portable(str(link.path.readlink()))} is broken, or leads "
             "where the build cannot see. Replace it with a copy of its target, or remove it."
         ) from error
+
+
+def find_labels(root: Path, labels: str | Path, suffixes: tuple[str, ...]) -> File:
+    """The file that a recipe names. If there is none, those with these suffixes are suggested."""
+    if isinstance(labels, Path):
+        return File(portable(labels.name), str(labels))
+    name = posixpath.normpath(labels.replace("\\", "/"))
+    if (root / name).is_file():
+        return File(portable(name), str(root / name))
+    tables = [file.id for file in find_files(File("", str(root)), suffixes)]
+    raise RecipeMismatch(
+        f"data.args.labels: the data has no file {labels!r}. Give its path from the data root "
+        f"(tables there: {', '.join(tables[:5]) or 'none'})."
+    )

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from toolchain.worker.data.clips import SUFFIXES, UNSUPPORTED_SUFFIXES
-from toolchain.worker.data.listing import File, find_files, portable
+from toolchain.worker.data.listing import File, find_files, find_labels
 from toolchain.worker.data.records import TABLE_SUFFIXES, Column, read_lines, read_records
-from toolchain.worker.errors import InputError, RecipeMismatch
+from toolchain.worker.errors import InputError
 
 _COLUMNS = (
     Column(("file_name", "file", "path")),
@@ -28,7 +28,7 @@ class Transcripts:
         self._listed: dict[str, tuple[str, str]] = {}
         self._beside: dict[str, File] = {}
         if labels is not None:
-            self._add_complete(_locate(root, labels), clips)
+            self._add_complete(find_labels(root, labels, TABLE_SUFFIXES), clips)
             return
         folders = {parent for clip in clips for parent in PurePosixPath(clip.id).parents}
         for file in find_files(top, (".txt", *_METADATA)):
@@ -90,19 +90,6 @@ def _rows(file: File) -> Iterator[tuple[int, str, str]]:
     else:
         for line, (name, text) in read_records(file, _COLUMNS):
             yield line, name, text.strip()
-
-
-def _locate(root: Path, labels: str | Path) -> File:
-    if isinstance(labels, Path):
-        return File(portable(labels.name), str(labels))
-    name = posixpath.normpath(labels.replace("\\", "/"))
-    if (root / name).is_file():
-        return File(portable(name), str(root / name))
-    tables = [file.id for file in find_files(File("", str(root)), TABLE_SUFFIXES)]
-    raise RecipeMismatch(
-        f"data.args.labels: the data has no file {labels!r}. Give its path from the data root "
-        f"(tables there: {', '.join(tables[:5]) or 'none'})."
-    )
 
 
 def _without_suffix(path: str) -> str:
