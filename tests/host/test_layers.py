@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from toolchain.environment.image import layer_of_a_prefix
 from toolchain.environment.inventory import distrust, find_damage, take_inventory
 from toolchain.environment.layers import layers_of
 from toolchain.recipe.lock import Environment, Lock, ToolchainLock, Wheel, read_lock
@@ -91,6 +92,23 @@ def test_a_copy_and_stray_bytecode_are_no_damage(layer, tmp_path):
     (copy / "lib/__pycache__").mkdir()
     (copy / "lib/__pycache__/a.pyc").touch()
     assert find_damage(copy) is None
+
+
+def test_stray_bytecode_stays_out_of_the_image(tmp_path):
+    def image():
+        return b"".join(layer_of_a_prefix(tmp_path, lambda *_: None, consume=False).blocks())
+
+    def write(name, text):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+
+    write("lib/__pycache__/a.pyc", "compiled by the installer")
+    (tmp_path / "share/empty").mkdir(parents=True)
+    fresh = image()
+    take_inventory(tmp_path)
+    write("lib/__pycache__/a.opt-1.pyc", "left by python -O")
+    write("share/__pycache__/b.pyc", "left by an import")
+    assert image() == fresh and b"compiled by the installer" in fresh
 
 
 def test_a_distrusted_layer_is_read_whole(layer):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from toolchain.environment.inventory import INVENTORY_FILE
+from toolchain.environment.inventory import installed_paths
 from toolchain.environment.prefix import GLIBC, HOME_IN_IMAGE
 from toolchain.progress import Update
 
@@ -92,7 +92,7 @@ def _members(prefix: Path) -> Iterator[_Member]:
     for folder in ("opt", home, "tmp"):
         yield _header(folder, tarfile.DIRTYPE, 0o755), None, 0
     yield _header("lib64", tarfile.SYMTYPE, 0o777, link=f"{home}/{GLIBC}"), None, 0
-    for path in sorted(set(prefix.rglob("*")) - {prefix / INVENTORY_FILE}, key=lambda it: it.parts):
+    for path in sorted(installed_paths(prefix), key=lambda it: it.parts):
         name = f"{home}/{path.relative_to(prefix).as_posix()}"
         if path.is_symlink():
             yield _header(name, tarfile.SYMTYPE, 0o777, link=str(path.readlink())), None, 0

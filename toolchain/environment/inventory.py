@@ -41,6 +41,16 @@ def find_damage(layer: Path) -> str | None:
     return None
 
 
+def installed_paths(layer: Path) -> set[Path]:
+    """The files and folders of a sound layer, less the inventory and the bytecode left since."""
+    paths = set(layer.rglob("*")) - {layer / INVENTORY_FILE}
+    if not (inventory := read_entry(layer / INVENTORY_FILE)):
+        return paths  # just installed
+    listed = {layer / name for name in inventory}
+    listed |= {path.parent for path in listed}
+    return {it for it in paths if it in listed or "__pycache__" not in it.parts[-2:]}
+
+
 def distrust(layer: Path) -> None:
     """Make `find_damage` read every file until it has once found them all whole."""
     _set_last_look(layer / INVENTORY_FILE, 0)
