@@ -4,6 +4,7 @@ import sys
 
 import pytest
 import torch
+import transformers
 from executorch.backends.xnnpack.partition.graphs import bilinear_2d, sdpa
 from torch import nn
 
@@ -61,8 +62,8 @@ def lowered_with(graph, names):
     [
         ("tests.fixtures.nets:Small", "qnn", "8a8w"),
         (f"{__name__}:Leftovers", "qnn", "8a8w"),
-        (f"{__name__}:Attention", "xnnpack", "int8"),
-        pytest.param("tests.fixtures.nets:Small", "xnnpack", "int8", marks=slow),
+        ("tests.fixtures.nets:Small", "xnnpack", "int8"),
+        pytest.param(f"{__name__}:Attention", "xnnpack", "int8", marks=slow),
         *(
             pytest.param(factory, backend, precision, marks=slow)
             for factory in (f"{__name__}:Attention", "tests.fixtures.nets:Varied")
@@ -119,3 +120,24 @@ def test_the_xnnpack_patterns_that_are_left_out_could_change_nothing():
     attention, upsampling = in_a_fork(ops_of_the_patterns)
     assert ["_softmax" in ops for ops in attention] == [True] * 2
     assert upsampling == [{"upsample_bilinear2d"}] * 4
+
+
+def weights_from(folder, is_sped_up):
+    from toolchain.worker.tasks import repository
+
+    if not is_sped_up:
+        speedups.FOR_HUB_MODELS = {}
+    loaded = repository.model(folder, transformers.AutoModel).state_dict()
+    assert (f"{speedups.__name__}.unmapped_checkpoints" in sys.modules) == is_sped_up
+    return {name: it.numpy().tobytes() for name, it in loaded.items()}
+
+
+def save_a_checkpoint(folder):
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2, "vocab_size": 9}
+    config = transformers.LlamaConfig(num_hidden_layers=1, **sizes)
+    transformers.LlamaModel(config).bfloat16().save_pretrained(folder)
+
+
+def test_an_unmapped_checkpoint_gives_the_same_weights(tmp_path):
+    in_a_fork(save_a_checkpoint, tmp_path)
+    assert in_a_fork(weights_from, tmp_path, True) == in_a_fork(weights_from, tmp_path, False)

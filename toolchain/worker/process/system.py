@@ -23,6 +23,10 @@ def adopt_orphans() -> None:
 def release_memory() -> None:
     """Hand back what is garbage, so that no fork keeps it alive."""
     gc.collect()
+    trim_heap()
+
+
+def trim_heap() -> None:
     ctypes.CDLL(None).malloc_trim(0)
 
 

@@ -10,3 +10,4 @@ MADE_FOR = {
     "op_listing": ONLY_1_6,
     "quantized_shapes": ONLY_1_6,
 }
+FOR_HUB_MODELS = {"unmapped_checkpoints": {"transformers": ("5.27.1",), "safetensors": ("0.8.0",)}}

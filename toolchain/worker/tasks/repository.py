@@ -7,8 +7,10 @@ from typing import Any
 import torch
 import transformers
 
+from toolchain.worker import speedups
 from toolchain.worker.errors import InputError, RecipeMismatch
 from toolchain.worker.tasks.assets import VOCABULARIES, assets_of
+from toolchain.worker.upstream import apply_speedups
 
 _LOCAL = {"local_files_only": True, "trust_remote_code": False}
 
@@ -51,6 +53,7 @@ def model(repository: Path, auto_class: Any, *, unused: str | None = None, **opt
         raise RecipeMismatch(
             f"the architecture {described.model_type} does not do this task. Correct `model.task`."
         )
+    apply_speedups(speedups.__name__, speedups.FOR_HUB_MODELS)
     transformers.logging.disable_progress_bar()
     loaded, report = auto_class.from_pretrained(
         repository, dtype=torch.float32, output_loading_info=True, **_LOCAL, **options

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import executorch.exir.passes._quant_patterns_and_replacements  # noqa: F401 (the embedding ops)
 import torch
 from torch.fx import GraphModule, Node
+from torch.multiprocessing.reductions import StorageWeakRef
 from torchao.quantization import quant_primitives
 
 from toolchain.backends.xnnpack import XNNPACK
@@ -121,19 +122,21 @@ def name_of(layer: Node) -> str:
 def round_weights(
     methods: Methods, options: Quantization, sensitivities: Mapping[str, float]
 ) -> tuple[Methods, list[Repair]]:
-    found = {name: list(layers(it.module, options)) for name, it in methods.items()}
-    every = (it for each in found.values() for it in each)
+    every = (layer for it in methods.values() for layer in layers(it.module, options))
     sizes = {name_of(node): weight.numel() for node, weight, bits in every if bits == 4}
     kept = most_sensitive(sizes, sensitivities, options.get("keep_at_8_bits", 0))
     rounder, repairs, result = _Rounder(options), [], {}
     for name, program in methods.items():
         module = program.module
-        for node, weight, bits in found[name]:
+        count = 0
+        for node, weight, bits in layers(module, options):
+            stored, count = node.args[1], count + 1
             if name_of(node) in kept:
                 repairs.append(repair_of("8 bits", node, "4 bits would cost too much accuracy"))
             rounder.round_linear(module, node, weight, 8 if name_of(node) in kept else bits)
-        tables = rounder.round_embeddings(module) if options.get("embeddings") else 0
-        if found[name] or tables:
+            _drop_if_unread(module, stored.target)
+        count += rounder.round_embeddings(module) if options.get("embeddings") else 0
+        if count:
             module.graph.eliminate_dead_code()
             module = GraphModule(module, module.graph)  # which lets go of the float weights
         with_buffers = program.with_buffers and module
@@ -141,18 +144,29 @@ def round_weights(
     return result, repairs
 
 
+def _drop_if_unread(module: GraphModule, name: str) -> None:
+    """So that the float weights and the rounded ones are never all in memory together."""
+    readers = [it for it in module.graph.find_nodes(op="get_attr") if it.target == name]
+    if not any(it.users for it in readers):
+        for node in readers:
+            module.graph.erase_node(node)
+        owner, _, attribute = name.rpartition(".")
+        delattr(module.get_submodule(owner), attribute)
+
+
 class _Rounder:
     def __init__(self, options: Quantization) -> None:
         self._options = options
-        self._known: dict[tuple[Any, ...], tuple[torch.Tensor, Rounded]] = {}
+        self._known: dict[tuple[Any, ...], Rounded] = {}
         self._inputs: dict[Node, Node] = {}
         self._numbers = itertools.count()
 
     def _rounded(self, weight: torch.Tensor, bits: int) -> Rounded:
-        key = (weight.data_ptr(), weight.shape, bits)
+        storage = StorageWeakRef(weight.untyped_storage())
+        key = (storage, weight.storage_offset(), weight.shape, weight.stride(), bits)
         if key not in self._known:
-            self._known[key] = weight, rounded(weight, bits, self._options["group_size"])
-        return self._known[key][1]
+            self._known[key] = rounded(weight, bits, self._options["group_size"])
+        return self._known[key]
 
     def _constant(self, module: GraphModule, tensor: torch.Tensor) -> Node:
         name = f"rounded_{next(self._numbers)}"
