@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
+from tests.builds.hub_recipes import DATA, in_python
 from tests.project import CPU, FP32, NPU, Project
 from toolchain.environment.prefix import host_problem
 from toolchain.errors import BuildError
@@ -99,3 +100,21 @@ def photos():
     if not (folder := os.environ.get("PTEBUILD_TEST_DATA")):
         pytest.skip("PTEBUILD_TEST_DATA does not name a folder of real photos")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def tiny(once):
+    made = once("tiny", lambda it: in_python(it.folder, "tiny_repositories.py", "tiny"))
+    return made.folder / "tiny"
+
+
+@pytest.fixture
+def hub_recipe(project, tiny):
+    def write(name, task, target, evaluation=3, **changes):
+        data = DATA[task] | {"source": {"path": str(tiny / DATA[task]["source"])}}
+        model = {"factory": None, "hub": {"path": str(tiny / name)}, "task": task}
+        model |= {"args": {"context": 32}} if task == "text-generation" else {}
+        data |= {"calibration": 8, "evaluation": evaluation}
+        project.recipe(model=model, data=data, targets={"one": target}, **changes)
+
+    return write

@@ -2,25 +2,12 @@
 
 import json
 import shutil
-import subprocess
 
 import pytest
 
-from tests.in_environment import locked_environment
+from tests.builds.hub_recipes import DATA, EIGHT, FOUR, TEXTS, in_python
 from tests.project import FP32, NPU
 
-EIGHT = {"backend": "xnnpack", "precision": "8da8w", "embeddings": "int8"}
-FOUR = {"backend": "xnnpack", "precision": "8da4w", "embeddings": "int4"}
-TEXTS = {"source": "texts", "loader": "text", "args": {"tokens": 16}}
-PHOTOS = {"source": "photos", "loader": "image-folder"}
-DATA = {
-    "text-classification": TEXTS,
-    "feature-extraction": TEXTS,
-    "image-classification": PHOTOS,
-    "image-feature-extraction": PHOTOS,
-    "text-generation": TEXTS,
-    "automatic-speech-recognition": {"source": "clips", "loader": "audio-folder"},
-}
 GENERATE = """
 import sys, executorch.kernels.quantized, executorch.extension.llm.custom_ops.custom_ops
 from executorch.extension.llm.runner import GenerationConfig, TextLLMRunner
@@ -29,30 +16,6 @@ config = GenerationConfig(max_new_tokens=12, temperature=0.0, echo=False)
 TextLLMRunner(*sys.argv[1:]).generate("The capital of France is", config, words.append)
 print("\\n" + repr("".join(words)))
 """
-
-
-def in_python(folder, *arguments):
-    with locked_environment("distilbert-sst2") as (python, variables, _):
-        command = [*python, *map(str, arguments)]
-        return subprocess.check_output(command, cwd=folder, env=variables, text=True).splitlines()
-
-
-@pytest.fixture(scope="session")
-def tiny(once):
-    made = once("tiny", lambda it: in_python(it.folder, "tiny_repositories.py", "tiny"))
-    return made.folder / "tiny"
-
-
-@pytest.fixture
-def hub_recipe(project, tiny):
-    def write(name, task, target, **changes):
-        data = DATA[task] | {"source": {"path": str(tiny / DATA[task]["source"])}}
-        model = {"factory": None, "hub": {"path": str(tiny / name)}, "task": task}
-        model |= {"args": {"context": 32}} if task == "text-generation" else {}
-        data |= {"calibration": 8, "evaluation": 3}
-        project.recipe(model=model, data=data, targets={"one": target}, **changes)
-
-    return write
 
 
 def slow(*values):

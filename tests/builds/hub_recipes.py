@@ -1,0 +1,24 @@
+"""What the recipes for the tiny Hub repositories are made of."""
+
+import subprocess
+
+from tests.in_environment import locked_environment
+
+EIGHT = {"backend": "xnnpack", "precision": "8da8w", "embeddings": "int8"}
+FOUR = {"backend": "xnnpack", "precision": "8da4w", "embeddings": "int4"}
+TEXTS = {"source": "texts", "loader": "text", "args": {"tokens": 16}}
+PHOTOS = {"source": "photos", "loader": "image-folder"}
+DATA = {
+    "text-classification": TEXTS,
+    "feature-extraction": TEXTS,
+    "image-classification": PHOTOS,
+    "image-feature-extraction": PHOTOS,
+    "text-generation": TEXTS,
+    "automatic-speech-recognition": {"source": "clips", "loader": "audio-folder"},
+}
+
+
+def in_python(folder, *arguments):
+    with locked_environment("distilbert-sst2") as (python, variables, _):
+        command = [*python, *map(str, arguments)]
+        return subprocess.check_output(command, cwd=folder, env=variables, text=True).splitlines()
