@@ -106,6 +106,7 @@ def test_saturating_biases_are_repaired(project):
     assert on["sqnr_db"] > 40 and off["sqnr_db"] < 6 and off["lost_in"] == "quantization"
 
 
+@pytest.mark.slow
 def test_casts_are_repaired_for_any_integer(project):
     project.recipe(
         model={"factory": "nets.py:Pooled", "outputs": ["pooled", "extra"]},

@@ -13,6 +13,7 @@ import jsonschema
 import pytest
 
 from tests.docs import ROOT, blocks
+from tests.marks import docker_is_slow
 from tests.project import CPU, FP32, NPU
 from tests.voc_tree import png, write_voc
 from toolchain.sources.cache import Cache
@@ -124,6 +125,7 @@ def test_what_the_worker_can_see_and_do(project, executor):
         assert seen["read_only"] == ["root", "data", "worker", "sdk"]
 
 
+@pytest.mark.slow
 def test_a_large_voc_set_opens_only_the_drawn_samples(project, docker_engine):
     write_voc(project.folder / "voc", 1449)
     data = {"source": {"path": "voc"}, "loader": "loaders.py:watched_voc", "args": VOC_ARGS}
@@ -136,6 +138,7 @@ def test_a_large_voc_set_opens_only_the_drawn_samples(project, docker_engine):
     assert manifest["evaluation"]["waived"] and manifest["artifacts"][0]["sqnr_db"] is None
 
 
+@docker_is_slow
 def test_keeping_the_whole_voc_set_hits_errno_24(project, executor):
     write_voc(project.folder / "voc", 1449)
     project.recipe(data={"source": {"path": "voc"}, "loader": "loaders.py:keep_everything"})
@@ -144,6 +147,7 @@ def test_keeping_the_whole_voc_set_hits_errno_24(project, executor):
     assert "at loaders.py:" in said and "dist/small.failed/build.log" in said
 
 
+@pytest.mark.slow
 def test_another_seed_and_more_samples_than_exist(built, project):
     data = {"args": {"count": 7}, "calibration": 100}
     project.recipe(seed=1, data=data, targets={"float": FP32})
@@ -222,6 +226,7 @@ def test_the_manuals_own_model_builds(project):
     assert project.manifest("keyword")["calibration"]["samples"][0].endswith(".txt")
 
 
+@docker_is_slow
 def test_eight_orientations_behind_links_give_one_digest(project, executor):
     """The links lead out of the source, as in Hugging Face's cache."""
     pixels = [[bytes([40 * x, 60 * y, x * y]) for x in range(6)] for y in range(4)]

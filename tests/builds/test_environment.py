@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from tests.marks import docker_is_slow
 from tests.project import CPU, FP32, NPU
 from toolchain.environment.prefix import Installer
 from toolchain.progress import Progress
@@ -64,6 +65,7 @@ def test_a_call_into_a_library_that_is_left_out_names_the_line_and_the_key(proje
     assert "`toolchain.cuda: true`" in said and "calling.py" in said
 
 
+@docker_is_slow
 def test_packages_are_a_small_layer_that_is_installed_again_when_damaged(own_layers, executor):
     project = own_layers
     project.build(executor=executor)

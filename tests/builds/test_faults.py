@@ -11,6 +11,7 @@ UNREPAIRED = {"padding": False, "constants": False}
 NO_FALLBACK = UNREPAIRED | {"cpu_fallback": False}
 
 
+@pytest.mark.slow
 def test_a_file_that_does_not_load_is_cured_or_refused_by_its_op_without_evaluation(project):
     targets = {
         "cured": CPU | {"repairs": UNREPAIRED},
@@ -46,10 +47,11 @@ def test_wrong_answers_are_traced_to_one_op_and_the_cure_rebuilds(project):
     ("how", "expected"),
     [
         ("crash", "SIGSEGV"),
-        pytest.param("hang", "it hangs", marks=pytest.mark.slow),
-        pytest.param("memory", "can't allocate memory", marks=pytest.mark.slow),
+        ("hang", "it hangs"),
+        ("memory", "can't allocate memory"),
     ],
 )
+@pytest.mark.slow
 def test_trouble_on_the_host_is_not_cached_and_does_not_make_auto_climb(project, how, expected):
     (marker := project.folder / "marker").write_text(how)
     data = {"loader": "faulty_nets.py:FailsWhileTheFileRuns", "args": {"marker": str(marker)}}
@@ -75,6 +77,7 @@ def test_a_float_layer_on_a_soc_without_fp16_says_so(project):
     assert project.artifacts("small.failed")["cured"]["sqnr_db"] > 20
 
 
+@pytest.mark.slow
 def test_a_few_random_graphs_ship_right(project, monkeypatch):
     monkeypatch.setenv("PTEBUILD_CACHE_DIR", str(project.cache))
     outcomes = zoo.run_zoo(zoo_recipes.random_graphs(range(2)), project.folder, 1)

@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from tests.marks import docker_is_slow
 from tests.project import COMMAND, CPU, FP32
 
 
@@ -43,6 +44,7 @@ def test_a_bounded_cache_trips_no_guard(project):
         ("leak_native_memory", r"memory grows steadily, by (1\.9|2\.0)\d MiB a sample"),
     ],
 )
+@docker_is_slow
 def test_what_does_no_harm_yet_goes_on_the_record(project, executor, fault, pattern):
     faulty(project, fault)
     (project.folder / "nets.py").write_text("def small(): raise KeyError('the draw is enough')")
@@ -73,6 +75,7 @@ def test_a_hang_that_holds_the_gil_shows_every_thread(project, executor):
     assert project.leftovers() == []
 
 
+@docker_is_slow
 def test_a_busy_stage_is_stopped_at_its_timeout(project, executor):
     faulty(project, "spin", stage_timeout="12s", stall_timeout="3s")
     said = project.build(executor=executor, status=1).stderr
@@ -80,6 +83,7 @@ def test_a_busy_stage_is_stopped_at_its_timeout(project, executor):
     assert project.leftovers() == []
 
 
+@docker_is_slow
 def test_a_crash_names_the_signal_the_stage_and_the_sample(project, executor):
     faulty(project, "crash", in_stage=True, target=CPU | {"observer": "min-max"})
     said = project.build("--jobs", "2", executor=executor, status=1).stderr

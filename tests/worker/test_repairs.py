@@ -102,7 +102,7 @@ MASKS = ADDED_MASKS | OTHER_MASKS
 
 @pytest.mark.parametrize(
     ("name", "precision"),
-    cases(MASKS, ["8a8w", "16a8w"], {"causal 16a8w", "multihead 8a8w", "computed 16a8w"})
+    cases(MASKS, ["8a8w", "16a8w"], {"multihead 8a8w", "computed 16a8w"})
     + cases(ADDED_MASKS, ["int8"], {"stored -inf int8"}),
 )
 def test_masks(name, precision):
@@ -113,7 +113,7 @@ def test_masks(name, precision):
 
 @pytest.mark.parametrize(
     ("name", "precision"),
-    cases(OTHER_MASKS, ["int8"], {"filled int8"}) + cases(MASKS, ["int8-dynamic", "fp32"], ()),
+    cases(OTHER_MASKS, ["int8"], ()) + cases(MASKS, ["int8-dynamic", "fp32"], ()),
 )
 def test_masks_that_stay_float_are_left_alone(name, precision):
     require_untouched(MASKS[name][0], precision, MASKS[name][1])
