@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.project import CPU, FP32
+from tests.project import CPU, FP32, NPU
 
 ROWS = {"loader": "faulty_nets.py:rows", "calibration": 40, "evaluation": None}
 
@@ -55,7 +55,8 @@ def test_ids_flags_and_pixels_are_each_judged_as_what_they_are(project):
 
 @pytest.mark.slow
 def test_a_float_file_that_falls_short_is_refused(project):
-    unwell(project, "remembers", {"float": FP32})
+    half = NPU | {"precision": "fp16", "repairs": {"cpu_fallback": False}}
+    unwell(project, "cancels", {"float": half})
     project.build(status=4)
     artifact = project.artifacts("small.failed")["float"]
     assert artifact["sqnr_db"] > 6 and failed_gates(artifact) == ["near_float"]

@@ -2,12 +2,15 @@
 
 import json
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.docs import ROOT, blocks
 from tests.in_environment import locked_environment
 from tests.project import CPU, FP32, NPU
+from toolchain.worker.process.system import memory_field
 
 WIDE = NPU | {"precision": "16a8w"}
 DECODER = {
@@ -119,6 +122,7 @@ def test_state_without_a_driver_is_checked_over_several_calls(project):
     assert min(outputs[name]["sqnr_db"] for name in ("echo", "echo[later]", "oldest[later]")) > 20
 
 
+@pytest.mark.slow
 def test_two_methods_store_their_weights_once(project):
     targets = {"cpu": CPU | {"observer": "min-max"}}
     project.recipe("one", model=TWICE, data=ROWS, targets=targets)
@@ -147,6 +151,19 @@ def test_samples_of_any_length_give_a_file_that_takes_any(project):
     assert plainly(project, "pooled")["cpu"]["db"] > 30
 
 
+def peak_allocated_by_a_build(project):
+    """The manifest's peak counts a share of the libraries, which any other test's worker halves."""
+    peak = 0
+    with ThreadPoolExecutor() as pool:
+        build = pool.submit(project.build, "--jobs", "1")
+        while not build.done():
+            pids = [int(process.name) for process in project.processes()]
+            peak = max(peak, sum(memory_field(pid, "smaps_rollup", "Pss_Anon") for pid in pids))
+            time.sleep(0.1)
+        build.result()
+    return peak
+
+
 @pytest.mark.slow
 def test_memory_does_not_grow_with_ten_times_the_samples(project):
     peaks = []
@@ -154,11 +171,9 @@ def test_memory_does_not_grow_with_ten_times_the_samples(project):
         data = PROMPTS | {"calibration": 100 * times, "evaluation": 8 * times}
         targets = {"cpu": CPU | {"observer": "min-max"}, "npu": WIDE | {"sizes": [4]}}
         project.recipe(model=DECODER, data=data, targets=targets)
-        project.build("--jobs", "1")
-        run = project.manifest()["run"]
+        peaks.append(peak_allocated_by_a_build(project))
         assert len(project.manifest()["calibration"]["samples"]) == 100 * times
-        assert run["warnings"] == []
-        peaks.append(run["peak_memory_bytes"])
+        assert project.manifest()["run"]["warnings"] == []
     assert peaks[1] < 1.05 * peaks[0]
 
 

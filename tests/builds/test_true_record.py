@@ -107,6 +107,8 @@ def test_stages_on_another_disk_survive_being_cleared_during_a_build(built, proj
 
 @pytest.mark.slow
 def test_ctrl_c_at_any_moment_exits_130_in_silence(project, executor):
+    # As users run it. A signal between `open` and its `with` leaves a file that nobody can close.
+    project.variables["PYTHONWARNINGS"] = ""
     project.recipe(targets={"cpu": CPU})
     command, moments = [*COMMAND, "build", "small.yaml", "--executor", executor], random.Random(0)
     options = {"cwd": project.folder, "env": project.environment, "stderr": subprocess.PIPE}

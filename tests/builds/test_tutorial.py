@@ -1,12 +1,16 @@
 """The tutorial, followed from its own code blocks."""
 
-import json
 import shlex
 import subprocess
 
 import pytest
 
 from tests.docs import ROOT, blocks
+from toolchain.environment.layers import layers_of
+from toolchain.recipe.lock import Lock, read_lock
+from toolchain.recipe.schema import Toolchain
+from toolchain.recipe.shipped import RECIPES
+from toolchain.sources.cache import Cache
 
 PAGE = ROOT / "docs/tutorial.md"
 
@@ -14,8 +18,8 @@ PAGE = ROOT / "docs/tutorial.md"
 @pytest.mark.slow
 def test_the_tutorial_leads_to_a_verified_file_that_runs(project):
     project.run("fetch", "resnet18", "--only", "environment", "--executor", "native", "--locked")
-    (lock,) = json.loads(project.run("lock", "resnet18", "--locked", "--json").stdout)
-    prefix = project.cache / "environments" / lock["environment"][:24]
+    environment = read_lock(RECIPES / "resnet18.lock", Lock).environment
+    prefix = layers_of(environment, Toolchain()).toolchain.folder(Cache(project.cache))
     (recipe,) = blocks(PAGE, "yaml")
     for text in blocks(PAGE, "python"):
         (project.folder / text.split()[1]).write_text(text)
