@@ -13,6 +13,7 @@ from functools import cache, partial
 from toolchain.protocol.events import Settings, Task
 from toolchain.worker.process import system
 from toolchain.worker.process.context import Context
+from toolchain.worker.process.held_output import log_last_words
 from toolchain.worker.process.json_lines import LineReader
 from toolchain.worker.process.messages import Messenger, dump_stacks_on_request
 from toolchain.worker.process.task import run_task
@@ -53,6 +54,7 @@ def launch_tasks(tasks_in: int, messages: int, settings: Settings, work: WorkFol
             _import_the_rest(settings)  # while the samples are drawn
         for pid, status in system.exited_children():
             if pid in running:
+                log_last_words(pid)
                 running.pop(pid).died(pid, status)
 
 
