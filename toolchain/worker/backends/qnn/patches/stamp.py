@@ -7,8 +7,7 @@ model return the first one's answers, so the stamp becomes a hash of the payload
 import hashlib
 from typing import Any
 
-from executorch.exir.backend.utils import get_delegates
-
+from toolchain.worker.backends.qnn.delegates import delegates_in
 from toolchain.worker.upstream import unfit
 
 MADE_FOR = {"executorch": ("1.4.0", "1.6.0")}
@@ -18,13 +17,10 @@ _STAMP = slice(4, 12)
 
 def replace_clock_stamps(edge: Any) -> list[bytes]:
     """Returns how each distinct payload now begins."""
-    programs, headers = map(edge.exported_program, edge.methods), set()
-    modules = (it for program in programs for it in program.graph_module.modules())
-    for graph_module in (it for it in modules if hasattr(it, "graph")):
-        for node in get_delegates(graph_module.graph):
-            lowered = getattr(graph_module, node.target)
-            lowered._processed_bytes = restamped(bytes(lowered.processed_bytes))
-            headers.add(lowered._processed_bytes[: _STAMP.stop])
+    headers = set()
+    for lowered in delegates_in(edge):
+        lowered._processed_bytes = restamped(bytes(lowered.processed_bytes))
+        headers.add(lowered._processed_bytes[: _STAMP.stop])
     return sorted(headers)
 
 
