@@ -1,5 +1,6 @@
 """What there is to know about a backend without importing it."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,6 +8,11 @@ from typing import Literal
 
 Kind = Literal["static", "dynamic", "float"]
 OBSERVERS = ("min-max", "moving-average", "histogram")
+
+
+def release_of(version: str) -> tuple[int, ...]:
+    """An SDK's version without its build date, as (2, 37, 0)."""
+    return (*map(int, re.findall(r"\d{1,9}", version)), 0, 0, 0)[:3]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +82,9 @@ class Backend:
     takes_dynamic_shapes: bool = False
     shares_weights_on_request: bool = False
     """Each method has its own copy otherwise, and the host can run only such a file."""
+    performance_modes: tuple[str, ...] = ()
+    counts_traffic: bool = False
+    """Its compiler says how many bytes a call reads from main memory, and spills to it."""
 
     def precision(self, name: str) -> Precision:
         return {it.name: it for it in self.precisions}[name]

@@ -38,6 +38,14 @@ SOCS = {
     "SXR2230P": Soc(53, 69, True),
     "SXR2330P": Soc(75, 79, True),
 }
+# Other names under which a device reports one of those.
+ALIASES = {"QCS6490": "QCM6490", "QCS9075": "QCS9100", "SA8650P": "SA8255", "SA8775P": "SA8255"}
+
+# In the order of ExecuTorch's numbers. With the first, the file asks nothing of the clocks.
+PERFORMANCE_MODES = (
+    "system", "sustained-high-performance", "burst", "high-performance", "power-saver",
+    "low-power-saver", "high-power-saver", "low-balanced", "balanced",
+)  # fmt: skip
 
 
 def _device(name: str, soc: Soc) -> Device:
@@ -138,4 +146,6 @@ QNN = Backend(
     sdk=SDK,
     is_emulated=True,
     shares_weights_on_request=True,
+    performance_modes=PERFORMANCE_MODES,
+    counts_traffic=True,
 )

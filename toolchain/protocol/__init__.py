@@ -11,6 +11,7 @@ RESULT_FILE = "result.json"
 EXAMPLES_FILE = "examples.safetensors"
 RANGES_FILE = "ranges.json"
 PTE_FILE = "model.pte"
+DEVICE_CALLS_FILE = "calls.bin"
 LOG_FILE = "build.log"
 ASSET_PREFIX = "asset-"
 

@@ -9,7 +9,9 @@ from typing import Any, Literal, NotRequired, TypedDict
 from toolchain.backends.description import Kind
 from toolchain.protocol.signatures import Signature
 
-StageName = Literal["draw", "trace", "calibrate", "lower", "share", "run", "compare", "locate"]
+StageName = Literal[
+    "draw", "trace", "calibrate", "lower", "share", "run", "compare", "locate", "record", "replay"
+]
 
 
 class Code(TypedDict):
@@ -33,11 +35,19 @@ class Method(TypedDict):
     outputs: list[str] | None
 
 
+class Normalization(TypedDict):
+    """What makes a pixel's byte the model's input, for each channel."""
+
+    scale: list[float]
+    offset: list[float]
+
+
 class Model(TypedDict):
     factory: Invocation | None
     exported: str | None
     weights: str | None
     methods: dict[str, Method]
+    normalization: NotRequired[Normalization]  # the file takes bytes, and does this itself
 
 
 class Driver(TypedDict):
@@ -91,6 +101,7 @@ class Quantization(TypedDict):
     repairs: list[str]  # those of the backend that are on
     on_cpu: list[str]  # the nodes that the backend is not given
     share_weights: NotRequired[bool]
+    performance_mode: NotRequired[str]
     group_size: NotRequired[int]  # only where weights or embeddings are rounded by themselves
     embeddings: NotRequired[str | None]
     keep_at_8_bits: NotRequired[float]
@@ -172,6 +183,7 @@ class RunJob(TypedDict):
     script: NotRequired[Script]
     keeps_state: NotRequired[bool]
     in_a_row: NotRequired[list[Sample]]  # for a model with state and no driver
+    answers: NotRequired[str]  # that a device gave
 
 
 class CompareJob(TypedDict):

@@ -3,7 +3,7 @@
 import sys
 from typing import Any, Literal, NotRequired
 
-from toolchain.protocol.jobs import Sample
+from toolchain.protocol.jobs import Normalization, Sample
 from toolchain.protocol.signatures import Signature
 
 if sys.version_info >= (3, 12):
@@ -21,6 +21,9 @@ class DrawResult(TypedDict):
     evaluation: list[Sample]
     licenses: dict[str, str]
     truncated: list[int]  # the indexes of the samples that the loader cut short
+    preprocessing: dict[str, Any] | None
+    labels: list[str] | None
+    normalization: Normalization | None  # that the loader leaves to the model
 
 
 class TraceResult(TypedDict):
@@ -62,6 +65,14 @@ class CpuOp(TypedDict):
     """It lies between two partitions."""
 
 
+class Traffic(TypedDict):
+    """What one call moves between an NPU and main memory, by its compiler's count."""
+
+    read_bytes: int
+    spilled_bytes: int
+    """Intermediate values that do not fit the on-chip memory, and are written out."""
+
+
 class LowerResult(TypedDict):
     methods: list[MethodRecord]
     outputs: list[str]
@@ -70,10 +81,12 @@ class LowerResult(TypedDict):
     cpu_ops: list[CpuOp]
     float_weights: float
     idle_overrides: list[str]
+    traffic: dict[str, Traffic]
 
 
 class RunResult(TypedDict):
     answered: int
+    without_a_result: NotRequired[int]  # samples on which a driver strays from the recorded calls
 
 
 class Culprit(TypedDict):

@@ -59,6 +59,7 @@ def matching(pattern: str, expected: str) -> AfterValidator:
 TEXT_OR_NUMBER = WithJsonSchema({"type": ["string", "number"]})
 
 Size = Annotated[int, Field(gt=0), BeforeValidator(parse_size), TEXT_OR_NUMBER]
+SizeOrZero = Annotated[int, BeforeValidator(parse_size), TEXT_OR_NUMBER]
 Duration = Annotated[float, Field(gt=0), BeforeValidator(parse_duration), TEXT_OR_NUMBER]
 Name = Annotated[
     str,

@@ -32,6 +32,7 @@ def _inside_the_data(path: str) -> str:
 
 
 _Inside = Annotated[str, AfterValidator(_inside_the_data)]
+_Pixels = Annotated[str, AfterValidator(one_of("kind of pixels", ("float", "uint8")))]
 
 
 class Normalization(Section):
@@ -56,6 +57,7 @@ class ImageFolder(_Images):
     ] = "bilinear"
     glob: _Inside | None = None
     labels: _Inside | None = None
+    pixels: _Pixels = "float"
 
 
 class VocSegmentation(_Images):
@@ -85,9 +87,13 @@ class LabelledFiles(Section):
     labels: _Inside | None = None
 
 
+class HubImages(LabelledFiles):
+    pixels: _Pixels = "float"
+
+
 # For a Hub model, whose repository says how its input is prepared.
 HUB_LOADER_ARGS: dict[str, type[Section]] = {
     "text": Text,
     "audio-folder": LabelledFiles,
-    "image-folder": LabelledFiles,
+    "image-folder": HubImages,
 }

@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from toolchain.backends import sdks
-from toolchain.backends.description import Sdk
+from toolchain.backends.description import Sdk, release_of
 from toolchain.protocol.signatures import FORWARD
 from toolchain.recipe import compat
 from toolchain.recipe.fields import (
@@ -282,6 +282,14 @@ class Limits(Section):
     """That the driver may make for one sample."""
 
 
+class App(Section):
+    qnn_runtime: Version | None = None
+    """The version of QNN that the app ships. It cannot load what a later one compiled."""
+
+    def runtime_of(self, sdk: Sdk) -> str | None:
+        return getattr(self, f"{sdk.name}_runtime", None)
+
+
 class Recipe(Section):
     version: Annotated[int, BeforeValidator(_format_version), WithJsonSchema({"const": 1})] = 1
     name: Name
@@ -296,6 +304,7 @@ class Recipe(Section):
     targets: Annotated[dict[Name, Target], Field(min_length=1)]
     gates: Gates = Gates()
     limits: Limits = Limits()
+    app: App = App()
 
     @property
     def used_sdks(self) -> dict[str, Sdk]:
@@ -351,6 +360,7 @@ class Recipe(Section):
             version = self.toolchain.source_of(sdk).version
             if executorch and version and (why := sdk.why_unpaired(executorch, version)):
                 raise WrongAt(why, "toolchain", sdk.name)
+            self._check_the_app_loads(sdk, str(version))
         files: set[str] = set()
         for name, soc in self.units():
             if self.data.evaluation == 0:
@@ -359,9 +369,31 @@ class Recipe(Section):
                 raise WrongAt(f"two targets would write {file}; rename one", "targets", name)
             files.add(file)
         self._check_task()
+        takes_bytes = self.data.loader == "image-folder" and self.data.args.get("pixels") == "uint8"
+        if takes_bytes and self.model.driver:
+            message = "a driver decides what each method gets; normalize in the model instead"
+            raise WrongAt(message, "data", "args", "pixels")
         for name in self.targets:
             self._check_sizes(name)
         return self
+
+    def _check_the_app_loads(self, sdk: Sdk, compiler: str) -> None:
+        runtime = self.app.runtime_of(sdk)
+        if not runtime or release_of(compiler) <= release_of(runtime):
+            return
+        executorch = self.toolchain.executorch_version or ""
+        old_enough = [
+            it
+            for it in sorted(sdk.releases, key=release_of)
+            if release_of(it) <= release_of(runtime) and not sdk.why_unpaired(executorch, it)
+        ]
+        other = f", or set `toolchain.{sdk.name}: {old_enough[-1]}`" if old_enough else ""
+        raise WrongAt(
+            f"{sdk.title} {runtime} cannot load files that {sdk.title} {compiler} compiles. Ship "
+            f"that version or a later one in the app{other}",
+            "app",
+            f"{sdk.name}_runtime",
+        )
 
     def _check_task(self) -> None:
         task, loader = self.model.hub_task, self.data.loader

@@ -7,13 +7,22 @@ from pydantic import AfterValidator, Discriminator, Field, Tag, WithJsonSchema, 
 from toolchain.backends import BACKENDS
 from toolchain.backends.description import OBSERVERS, Backend
 from toolchain.protocol.signatures import sizes_by_method
-from toolchain.recipe.fields import TEXT_OR_NUMBER, Section, Size, WrongAt, one_of, one_or_many
+from toolchain.recipe.fields import (
+    TEXT_OR_NUMBER,
+    Section,
+    Size,
+    SizeOrZero,
+    WrongAt,
+    one_of,
+    one_or_many,
+)
 from toolchain.recipe.methods import AxisSize
 from toolchain.recipe.spelling import unknown
 from toolchain.recipe.units import parse_size
 
 _ALL_PRECISIONS = [it.name for backend in BACKENDS.values() for it in backend.precisions]
 _ALL_DEVICES = [it.name for backend in BACKENDS.values() for it in backend.devices]
+_ALL_MODES = [it for backend in BACKENDS.values() for it in backend.performance_modes]
 Precision = Annotated[str, WithJsonSchema({"enum": _ALL_PRECISIONS})]
 _SizeList = Annotated[list[AxisSize], Field(max_length=32), *one_or_many({"type": "integer"})]
 Sizes = Annotated[
@@ -50,6 +59,8 @@ class Gates(Section):
     """The mean KL divergence from float's choice of the next token, given the same tokens."""
     min_partitions: Annotated[int, Field(ge=0)] | None = None
     max_partitions: Annotated[int, Field(ge=0)] | None = None
+    max_spill: SizeOrZero | None = None
+    """The bytes that one call may spill from an NPU's own memory. Other targets ignore it."""
     allow_cpu_ops: bool | list[str] | None = None
     """The ops that may stay outside the delegate: true, false or a list of names."""
 
@@ -125,6 +136,8 @@ class Target(Section):
     """Makes one method of fixed shapes for each size of a dynamic one."""
     share_weights: bool = False
     """Store the methods' weights once, in a file that the host cannot run."""
+    performance_mode: Annotated[str, WithJsonSchema({"enum": _ALL_MODES})] | None = None
+    """The clocks and voltage that the file asks of the NPU. The default is burst."""
     repairs: Repairs = Repairs()
     gates: Gates = Gates()
 
@@ -152,6 +165,7 @@ class Target(Section):
     @model_validator(mode="after")
     def _fits_its_backend(self) -> Self:
         self._check_devices()
+        self._check_npu_options()
         if self.share_weights and not self.described.shares_weights_on_request:
             raise WrongAt(
                 f"{self.backend} stores weights once anyway; remove this", "share_weights"
@@ -191,6 +205,16 @@ class Target(Section):
                 raise WrongAt(unknown("SoC", soc, known), "soc", position)
         if len(set(self.soc)) < len(self.soc):
             raise WrongAt("a SoC is listed twice; remove one", "soc")
+
+    def _check_npu_options(self) -> None:
+        mode, modes = self.performance_mode, self.described.performance_modes
+        if mode is not None and mode not in modes:
+            lack = f"{self.backend} has no performance modes; remove this"
+            raise WrongAt(
+                unknown("performance mode", mode, modes) if modes else lack, "performance_mode"
+            )
+        if self.gates.max_spill is not None and not self.described.counts_traffic:
+            raise WrongAt(f"{self.backend} counts no spills; remove this", "gates", "max_spill")
 
     def _check_precision(self, precision: str, valid: list[str], *path: str | int) -> None:
         if precision not in valid:

@@ -77,7 +77,7 @@ class _Side:
         recipe = load_recipe(self.folder / self.manifest.recipe_file).recipe
         values = recipe.model_dump(
             exclude={
-                **dict.fromkeys(("name", "toolchain", "gates", "limits"), True),
+                **dict.fromkeys(("name", "toolchain", "gates", "limits", "app"), True),
                 "model": {"weights", "exported", "files", "hub", "revision"},
                 "data": {"source", "files"},
                 "targets": {"__all__": {"gates"}},
