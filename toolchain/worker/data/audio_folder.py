@@ -38,6 +38,12 @@ class AudioFolder:
                 "length, which `audio-folder` needs. Choose a Whisper model, or write a loader."
             )
         self._rate, self._window = self._extractor.sampling_rate, self._extractor.n_samples
+        self.app_preprocessing = {
+            "kind": "audio",
+            "sampling_rate": self._rate,
+            "window": self._window,
+            "processor": "assets/preprocessor_config.json",
+        }
         self._files = find_samples(root, glob, SUFFIXES + UNSUPPORTED_SUFFIXES, "audio file")
         for file in self._files:
             if file.id.lower().endswith(UNSUPPORTED_SUFFIXES):

@@ -19,6 +19,9 @@ class ClassNames:
         for index, name in self._names.items():
             self._by_name[_folded(name)].append(index)
 
+    def in_order(self) -> list[str]:
+        return [self._names.get(index, str(index)) for index in range(len(self._names))]
+
     def index(self, label: str, where: str) -> int:
         named = self._by_name.get(_folded(label), [])
         meanings = {it for it in named if self._names[it] == label} or set(named)

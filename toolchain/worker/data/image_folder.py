@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from toolchain.protocol.jobs import Normalization
 from toolchain.worker.data.images import SUFFIXES, UNSUPPORTED_SUFFIXES, read_rgb
 from toolchain.worker.data.labels import labels_from_file
 from toolchain.worker.data.listing import File, find_samples, subfolders
@@ -29,10 +30,13 @@ class ImageFolder:
         interpolation: str = "bilinear",
         glob: str | None = None,
         labels: str | Path | None = None,
+        pixels: str = "float",
     ) -> None:
-        self._transform: Callable[[Any], torch.Tensor] = Transform(
-            size, normalize, resize, interpolation
-        )
+        transform = Transform(size, normalize, resize, interpolation)
+        self._transform: Callable[[Any], torch.Tensor] = transform
+        self.app_preprocessing = transform.described
+        if pixels == "uint8":
+            self._give_bytes(transform.as_bytes, transform.normalization())
         self._files = find_samples(root, glob, SUFFIXES + UNSUPPORTED_SUFFIXES, "image")
         for file in self._files:
             if file.id.lower().endswith(UNSUPPORTED_SUFFIXES):
@@ -40,11 +44,20 @@ class ImageFolder:
                     f"{file.id}: this image format is not supported. Convert such files to JPEG "
                     "or PNG, or leave them out with data.args.glob."
                 )
-        self._labels = (
+        self.labels_are_folders = labels is None
+        self._labels, self.app_labels = (
             _labels_from_folders(self._files)
             if labels is None
-            else labels_from_file(root, labels, self._files)
+            else (labels_from_file(root, labels, self._files), None)
         )
+
+    def _give_bytes(
+        self, transform: Callable[[Any], torch.Tensor], normalization: Normalization
+    ) -> None:
+        self._transform, self.normalization_in_the_model = transform, normalization
+        stated = self.app_preprocessing.items()
+        kept = {key: it for key, it in stated if key not in ("divide_by", "mean", "std")}
+        self.app_preprocessing = kept | {"layout": "NHWC", "normalized_by_the_file": True}
 
     def __len__(self) -> int:
         return len(self._files)
@@ -57,19 +70,20 @@ class ImageFolder:
         return self._files[index].id
 
 
-def _labels_from_folders(files: list[File]) -> dict[str, int]:
+def _labels_from_folders(files: list[File]) -> tuple[dict[str, int], list[str] | None]:
     """Numbers the folders at the level where the images part ways; those above are wrappers."""
     paths = [file.id.split("/") for file in files]
     wrappers = posixpath.commonpath(list({posixpath.dirname(file.id) for file in files}))
     depth = len(Path(wrappers).parts)
     used = {path[depth].lower() for path in paths if len(path) > depth + 1}
     if used <= _SPLITS:
-        return {}
+        return {}, None
     parent = File(wrappers, str(files[0].path.parents[len(paths[0]) - depth - 1]))
     # Folders that are empty or outside the glob keep their number, so the others do too.
     classes = {folder.name: index for index, folder in enumerate(subfolders(parent))}
-    return {
+    labels = {
         file.id: classes[path[depth]]
         for file, path in zip(files, paths, strict=True)
         if len(path) > depth + 1
     }
+    return labels, list(classes)

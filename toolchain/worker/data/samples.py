@@ -1,11 +1,12 @@
 """Loading the recipe's samples one at a time, each under its own seed."""
 
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
-from toolchain.protocol.jobs import Data, Sample
+from toolchain.protocol.jobs import Data, Normalization, Sample
 from toolchain.protocol.signatures import FORWARD
 from toolchain.worker.calls import Call, Inputs, inputs_digest, plain
 from toolchain.worker.data import LOADERS
@@ -53,6 +54,26 @@ class Samples:
 
     def is_truncated(self, index: int) -> bool:
         return hasattr(self._dataset, "is_truncated") and bool(self._dataset.is_truncated(index))
+
+    def preprocessing(self) -> dict[str, Any] | None:
+        stated = getattr(self._dataset, "app_preprocessing", None)
+        try:
+            return None if stated is None else json.loads(json.dumps({**stated}, allow_nan=False))
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                "the dataset's `app_preprocessing` has to be a dict of numbers, text and lists"
+            ) from error
+
+    def normalization(self) -> Normalization | None:
+        return getattr(self._dataset, "normalization_in_the_model", None)
+
+    def class_names(self) -> list[str] | None:
+        names = getattr(self._dataset, "app_labels", None)
+        if names is not None and not isinstance(names, list | tuple):
+            raise InputError("the dataset's `app_labels` has to be a list, in the model's order")
+        # A folder's name is a part of its samples' names.
+        is_secret = self._is_private and getattr(self._dataset, "labels_are_folders", False)
+        return None if names is None or is_secret else [str(name) for name in names]
 
     def load(self, index: int) -> Loaded:
         self._context.messenger.sample(self.id_of(index))

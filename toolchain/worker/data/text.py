@@ -47,6 +47,8 @@ class Text:
             raise RecipeMismatch(f"data.args.tokens is {tokens}, but {task} needs 2. Raise it.")
         self._tokenizing = Tokenizing(repository, tokens)
         classes = ClassNames(config(repository).id2label) if task == "text-classification" else None
+        self.app_preprocessing = self._tokenizing.described(is_padded=not self._is_generation)
+        self.app_labels = classes and classes.in_order()
         files = find_samples(root, glob, (".txt", *TABLE_SUFFIXES), "text file")
         self._samples = [
             sample

@@ -29,6 +29,14 @@ class Tokenizing:
                 f"tokenizer's {special} special tokens. Raise it."
             )
 
+    def described(self, *, is_padded: bool) -> dict[str, Any]:
+        padding = {
+            "tokens": self._tokens,
+            "padding_id": self._padding_id,
+            "padding_side": self._tokenizer.padding_side,
+        }
+        return {"kind": "text", "tokenizer": "assets"} | (padding if is_padded else {})
+
     def ids(self, text: str) -> list[int]:
         return self._at_most(self._tokens, text)
 

@@ -1,10 +1,13 @@
 """Resizes and normalizes, bit for bit as torchvision does, without its seconds of import time."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
+
+from toolchain.protocol.jobs import Normalization
 
 Normalize = str | Mapping[str, Sequence[float]]
 
@@ -31,10 +34,30 @@ class Transform:
         stats = _PRESETS[normalize] if isinstance(normalize, str) else normalize
         self._mean = torch.tensor(stats["mean"], dtype=torch.float32).view(3, 1, 1)
         self._std = torch.tensor(stats["std"], dtype=torch.float32).view(3, 1, 1)
+        self.described: dict[str, Any] = {
+            "kind": "image",
+            "channels": "RGB",
+            "layout": "NCHW",
+            "size": list(size),
+            "resize": resize,
+            "interpolation": interpolation,
+            "divide_by": 255,
+            "mean": list(stats["mean"]),
+            "std": list(stats["std"]),
+        }
 
     def __call__(self, image: Image.Image) -> torch.Tensor:
         pixels = torch.from_numpy(np.array(self._fit(image))).permute(2, 0, 1).contiguous()
         return pixels.to(torch.float32).div_(255).sub_(self._mean).div_(self._std).unsqueeze(0)
+
+    def as_bytes(self, image: Image.Image) -> torch.Tensor:
+        """1 x height x width x 3, and not normalized."""
+        return torch.from_numpy(np.array(self._fit(image))).unsqueeze(0)
+
+    def normalization(self) -> Normalization:
+        mean, std = self.described["mean"], self.described["std"]
+        offset = [-centre / spread for centre, spread in zip(mean, std, strict=True)]
+        return Normalization(scale=[1 / 255 / it for it in std], offset=offset)
 
     def _fit(self, image: Image.Image) -> Image.Image:
         if self._resize is None:

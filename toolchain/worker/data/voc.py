@@ -21,6 +21,7 @@ class VocSegmentation:
         self, root: Path, *, size: Sequence[int], normalize: Normalize, split: str = "val"
     ) -> None:
         self._transform = Transform(size, normalize)
+        self.app_preprocessing = self._transform.described
         self._samples = find_split(root, split)
 
     def __len__(self) -> int:

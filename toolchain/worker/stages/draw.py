@@ -61,6 +61,9 @@ def run(job: DrawJob, context: Context) -> DrawResult:
         "calibration": drawn[: job["calibration"]],
         "evaluation": drawn[job["calibration"] :],
         "licenses": licenses,
+        "preprocessing": samples.preprocessing(),
+        "normalization": samples.normalization(),
+        "labels": samples.class_names(),
     }
 
 
