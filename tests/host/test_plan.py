@@ -42,6 +42,7 @@ def keys_of(inputs):
     """With each stage's result held fixed, so that a key moves only by what the stage reads."""
     (unit,), keys = select_units(inputs.recipe), {}
     values = {"calibration": [{}] * 4, "evaluation": [{}] * 4, "answered": 4, "methods": []}
+    values["normalization"] = None
 
     def obtain(step):
         keys[step.stage] = stage_key(inputs.environment, step.stage, step.job)

@@ -5,7 +5,7 @@ This is the only place that knows their order. Building and `--explain` both wal
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from toolchain.errors import UsageError
 from toolchain.pipeline.jobs import Jobs, quantization_of
@@ -19,6 +19,7 @@ from toolchain.protocol.jobs import (
     Job,
     LocateJob,
     LowerJob,
+    Model,
     RunJob,
     Sample,
     Script,
@@ -53,6 +54,7 @@ class Attempt:
     precision: str
     ranges: str | None = None  # the sha256 of a result that takes the place of a calibration
     on_cpu: tuple[str, ...] = ()  # nodes that the backend is not given
+    answers: str | None = None  # the sha256 of a result that holds a device's answers
 
     @property
     def is_calibrated(self) -> bool:
@@ -117,7 +119,14 @@ def _recorded_samples(recipe: Recipe, drawn: DrawResult) -> list[Sample]:
 def _trace_job(attempt: Attempt, earlier: Results) -> Job:
     drawn = earlier[DRAW].values
     recorded = len(_recorded_samples(attempt.recipe, drawn))
-    return attempt.jobs.trace([*drawn["evaluation"], *drawn["calibration"]], recorded)
+    job = attempt.jobs.trace([*drawn["evaluation"], *drawn["calibration"]], recorded)
+    _fold_normalization(job["model"], drawn)
+    return job
+
+
+def _fold_normalization(model: Model, drawn: DrawResult) -> None:
+    if normalization := drawn["normalization"]:
+        model["normalization"] = normalization
 
 
 def _traced(attempt: Attempt, earlier: Results) -> Traced:
@@ -148,6 +157,7 @@ def _scripted(job: RunJob | CompareJob | LocateJob, attempt: Attempt, earlier: R
 def _graph(attempt: Attempt, earlier: Results) -> Graph:
     examples = (earlier[TRACE] if TRACE in earlier else earlier[DRAW]).name(EXAMPLES_FILE)
     graph = attempt.jobs.graph(attempt.unit.target, attempt.precision, attempt.on_cpu, examples)
+    _fold_normalization(graph["model"], earlier[DRAW].values)
     if TRACE in earlier:
         graph["traced"] = _traced(attempt, earlier)
     return graph
@@ -169,9 +179,10 @@ def _calibrate_job(attempt: Attempt, earlier: Results) -> Job:
 def _lower_job(attempt: Attempt, earlier: Results) -> Job:
     own = earlier[TRACE].values["constants"] if TRACE in earlier else {}
     constants = own | attempt.recipe.model.constants
-    return LowerJob(
-        calibrated=_calibrated(attempt, earlier), soc=attempt.unit.soc, constants=constants
-    )
+    calibrated = _calibrated(attempt, earlier)
+    if mode := attempt.unit.target.performance_mode:  # only here, so that no other stage reruns
+        calibrated["graph"]["quantization"]["performance_mode"] = mode
+    return LowerJob(calibrated=calibrated, soc=attempt.unit.soc, constants=constants)
 
 
 def _keeps_state(earlier: Results) -> bool:
@@ -193,6 +204,12 @@ def _run_job(attempt: Attempt, earlier: Results) -> Job:
     job = attempt.jobs.run(attempt.unit.target, earlier[LOWER].name(PTE_FILE), samples)
     job["keeps_state"], job["in_a_row"] = _keeps_state(earlier), _in_a_row(attempt, earlier)
     return _scripted(job, attempt, earlier)
+
+
+def _replay_job(attempt: Attempt, earlier: Results) -> Job:
+    job = cast(RunJob, _run_job(attempt, earlier))
+    job["answers"] = f"results/{attempt.answers}"
+    return job
 
 
 def _compare_job(attempt: Attempt, earlier: Results) -> Job:
@@ -256,3 +273,6 @@ COMPARE: Stage[CompareResult] = Stage(
 STAGES: tuple[Stage[Any], ...] = (DRAW, TRACE, CALIBRATE, LOWER, SHARE, RUN, COMPARE)
 # Not on the way to a file: it is taken only after the backend has failed.
 LOCATE: Stage[LocateResult] = Stage(name="locate", after=(DRAW, TRACE), job=_locate_job)
+# For a device, these two take the place of RUN: one before the device runs, and one after.
+RECORD: Stage[None] = Stage(name="record", after=RUN.after, job=_run_job)
+REPLAY: Stage[RunResult] = Stage(name="replay", after=RUN.after, job=_replay_job)

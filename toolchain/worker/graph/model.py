@@ -1,7 +1,7 @@
 """Building the recipe's model, and calling its methods."""
 
 import inspect
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -11,12 +11,15 @@ from toolchain.protocol.signatures import FORWARD
 from toolchain.worker.calls import Inputs
 from toolchain.worker.determinism import seed_everything
 from toolchain.worker.errors import InputError, RecipeMismatch
+from toolchain.worker.graph import camera
 from toolchain.worker.graph.weights import load_weights
+from toolchain.worker.process.system import trim_heap
 from toolchain.worker.process.work_folder import WorkFolder
 from toolchain.worker.trees import named_tensors
 from toolchain.worker.user_code import arguments, find
 
 Bounds = dict[int, list[int | None]]  # by axis; a .pt2 may leave the most open
+_BYTES_BETWEEN_TRIMS = 2**24
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Built:
     methods: dict[str, Method]
     unused_weights: list[str] = field(default_factory=list)
     stated_bounds: list[Bounds] | None = None  # of each input of a .pt2
+    normalization: camera.Layer | None = None
 
     def input_names(self, method: str, count: int | None = None) -> list[str]:
         names = self.methods[method]["inputs"]
@@ -38,6 +42,8 @@ class Built:
         """`module` is this model, as a tracer may have wrapped it."""
         names, parameters = self.methods[method]["inputs"], _parameters(self.module, method)
         function = _function(module, method)
+        if self.normalization:
+            inputs = (camera.normalized(inputs[0], self.normalization), *inputs[1:])
         if not names or list(parameters)[: len(names)] == names:
             return function(*inputs)
         if self.stated_bounds is None and all(name in parameters for name in names):
@@ -88,6 +94,15 @@ def _parameters(module: torch.nn.Module, method: str) -> list[str]:
 
 
 def build_model(spec: Model, seed: int, work: WorkFolder) -> Built:
+    built = _as_written(spec, seed, work)
+    if "normalization" not in spec:
+        return built
+    if bounds := built.stated_bounds:
+        bounds[0] = {camera.AXES[axis]: it for axis, it in bounds[0].items()}
+    return replace(built, normalization=camera.layer_for(spec["normalization"]))
+
+
+def _as_written(spec: Model, seed: int, work: WorkFolder) -> Built:
     seed_everything(seed, "model")
     if spec["exported"]:
         with (work / spec["exported"]).open("rb") as stream:
@@ -102,9 +117,18 @@ def build_model(spec: Model, seed: int, work: WorkFolder) -> Built:
         )
     unused = load_weights(model, work / spec["weights"]) if spec["weights"] else []
     model.eval()
+    _copy_weights(model)
+    return Built(model, spec["methods"], unused)
+
+
+def _copy_weights(model: torch.nn.Module) -> None:
+    """Each gets plain memory of its own. The heap would keep what a loader's threads had."""
+    copied = 0
     for tensor in (*model.parameters(), *model.buffers()):
         tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
-    return Built(model, spec["methods"], unused)
+        if (copied := copied + tensor.nbytes) > _BYTES_BETWEEN_TRIMS:
+            trim_heap()
+            copied = 0
 
 
 def _bounds_of(program: torch.export.ExportedProgram) -> list[Bounds]:
