@@ -4,6 +4,7 @@ import hashlib
 
 import pytest
 import torch
+from executorch.backends.qualcomm.serialization.qc_schema import QnnExecuTorchHtpPerformanceMode
 from executorch.backends.qualcomm.serialization.qc_schema_serialize import flatbuffer_to_option
 from executorch.exir import schema, to_edge
 from executorch.exir._serialize._program import deserialize_pte_binary
@@ -11,6 +12,7 @@ from executorch.exir.tensor import get_scalar_type
 
 from tests.worker.forked import in_a_fork
 from tests.worker.lowering import graph_of, pte_of
+from toolchain.backends.qnn import PERFORMANCE_MODES
 from toolchain.record.pte import inspect_pte
 
 
@@ -35,12 +37,15 @@ def their_facts(content):
         facts = {"backend": delegate.id, "bytes": len(payload)}
         facts["sha256"] = hashlib.sha256(payload).hexdigest()
         if delegate.id == "QnnBackend":
-            soc = flatbuffer_to_option(delegate.compile_specs[0].value).soc_info
+            options = flatbuffer_to_option(delegate.compile_specs[0].value)
+            soc, mode = options.soc_info, options.backend_options.htp_options.performance_mode
+            assert options.log_level.name == "kLogLevelError"
             facts["qnn"] = {
                 "soc": soc.soc_model.name,
                 "htp": soc.htp_info.htp_arch.name,
                 "vtcm_mb": soc.htp_info.vtcm_size_in_mb,
                 "sdk_build_id": "v2.51.0.260929181845",
+                "performance_mode": mode.name.removeprefix("kHtp").lower(),
             }
         return facts
 
@@ -85,3 +90,9 @@ def xnnpack_file(folder):
 def test_the_reader_sees_what_executorch_does(tmp_path, make):
     (file := tmp_path / "model.pte").write_bytes(in_a_fork(make, tmp_path))
     assert inspect_pte(file) == their_facts(file.read_bytes())
+
+
+def test_the_performance_modes_have_executorchs_numbers():
+    theirs = {it.value: it.name[4:].lower() for it in QnnExecuTorchHtpPerformanceMode}
+    ours = {number: it.replace("-", "") for number, it in enumerate(PERFORMANCE_MODES)}
+    assert ours == theirs | {0: "system"}

@@ -14,7 +14,7 @@ from typing import Any
 from flatbuffers import number_types as kinds
 from flatbuffers.table import Table
 
-from toolchain.backends.qnn import SOCS
+from toolchain.backends.qnn import PERFORMANCE_MODES, SOCS
 from toolchain.errors import UsageError
 from toolchain.record.pte_facts import DelegateFacts, MethodFacts, PteFacts, QnnFacts, ValueFacts
 
@@ -38,6 +38,9 @@ class _Table:
 
     def _offset(self, field: int) -> int:
         return int(self._table.Offset(4 + 2 * field))
+
+    def has(self, field: int) -> bool:
+        return bool(self._offset(field))
 
     def number(self, field: int, kind: Any) -> int:
         return int(self.scalar(field, kind))
@@ -143,7 +146,7 @@ class _Program:
         facts: DelegateFacts = {"backend": delegate.text(0), "bytes": len(span), "sha256": sha256}
         for spec in delegate.tables(2):
             if spec.text(0) == "qnn_compile_spec":
-                facts["qnn"] = _qnn(_Table(spec.bytes(1), 0).table(0), head)
+                facts["qnn"] = _qnn(_Table(spec.bytes(1), 0), head)
         return facts
 
 
@@ -174,12 +177,17 @@ def _constant(value: _Table) -> ValueFacts:
     return facts
 
 
-def _qnn(soc_info: _Table, payload_head: bytes) -> QnnFacts:
+def _qnn(options: _Table, payload_head: bytes) -> QnnFacts:
+    soc_info, for_backends = options.table(0), options.table(1)
     model, htp = soc_info.number(0, kinds.Int32Flags), soc_info.table(1)
     build_id = _QNN_BUILD_ID.search(payload_head)
-    return {
+    facts: QnnFacts = {
         "soc": next((name for name, soc in SOCS.items() if soc.model == model), f"model {model}"),
         "htp": f"V{htp.number(0, kinds.Int32Flags)}",
         "vtcm_mb": htp.number(1, kinds.Uint32Flags),
         "sdk_build_id": build_id[0].decode() if build_id else None,
     }
+    if for_backends.has(1):  # a file for Qualcomm's GPU has no options for the HTP
+        mode = for_backends.table(1).number(1, kinds.Int32Flags)
+        facts["performance_mode"] = dict(enumerate(PERFORMANCE_MODES)).get(mode, f"mode {mode}")
+    return facts

@@ -20,6 +20,7 @@ class QnnFacts(TypedDict):
     htp: str
     vtcm_mb: int
     sdk_build_id: str | None
+    performance_mode: NotRequired[str]
 
 
 class DelegateFacts(TypedDict):

@@ -12,7 +12,7 @@ from executorch.exir import ExecutorchBackendConfig
 from torch.fx import GraphModule
 
 from toolchain.protocol.jobs import LockedSdk, Quantization
-from toolchain.protocol.results import Repair
+from toolchain.protocol.results import Repair, Traffic
 from toolchain.worker.calls import Call
 from toolchain.worker.graph.overrides import Overrides
 from toolchain.worker.graph.program import Methods, Program
@@ -26,6 +26,7 @@ class Lowered:
     config: ExecutorchBackendConfig = field(default_factory=ExecutorchBackendConfig)
     refusals: dict[str, str] = field(default_factory=dict)  # why a node or an op stays on the CPU
     repairs: list[Repair] = field(default_factory=list)
+    traffic: dict[str, Traffic] = field(default_factory=dict)  # by method
     finish: Callable[[bytes], bytes] = bytes  # a last change to the serialized file
 
 

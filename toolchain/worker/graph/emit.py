@@ -9,13 +9,14 @@ import torch
 from torch.fx import Graph, Node
 
 from toolchain.protocol.jobs import Quantization
-from toolchain.protocol.results import CpuOp, Repair
+from toolchain.protocol.results import CpuOp, Repair, Traffic
 from toolchain.worker.backends.base import Backend
 from toolchain.worker.errors import InputError, backend_faults
 from toolchain.worker.graph.file_buffers import keep_state_in_buffers
 from toolchain.worker.graph.nodes import described, module_of
 from toolchain.worker.graph.on_cpu import IS_KEPT_ON_CPU, with_hidden_ops_back
 from toolchain.worker.graph.program import Methods
+from toolchain.worker.process.system import release_memory
 from toolchain.worker.runners.host import kernel_names
 
 _DELEGATE = torch.ops.higher_order.executorch_call_delegate
@@ -26,6 +27,7 @@ class Emitted:
     file: bytes
     repairs: list[Repair]
     cpu_ops: list[CpuOp]
+    traffic: dict[str, Traffic]
 
 
 def emit(
@@ -44,9 +46,10 @@ def emit(
         graphs = [edge.exported_program(name).graph for name in sorted(edge.methods)]
         cpu_ops = _cpu_ops(graphs, lowered.refusals)
         places = {_op_of(node): described(node) for it in graphs for node in _left_on_cpu(it)[::-1]}
+        release_memory()
         program = edge.to_executorch(config)
     _require_kernels(program, places)
-    return Emitted(lowered.finish(program.buffer), lowered.repairs, cpu_ops)
+    return Emitted(lowered.finish(program.buffer), lowered.repairs, cpu_ops, lowered.traffic)
 
 
 def _left_on_cpu(graph: Graph) -> list[Node]:

@@ -14,6 +14,7 @@ from toolchain.worker.graph.quantize import convert, restore
 from toolchain.worker.graph.repairs.biases import BIASED_OPS
 from toolchain.worker.graph.what_is_quantized import float_weight_share, idle_overrides
 from toolchain.worker.process.context import Context
+from toolchain.worker.process.system import release_memory
 from toolchain.worker.stages.set_up import backend_and_model
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000  # tracing makes millions, and hardly any garbage
@@ -30,12 +31,13 @@ def run(job: LowerJob, context: Context) -> LowerResult:
         exported.methods.update({name: _as_written(it) for name, it in exported.methods.items()})
     unused_weights, floats = exported.built.unused_weights, exported.methods
     del exported  # so that the float weights can go once they are rounded
+    gc.collect()
     untouched = copy.deepcopy(floats) if options["overrides"] else {}
     prepared = restore(floats, backend, job["calibrated"], job["soc"], context.work)
     methods = convert(prepared)
     repairs = prepared.repairs
     del floats, prepared
-    gc.collect()
+    release_memory()
     float_weights = float_weight_share(methods)
     emitted = emit(methods, backend, options, job["soc"], job.get("constants"))
     (context.out / PTE_FILE).write_bytes(emitted.file)
@@ -49,6 +51,7 @@ def run(job: LowerJob, context: Context) -> LowerResult:
         cpu_ops=emitted.cpu_ops,
         float_weights=float_weights,
         idle_overrides=idle_overrides(untouched, backend, options),
+        traffic=emitted.traffic,
     )
 
 

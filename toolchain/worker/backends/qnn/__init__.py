@@ -7,17 +7,20 @@ from typing import Any
 
 from executorch.backends.qualcomm.partition import qnn_partitioner
 from executorch.backends.qualcomm.quantizer.quantizer import ModuleQConfig, QnnQuantizer, QuantDtype
-from executorch.backends.qualcomm.serialization.qc_schema import QcomChipset
+from executorch.backends.qualcomm.serialization.qc_schema import (
+    QcomChipset,
+    QnnExecuTorchHtpPerformanceMode,
+)
 from executorch.backends.qualcomm.utils import utils
 from executorch.backends.qualcomm.utils.check_qnn_version import get_sdk_build_id
 from executorch.exir import ExecutorchBackendConfig
 from torch.fx import GraphModule, Node
 
-from toolchain.backends.qnn import QNN
+from toolchain.backends.qnn import PERFORMANCE_MODES, QNN
 from toolchain.protocol.jobs import LockedSdk, Quantization
 from toolchain.protocol.results import Repair
 from toolchain.worker.backends.base import Backend, Lowered, captured_log
-from toolchain.worker.backends.qnn import speedups
+from toolchain.worker.backends.qnn import speedups, traffic
 from toolchain.worker.backends.qnn.patches import (
     concat_histograms,
     node_order,
@@ -33,6 +36,7 @@ from toolchain.worker.graph.repairs.shared_layers import (
     separate_shared_biases,
     separate_shared_weights,
 )
+from toolchain.worker.process.held_output import held_errors
 from toolchain.worker.upstream import apply_speedups
 
 # A SoC decides what is valid, never how a graph is annotated, so one calibration serves all.
@@ -102,12 +106,13 @@ class Qnn(Backend):
     def lower(self, methods: Methods, options: Quantization, soc: str | None) -> Lowered:
         shares = options.get("share_weights", False)
         separate_methods.apply(share_weights=shares)
-        specs = utils.generate_qnn_executorch_compiler_spec(
-            soc_model=QcomChipset[soc],
-            backend_options=utils.generate_htp_compiler_spec(
-                use_fp16=options["kind"] == "float", use_weight_sharing=shares
-            ),
+        htp = utils.generate_htp_compiler_spec(
+            use_fp16=options["kind"] == "float", use_weight_sharing=shares
         )
+        if mode := options.get("performance_mode"):
+            number = PERFORMANCE_MODES.index(mode)
+            htp.htp_options.performance_mode = QnnExecuTorchHtpPerformanceMode(number)
+        specs = utils.generate_qnn_executorch_compiler_spec(QcomChipset[soc], htp)
         repairs = casts.quantize_after_integer_casts() if "casts" in options["repairs"] else []
         examples = {name: program.example for name, program in methods.items()}
         lack = QNN.why_unsupported(soc, "fp16")
@@ -115,8 +120,12 @@ class Qnn(Backend):
         with (
             backend_faults(f"{lack}, and a layer stays in float") if needs_fp16 else nullcontext(),
             captured_log(qnn_partitioner.__name__) as lines,
+            held_errors(traffic.CHATTER) as printed,
         ):
-            edge = utils.to_edge_transform_and_lower_to_qnn(modules_of(methods), examples, specs)
+            edge = utils.to_edge_transform_and_lower_to_qnn(
+                modules_of(methods), examples, traffic.talkative(specs)
+            )
+        traffic.put_back(specs, edge)
         headers = stamp.replace_clock_stamps(edge)
         finish = partial(
             stamp.tie_to_the_file, headers=headers if "stamps" in options["repairs"] else []
@@ -127,7 +136,14 @@ class Qnn(Backend):
             for match in filter(None, map(_REFUSAL.search, lines))
         }
         config = ExecutorchBackendConfig(segment_alignment=utils.get_qnn_context_binary_alignment())
-        return Lowered(edge=edge, config=config, refusals=refusals, repairs=repairs, finish=finish)
+        return Lowered(
+            edge=edge,
+            config=config,
+            refusals=refusals,
+            repairs=repairs,
+            traffic=traffic.by_method(printed),
+            finish=finish,
+        )
 
 
 def _has_float_layers(module: GraphModule) -> bool:
