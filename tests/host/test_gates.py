@@ -123,3 +123,20 @@ def test_a_model_that_writes_tokens(name, changes, gates, failed):
     pte = figures(changes.get("sqnr_db", 20))
     pte["outputs"] = {"0": logits} | {name: logits | changes}
     assert [it.gate for it in judged(None, pte, gates).gates if not it.passed] == failed
+
+
+@pytest.mark.parametrize(
+    ("backend", "spills", "most", "passed"),
+    [
+        ("qnn", [0], 0, [True]),
+        ("qnn", [0, 1], 0, [False]),
+        ("qnn", [600, 1000], "1kB", [True]),
+        ("qnn", [], "1GB", [False]),
+        ("xnnpack", [], 0, []),
+    ],
+)
+def test_the_method_that_spills_most_is_judged(backend, spills, most, passed):
+    traffic = {f"m{n}": {"read_bytes": 9999, "spilled_bytes": it} for n, it in enumerate(spills)}
+    names = {"file": "f.pte", "target": "t", "backend": backend, "soc": None, "precision": "8a8w"}
+    results = judge(Artifact(**names, status="error", traffic=traffic), Gates(max_spill=most), None)
+    assert [it.passed for it in results if it.gate == "max_spill"] == passed

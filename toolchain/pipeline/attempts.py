@@ -130,7 +130,7 @@ def _artifact(walk: Walk) -> Artifact:
         artifact.outputs, artifact.unused_weights = lowered["outputs"], lowered["unused_weights"]
         artifact.repairs, artifact.cpu_ops = list(lowered["repairs"]), lowered["cpu_ops"]
         artifact.float_weights = lowered["float_weights"]
-        artifact.idle_overrides = lowered["idle_overrides"]
+        artifact.idle_overrides, artifact.traffic = lowered["idle_overrides"], lowered["traffic"]
     if COMPARE in results:
         compared = results[COMPARE].values
         artifact.evaluation = {**compared, "not_run": None}

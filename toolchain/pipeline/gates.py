@@ -21,17 +21,25 @@ _MOST_OPS_NAMED = 6
 
 
 def judge(artifact: Artifact, gates: Gates, baseline: Manifest | None) -> list[GateResult]:
-    others = [*_size(artifact, gates, baseline), *_delegation(artifact, gates)]
+    return [
+        *judge_accuracy(artifact, gates),
+        *_size(artifact, gates, baseline),
+        *_delegation(artifact, gates),
+        *_spill(artifact, gates),
+    ]
+
+
+def judge_accuracy(artifact: Artifact, gates: Gates) -> list[GateResult]:
     if not (accuracy := artifact.evaluation) or not (file := accuracy["pte"]):
-        return others
+        return []
     if nan := _nan_in_float(accuracy, gates):
-        return [nan, *others]
+        return [nan]
     results = _accuracy(file, gates, _least_as_float(artifact))
     if accuracy["float"]["samples"] > file["samples"]:
         # The graph has seen more samples than the file, and the file is no better than it.
         failed = {it.gate for it in results if not it.passed}
         results += [it for it in _before_lowering(accuracy, gates) if it.gate not in failed]
-    return [*results, *others]
+    return results
 
 
 def blame(artifact: Artifact, gates: Gates) -> Literal["quantization", "lowering"] | None:
@@ -194,6 +202,17 @@ def _size(artifact: Artifact, gates: Gates, baseline: Manifest | None) -> Iterat
             "the baseline lacks this target" if baseline else "no baseline"
         )
     yield GateResult(gate="max_size_growth", passed=passed, detail=detail)
+
+
+def _spill(artifact: Artifact, gates: Gates) -> Iterator[GateResult]:
+    if (most := gates.max_spill) is None or not BACKENDS[artifact.backend].counts_traffic:
+        return
+    if not (worst := artifact.worst_spill):
+        detail = "the compiler reported no figure for this file; use a later SDK, or remove this"
+        yield GateResult(gate="max_spill", passed=False, detail=detail)
+        return
+    detail = f"a call of {worst[1]} spills {worst[0]:,} bytes; the most is {most:,}"
+    yield GateResult(gate="max_spill", passed=worst[0] <= most, detail=detail)
 
 
 def _named(op: CpuOp) -> str:

@@ -10,6 +10,7 @@ from toolchain.protocol.signatures import CALLS_WITHOUT_A_DRIVER, LATER, LEAST, 
 from toolchain.recipe.load import RecipeFile
 from toolchain.recipe.loaders import LOADER_ARGS
 from toolchain.recipe.targets import Gates
+from toolchain.recipe.units import format_size
 from toolchain.record.manifest import CPU_REPAIR, Artifact, Manifest
 
 
@@ -56,6 +57,12 @@ def _about_a_file(artifact: Artifact, gates: Gates) -> Iterator[str]:
     for repair in artifact.repairs:
         if repair["repair"] == CPU_REPAIR:
             yield f"{artifact.label}: {repair['detail']}"
+    if (worst := artifact.worst_spill) and worst[0] and gates.max_spill is None:
+        yield (
+            f"Warning: {artifact.label}: each call of {worst[1]} spills {format_size(worst[0])} "
+            "from the NPU's own memory to main memory, which costs time and power. Smaller inputs "
+            "or fewer bits spill less. To accept this much, set the gate `max_spill`."
+        )
     if artifact.judged_twin:
         yield (
             f"{artifact.label}: this file shares weights, so it cannot run here. The figures are "

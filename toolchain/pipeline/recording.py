@@ -46,10 +46,11 @@ def record(
         if artifact.ranges_file:
             files[artifact.ranges_file] = work / "results" / artifact.stages["calibrate"]
     calibration, evaluation = Drawn(), Evaluation(waived=recipe.data.evaluation == 0)
-    licenses, assets = {}, {}
+    licenses, assets, preprocessing, labels = {}, {}, None, None
     if DRAW in (results := built[0].walk.results):
         drawn = results[DRAW].values
         calibration, licenses = _drawn(drawn["calibration"], drawn), drawn["licenses"]
+        preprocessing, labels = drawn["preprocessing"], drawn["labels"]
         for file, sha256 in results[DRAW].hashes.items():
             if (name := file.removeprefix(ASSET_PREFIX)) != file:
                 assets[name], files[f"{ASSETS_FOLDER}/{name}"] = sha256, results[DRAW].path(file)
@@ -77,6 +78,9 @@ def record(
         },
         recipe_files={name: hashlib.sha256(it).hexdigest() for name, it in sorted(folder.items())},
         assets=assets,
+        preprocessing=preprocessing,
+        labels=labels,
+        app=recipe.app.model_dump(exclude_none=True),
         all_targets=[unit.label for unit in select_units(recipe)],
         calibration=calibration,
         evaluation=evaluation,

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, StringConstraints
 from typing_extensions import TypedDict
 
 from toolchain.errors import UsageError, VerificationError
-from toolchain.protocol.results import Accuracy, CpuOp, Culprit, MethodRecord, Repair
+from toolchain.protocol.results import Accuracy, CpuOp, Culprit, MethodRecord, Repair, Traffic
 from toolchain.recipe.fields import JSON_SCHEMA_DIALECT
 from toolchain.recipe.lock import first_fault
 from toolchain.record.pte_facts import PteFacts
@@ -90,6 +90,8 @@ class Artifact(_Part):
     """The share of the weights that are not quantized, from 0 to 1."""
     idle_overrides: list[str] = []
     """Those that change nothing."""
+    traffic: dict[str, Traffic] = {}
+    """By method, where the compiler counts it."""
     culprits: list[Culprit] = []
     """Of a file that failed: the ops that the backend gets wrong."""
 
@@ -101,6 +103,11 @@ class Artifact(_Part):
     def ranges_file(self) -> str | None:
         digest = self.stages.get("calibrate")
         return f"ranges/{digest[:16]}.json" if digest else None
+
+    @property
+    def worst_spill(self) -> tuple[int, str] | None:
+        """The bytes, and the method that spills them."""
+        return max(((it["spilled_bytes"], name) for name, it in self.traffic.items()), default=None)
 
     @property
     def problems(self) -> list[str]:
@@ -155,6 +162,12 @@ class Manifest(_Part):
     """The sha256 of each file in the recipe folder."""
     assets: dict[_FileName, str] = {}
     """The sha256 of each file in the assets folder, such as the tokenizer's."""
+    preprocessing: dict[str, Any] | None = None
+    """How the loader turns a sample into the inputs, if it says so."""
+    labels: list[str] | None = None
+    """The names that the loader has for the classes."""
+    app: dict[str, str] = {}
+    """What the recipe says of the app that loads the files."""
     all_targets: list[str]
     """Of the recipe, whether they were built here or not."""
     calibration: Drawn
