@@ -27,7 +27,7 @@ from toolchain.record.output import derived_files
 from toolchain.record.verify import verify_folder
 
 MANIFEST, PROVENANCE, SBOM = "manifest.json", "provenance.intoto.json", "sbom.cdx.json"
-REPORT, LOCK_FILE = "report.html", "recipe/net.lock"
+INTERFACE, REPORT, LOCK_FILE = "interface.json", "report.html", "recipe/net.lock"
 DEFINITION, RUN = ("predicate", "buildDefinition"), ("predicate", "runDetails")
 OTHER = "f" * 64
 WEIGHTS_PURL = (
@@ -71,8 +71,8 @@ def byproducts(folder):
     del values["run"]
     canonical = json.dumps(values, sort_keys=True, separators=(",", ":")).encode()
     contents = {"manifest.json without run": canonical}
-    contents |= {name: (folder / name).read_bytes() for name in (REPORT, SBOM)}
-    return [resource(name, sha256(it)) for name, it in contents.items()]
+    contents |= {name: (folder / name).read_bytes() for name in (INTERFACE, REPORT, SBOM)}
+    return [resource(name, sha256(it)) for name, it in sorted(contents.items())]
 
 
 def rebind(folder):

@@ -94,6 +94,9 @@ def build(
 
 
 def artifact_rows(manifest: "Manifest") -> list[list[str]]:
+    from toolchain.record.interface import least_sdks
+    from toolchain.record.interface_tables import sdk_words
+
     rows = [
         [
             "file",
@@ -105,6 +108,7 @@ def artifact_rows(manifest: "Manifest") -> list[list[str]]:
             "SQNR",
             "metric",
             "sha256",
+            "least runtime",
         ]
     ]
     return rows + [
@@ -118,6 +122,7 @@ def artifact_rows(manifest: "Manifest") -> list[list[str]]:
             "not run" if it.sqnr_db is None else f"{it.sqnr_db:.1f} dB",
             it.metric or "-",
             (it.sha256 or "-")[:12],
+            sdk_words(least_sdks(it, manifest)) or "-",
         ]
         for it in manifest.artifacts
     ]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from toolchain.errors import UsageError
 from toolchain.recipe.lock import Lock, read_lock
+from toolchain.record.interface import INTERFACE_FILE, interface_of
 from toolchain.record.manifest import MANIFEST_FILE, Manifest
 from toolchain.record.provenance import BOUND_MANIFEST, PROVENANCE_FILE, manifest_digest, statement
 from toolchain.record.report import REPORT_FILE, render_report
@@ -124,6 +125,7 @@ def derived_files(manifest: Manifest, lock: Lock) -> dict[str, str]:
     if not manifest.passed:
         return files
     bound = manifest_digest(manifest.model_dump(exclude={"run"}))
+    files[INTERFACE_FILE] = json.dumps(interface_of(manifest), indent=2) + "\n"
     files[SBOM_FILE] = json.dumps(bill(manifest, lock, bound), indent=2) + "\n"
     hashes = {name: hashlib.sha256(text.encode()).hexdigest() for name, text in files.items()}
     provenance = statement(manifest, lock, hashes | {BOUND_MANIFEST: bound})

@@ -7,6 +7,8 @@ from pathlib import Path
 from toolchain.backends import sdks
 from toolchain.protocol.results import Accuracy, Comparison, CpuOp, Layer, Repair, WorstSample
 from toolchain.record import tables
+from toolchain.record.interface import File, file_of, interface_of
+from toolchain.record.interface_tables import input_table, method_table
 from toolchain.record.manifest import Artifact, Manifest, Status
 from toolchain.record.pte_facts import delegates_of
 from toolchain.record.tables import Cell, Table, table
@@ -38,7 +40,8 @@ def render_report(manifest: Manifest) -> str:
             "Target|Result|Precision|>Size|>Float weights|>Partitions|>Worst SQNR",
             map(_summary, artifacts),
         ),
-        targets=[_target(it, len(artifacts) <= _MOST_UNFOLDED) for it in artifacts],
+        targets=[_target(it, manifest) for it in artifacts],
+        interface=input_table(interface_of(manifest)),
         inputs=table("Built from", "Input|Version|SHA-256", _inputs(manifest)),
     )
     # A file name that is not UTF-8 arrives with lone surrogates.
@@ -83,25 +86,30 @@ def _summary(artifact: Artifact) -> list[object]:
     ]
 
 
-def _target(artifact: Artifact, is_unfolded: bool) -> dict[str, object]:
+def _target(artifact: Artifact, manifest: Manifest) -> dict[str, object]:
     judged = ".pte" if _of_the_file(artifact) else "quantized graph"
     worst = artifact.evaluation["worst_samples"] if artifact.evaluation else []
     return {
         "label": artifact.label,
         "status": _status(artifact.status),
         "about": f"{artifact.backend} {artifact.precision}",
-        "is_open": is_unfolded or artifact.status != "passed",
+        "is_open": len(manifest.artifacts) <= _MOST_UNFOLDED or artifact.status != "passed",
         "problems": [*filter(None, [_LOST_IN.get(artifact.lost_in or "")]), *artifact.problems],
-        "tables": [it for it in _tables(artifact) if it.rows or it.note],
+        "tables": [
+            it for it in _tables(artifact, file_of(artifact, manifest)) if it.rows or it.note
+        ],
         "samples_note": f"The {judged} against float, on each sample alone.",
         "samples": [_sample(it) for it in worst],
     }
 
 
-def _tables(artifact: Artifact) -> Iterator[Table]:
+def _tables(artifact: Artifact, file: File) -> Iterator[Table]:
     accuracy = artifact.evaluation
     yield _gates(artifact)
-    yield table("Methods", "Method|Inputs|Outputs|State|>Partitions", _methods(artifact))
+    if artifact.pte:
+        yield method_table(
+            file, {it["name"]: len(it["delegates"]) for it in artifact.pte["methods"]}
+        )
     if accuracy:
         columns = "Compared|Output|>SQNR|>Median|>Worst|>Varying|>Cosine|>Other decisions"
         columns += "|>NaN|>Inf|>Samples"
@@ -117,8 +125,13 @@ def _tables(artifact: Artifact) -> Iterator[Table]:
     yield _rungs(artifact)
     repairs = [[it["repair"], *_place(it), it["detail"]] for it in artifact.repairs]
     yield table("Repairs", "Repair|Module|Node|Fault", repairs)
-    links = f"The app has to link {', '.join(artifact.libraries)}." if artifact.libraries else ""
-    yield table("Size and partitions", "Part|>Size|>Bytes", _parts(artifact), links)
+    yield table("Size and partitions", "Part|>Size|>Bytes", _parts(artifact))
+    traffic = [
+        [Cell(name, "code"), tables.size(it["read_bytes"]), tables.size(it["spilled_bytes"])]
+        for name, it in artifact.traffic.items()
+    ]
+    note = "For one call, by the compiler's count." if traffic else ""
+    yield table("Traffic to main memory", "Method|>Read|>Spilled", traffic, note)
 
     left = [
         [Cell(it["op"], "code"), _module(it), it["reason"], it["count"]] for it in artifact.cpu_ops
@@ -135,22 +148,6 @@ def _tables(artifact: Artifact) -> Iterator[Table]:
         ]
         note = "Each quantized op alone, fed with float values, on the one worst sample."
         yield table("Worst layers", "Module|Node|Op|>SQNR", layers, note)
-
-
-def _methods(artifact: Artifact) -> Iterator[list[object]]:
-    in_file = {it["name"]: it for it in artifact.pte["methods"]} if artifact.pte else {}
-    for method in (it for it in artifact.methods if it["name"] in in_file):
-        facts, inputs = in_file[method["name"]], []
-        for name, value in zip(method["inputs"], facts["inputs"], strict=False):
-            varying = method["dynamic"].get(name, {})
-            shape = (
-                " to ".join(map(str, varying.get(str(axis), [size])))
-                for axis, size in enumerate(value["shape"] or [])
-            )
-            inputs.append(f"{name}: {value['dtype']} [{', '.join(shape)}]")
-        listed = (inputs, method["outputs"], method["state"])
-        cells = (Cell("\n".join(it) or None, "code") for it in listed)
-        yield [Cell(method["name"], "code"), *cells, len(facts["delegates"])]
 
 
 def _gates(artifact: Artifact) -> Table:

@@ -10,6 +10,7 @@ from typing import Any
 from toolchain.clutter import is_clutter
 from toolchain.errors import UsageError, VerificationError
 from toolchain.recipe.lock import Lock, read_lock
+from toolchain.record.interface import INTERFACE_FILE
 from toolchain.record.manifest import (
     ASSETS_FOLDER,
     MANIFEST_FILE,
@@ -106,7 +107,8 @@ def _against_provenance(folder: Path, manifest: Manifest, found: dict[str, str])
         bound = manifest_digest(json.loads((folder / MANIFEST_FILE).read_bytes()))
     except ValueError as error:
         return [_damaged(MANIFEST_FILE, error)]
-    byproducts = {BOUND_MANIFEST: bound} | {name: found[name] for name in (SBOM_FILE, REPORT_FILE)}
+    derived = found.keys() & {SBOM_FILE, REPORT_FILE, INTERFACE_FILE}  # 0.1.0 wrote no interface
+    byproducts = {BOUND_MANIFEST: bound} | {name: found[name] for name in derived}
     return [
         *_untrue(folder / PROVENANCE_FILE, statement_facts, statement(manifest, lock, byproducts)),
         *_untrue(folder / SBOM_FILE, bill_facts, bill(manifest, lock, bound)),
