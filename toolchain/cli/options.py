@@ -35,9 +35,23 @@ ExecutorOption = Annotated[
 JobsOption = Annotated[
     int | None, typer.Option(min=1, help="Cores to use; by default all. It changes no byte.")
 ]
+Output = Annotated[Path, typer.Argument(metavar="DIR", help="An output, such as dist/resnet18.")]
+Sources = Annotated[
+    list[str] | None,
+    typer.Option(metavar="ROLE=PATH", help="Where a source is now, such as data=./photos."),
+]
 Locked = Annotated[bool, typer.Option("--locked", help="Refuse a missing or stale lock.")]
 Offline = Annotated[bool, typer.Option("--offline", help="Use no network.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def moved_sources(given: list[str] | None) -> dict[str, Path]:
+    from toolchain.recipe.load import user_path
+
+    sources = {role: path for role, _, path in (it.partition("=") for it in given or [])}
+    if not all(sources.values()):
+        raise UsageError("--source is written like data=./photos.")
+    return {role: user_path(path) for role, path in sources.items()}
 
 
 def load_all(names: list[str]) -> "dict[str, RecipeFile]":

@@ -9,7 +9,15 @@ import typer
 
 from toolchain.cli.console import say, say_json, table
 from toolchain.cli.display import Display
-from toolchain.cli.options import ExecutorOption, JobsOption, Json, Offline
+from toolchain.cli.options import (
+    ExecutorOption,
+    JobsOption,
+    Json,
+    Offline,
+    Output,
+    Sources,
+    moved_sources,
+)
 from toolchain.errors import UsageError, VerificationError
 from toolchain.recipe.units import format_size
 
@@ -17,19 +25,14 @@ if TYPE_CHECKING:
     from toolchain.record.manifest import Artifact
     from toolchain.record.pte_facts import MethodFacts
 
-_Output = Annotated[Path, typer.Argument(metavar="DIR", help="An output, such as dist/resnet18.")]
-
 
 def verify(
-    folder: _Output,
+    folder: Output,
     rebuild: Annotated[
         bool,
         typer.Option("--rebuild", help="Build again and compare. This runs the output's code."),
     ] = False,
-    source: Annotated[
-        list[str] | None,
-        typer.Option(metavar="ROLE=PATH", help="Where a source is now, such as data=./photos."),
-    ] = None,
+    source: Sources = None,
     executor: ExecutorOption = "auto",
     jobs: JobsOption = None,
     offline: Offline = False,
@@ -38,14 +41,13 @@ def verify(
     """Check an output's files against its record."""
     from toolchain import api
 
-    sources = {role: path for role, _, path in (it.partition("=") for it in source or [])}
-    if not all(sources.values()) or (sources and not rebuild):
+    if source and not rebuild:
         raise UsageError("--source goes with --rebuild, and is written like data=./photos.")
     try:
         result = api.verify(
             folder,
             rebuild=rebuild,
-            sources=sources,
+            sources=moved_sources(source),
             executor=executor,
             jobs=jobs,
             offline=offline,
@@ -64,7 +66,7 @@ def verify(
     say(table([list(file.values()) for file in files]))
 
 
-def diff(first: _Output, second: _Output, as_json: Json = False) -> None:
+def diff(first: Output, second: Output, as_json: Json = False) -> None:
     """Name the first thing that differs between two outputs. Exits 5 if their files differ."""
     from toolchain.record.diff import compare_outputs
 
@@ -136,5 +138,7 @@ def _method_rows(method: "MethodFacts") -> Iterator[tuple[str, str]]:
         if qnn := delegate.get("qnn"):
             text += f", {qnn['soc']}, HTP {qnn['htp']}, VTCM {qnn['vtcm_mb']} MB"
             text += f", SDK {qnn['sdk_build_id'] or 'unknown'}"
+            if mode := qnn.get("performance_mode"):
+                text += f", {mode}"
         yield f"delegate {position}", text
     yield "CPU kernels", ", ".join(method["cpu_kernels"]) or "none"

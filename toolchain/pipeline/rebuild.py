@@ -6,26 +6,20 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from toolchain.errors import BuildError, SourceError, UsageError
+from toolchain.errors import BuildError
 from toolchain.executors.base import Executor
 from toolchain.executors.choose import ExecutorName, available_cores, choose_executor, tried_out
-from toolchain.pipeline.attempts import Built, attempt_for, build_attempt
+from toolchain.pipeline.attempts import Built, build_attempt
 from toolchain.pipeline.inputs import Inputs
-from toolchain.pipeline.plan import Unit, roles_for, select_units
+from toolchain.pipeline.plan import Unit
+from toolchain.pipeline.reopening import recorded_attempt, reopen
 from toolchain.pipeline.scheduler import Scheduler
 from toolchain.pipeline.stage_store import StageStore, adopt, worker_digest
 from toolchain.pipeline.stages import DRAW
 from toolchain.pipeline.walk import Obtain
 from toolchain.pipeline.worker_start import started_worker
 from toolchain.progress import Progress
-from toolchain.recipe.code import collect_code
-from toolchain.recipe.load import load_recipe
-from toolchain.recipe.lock import Lock, read_lock
-from toolchain.recipe.schema import Recipe
-from toolchain.recipe.shipped import RECIPES
-from toolchain.recipe.spelling import unknown
-from toolchain.recipe.urls import without_credentials
-from toolchain.record.manifest import CPU_REPAIR, Artifact, Manifest
+from toolchain.record.manifest import Artifact, Manifest
 from toolchain.record.ranges import describe_shifts, range_shifts
 from toolchain.sources.cache import Cache
 from toolchain.sources.store import SourceStore
@@ -55,51 +49,22 @@ def rebuild(
     jobs: int | None = None,
     offline: bool = False,
 ) -> list[Rebuilt]:
-    loaded, cache = load_recipe(folder / manifest.recipe_file), Cache.default()
-    recipe, lock = loaded.recipe, read_lock(folder / manifest.lock_file, Lock)
-    units = select_units(recipe, [artifact.label for artifact in manifest.artifacts])
-    roles = roles_for(recipe, units)
-    paths = _find_paths(recipe, roles, manifest, sources)
-    inputs = Inputs(
-        recipe, lock, collect_code(loaded), paths, SourceStore(cache, progress, offline)
-    )
+    cache = Cache.default()
+    store = SourceStore(cache, progress, offline)
+    inputs, units = reopen(folder, manifest, manifest.artifacts, sources, store)
     chosen = choose_executor(executor, progress)
     inputs = inputs.usable_by(chosen)
-    chosen = tried_out(chosen, executor, inputs.layers, cache, paths.values(), progress)
+    chosen = tried_out(chosen, executor, inputs.layers, cache, inputs.paths.values(), progress)
     if manifest.builder["worker_sha256"] != worker_digest():
         progress.note(f"Another ptebuild ({manifest.builder['version']}) made this output.")
     with cache.scratch() as work:
         (work / "stages").mkdir()
-        store = StageStore(work / "stages", work)
+        stages = StageStore(work / "stages", work)
         jobs = jobs or available_cores()
-        scheduler = Scheduler(store, inputs.environment, progress, jobs=jobs, reuse=False)
+        scheduler = Scheduler(stages, inputs.environment, progress, jobs=jobs, reuse=False)
         rebuilder = _Rebuilder(inputs, scheduler.obtain, folder, manifest, work)
         chains = [partial(rebuilder.rebuild, unit) for unit in units]
         return scheduler.with_worker(started_worker(inputs, units, chosen, cache, work), chains)
-
-
-def _find_paths(
-    recipe: Recipe, roles: list[str], manifest: Manifest, given: Mapping[str, Path]
-) -> dict[str, Path]:
-    for role, path in given.items():
-        if role not in roles:
-            raise UsageError(f"--source: {unknown('source', role, roles)}")
-        if not path.exists():
-            raise UsageError(f"--source {role}: there is no {without_credentials(str(path))}.")
-    paths = {role: path.resolve() for role, path in given.items()}
-    for role, (_, source) in recipe.sources().items():
-        if source.path and role in roles and role not in paths:
-            original = Path((manifest.run.get("source_paths") or {}).get(role, source.path))
-            # A shipped recipe's files lie wherever this ptebuild is installed.
-            shipped = (it for it in original.parents if it.name == RECIPES.name)
-            places = [original, *(RECIPES / original.relative_to(it) for it in shipped)]
-            if not (found := next(filter(Path.exists, places), None)):
-                raise SourceError(
-                    f"The {role} source was {original}, which is not on this machine. Point at a "
-                    f"copy with `--source {role}=PATH`; its sha256 has to be {source.sha256}."
-                )
-            paths[role] = found.resolve()
-    return paths
 
 
 @dataclass(frozen=True)
@@ -135,15 +100,7 @@ class _Rebuilder:
         return _with_accuracy(recorded, again, "identical from recorded ranges", detail)
 
     def _build(self, unit: Unit, recorded: Artifact, ranges: str | None = None) -> Built:
-        # A recorded recipe states every repair that its release had, so any other was not made.
-        repairs = unit.target.repairs
-        newer = dict.fromkeys(type(repairs).model_fields.keys() - repairs.model_fields_set, False)
-        target = unit.target.model_copy(update={"repairs": repairs.model_copy(update=newer)})
-        attempt = replace(
-            attempt_for(self.inputs, replace(unit, target=target), recorded.precision),
-            ranges=ranges,
-            on_cpu=tuple(it["node"] for it in recorded.repairs if it["repair"] == CPU_REPAIR),
-        )
+        attempt = replace(recorded_attempt(self.inputs, unit, recorded), ranges=ranges)
         built = build_attempt(attempt, self.obtain)
         if built.artifact.error:
             raise BuildError(f"{built.artifact.label}: {built.artifact.error}")
