@@ -18,8 +18,8 @@ from toolchain.worker.trees import filled
 SAMPLES_TO_SHOW = 3
 
 
-class _Unlisted(BaseException):
-    """The target has no method for a call's size. A driver's `except` must not swallow this."""
+class _Unanswerable(BaseException):
+    """No method has the call's size, or the file is elsewhere. A driver must not swallow this."""
 
 
 class Performer:
@@ -39,6 +39,18 @@ class Performer:
     ) -> dict[str, Any]:
         """`answers` to the judged calls, and the `result` that the metric sees, if there is one."""
         answers = list(judged_answers(runner, sample.runs))
+        return self.from_answers(answers, runner, sample, index, shows=shows)
+
+    def from_answers(
+        self,
+        answers: Sequence[Any],
+        runner: Runner | None,
+        sample: Scripted,
+        index: int,
+        *,
+        shows: bool = False,
+    ) -> dict[str, Any]:
+        """Without a runner, there is a result only if the driver makes the recorded calls."""
         if self._script and not all(
             is_listed(it, self._script["traced"]) for it in sample.as_driven
         ):
@@ -47,14 +59,19 @@ class Performer:
             return {"answers": answers, "result": None}
         try:
             performed = {"result": self._result(self._driving, runner, sample, index, answers)}
-        except _Unlisted:
+        except _Unanswerable:
             return {"answers": answers}
         if self._showing and shows and sample.position < SAMPLES_TO_SHOW:
             performed["shown"] = self._result(self._showing, runner, sample, index, answers)
         return performed | {"answers": answers}
 
     def _result(
-        self, driving: Driving, runner: Runner, sample: Scripted, index: int, known: Sequence[Any]
+        self,
+        driving: Driving,
+        runner: Runner | None,
+        sample: Scripted,
+        index: int,
+        known: Sequence[Any],
     ) -> Any:
         assert self._script
         traced, expected, made = self._script["traced"], sample.runs[0].calls, 0
@@ -66,15 +83,24 @@ class Performer:
             if why := misfit(call, signature):
                 raise InputError(f"when the driver runs on the quantized model or the file, {why}.")
             if not is_listed(call, traced):
-                raise _Unlisted
-            call = for_the_target(call, traced)
+                raise _Unanswerable
+            # The driver may pass a slice, and a file reads its inputs in plain order.
+            call = for_the_target(
+                Call(call.method, tuple(it.contiguous() for it in call.inputs)), traced
+            )
             # While the driver makes the calls that it made on float, their answers are known.
             if not has_strayed and not (made < len(expected) and _are_equal(call, expected[made])):
+                if runner is None:
+                    raise _Unanswerable
                 has_strayed = True
                 runner.reset()
                 for earlier in expected[:made]:
                     runner.answer(earlier)
-            outputs = runner.answer(call) if has_strayed else [it.clone() for it in known[made]]
+            outputs = (
+                runner.answer(call)
+                if runner and has_strayed
+                else [it.clone() for it in known[made]]
+            )
             made += 1
             names = signature["outputs"]
             named = dict(zip(names, outputs[len(outputs) - len(names) :], strict=True))

@@ -56,7 +56,7 @@ def run(job: CompareJob, context: Context) -> CompareResult:
             forms.require_equal_sizes(outputs)
             comparisons.add(outputs, scores)
             driven += [] if driven_db is None else [driven_db]
-            if len(texts) < SAMPLES_TO_SHOW and "pte" in scores:
+            if done <= SAMPLES_TO_SHOW and "pte" in scores:
                 texts += forms.texts(sample)
             forms.forget(sample)
             context.messenger.progress(done, len(job["samples"]))
@@ -180,6 +180,8 @@ class _Forms:
         if not self.task or self.job["data"]["is_private"]:
             return []
         performed = (self.read("float", sample), self.read("pte", sample))
+        if performed[0].keys() != performed[1].keys():  # a device wrote no text of its own
+            return []
         floats, files = (self.task.text_of(it.get("shown", it["result"])) for it in performed)
         return [Texts(id=sample["id"], float=floats, pte=files)]
 
