@@ -63,7 +63,7 @@ def test_zizmor_passes():
 
 
 def test_shellcheck_passes():
-    done = run(tool("shellcheck"), *ROOT.glob("action/*.sh"))
+    done = run(tool("shellcheck"), *ROOT.glob("action/*.sh"), *ROOT.glob("runner/*.sh"))
     assert done.returncode == 0, done.stdout
 
 
