@@ -20,7 +20,7 @@ _SHA256 = "[0-9a-f]{64}"
 _NAMES = {
     "downloads": _SHA256,
     "downloads/partial": rf"(url-)?{_SHA256}\.(part|origin|done)",
-    "unpacked": rf"{_SHA256}(-part)?(\.json)?",
+    "unpacked": rf"{_SHA256}(-part|-arm64-v8a|-x86_64)?(\.json)?",
     "environments": "(toolchain-|packages-)?[0-9a-f]{24}",
     "stages": _SHA256,
     "hashes": rf"{_SHA256}\.json",

@@ -91,12 +91,16 @@ class SourceStore:
         )
 
     def unpacked(
-        self, role: str, archive: Fetched, keep: Callable[[str], bool] | None = None
+        self,
+        role: str,
+        archive: Fetched,
+        keep: Callable[[str], bool] | None = None,
+        part: str = "part",
     ) -> Fetched:
-        """The archive's tree. One that has changed is unpacked again."""
+        """The archive's tree, or the `part` that is kept. One that has changed is made again."""
         from toolchain.sources.unpack import unpack
 
-        name = archive.content.sha256 + ("-part" if keep else "")
+        name = archive.content.sha256 + (f"-{part}" if keep else "")
         folder = self._folder(role, "unpacked") / name
         note = folder.with_suffix(".json")
         with self.cache.exclusive(name, self.progress):

@@ -1,0 +1,1 @@
+"""From an output to an Android app, and to a check on a device."""
