@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from toolchain import __version__
-from toolchain.cli import build, machine, outputs, recipes, shards
+from toolchain.cli import build, machine, outputs, phones, recipes, shards
 from toolchain.cli.console import say, show_error, tell
 from toolchain.errors import BuildError, PtebuildError, UsageError
 from toolchain.recipe.urls import without_credentials
@@ -29,6 +29,8 @@ for _command in (
     outputs.verify,
     outputs.diff,
     outputs.inspect,
+    phones.android,
+    phones.device,
     shards.matrix,
     shards.merge,
     machine.doctor,
