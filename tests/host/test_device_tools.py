@@ -1,0 +1,93 @@
+"""What `ptebuild device` finds and reads without a device."""
+
+import zipfile
+from types import SimpleNamespace
+
+import pytest
+
+from tests.host import records
+from tests.host.test_android import npu
+from toolchain.errors import UsageError
+from toolchain.phone.results import Results
+from toolchain.phone.tools import runner_at, tools_for
+from toolchain.progress import Progress
+from toolchain.recipe.source import Source
+from toolchain.record.manifest import Artifact
+from toolchain.sources.cache import Cache
+from toolchain.sources.store import SourceStore
+
+FOR_ANDROID = b"\x7fELF".ljust(18, b"\0") + (183).to_bytes(2, "little")
+ON_THE_CPU = ["libQnnHtp.so", "libQnnSystem.so", "libQnnHtpV73Stub.so", "libQnnHtpV75Stub.so"]
+SDK = [
+    *(f"qairt/2.51/lib/{system}/{it}" for it in ON_THE_CPU for system in ("aarch64-android", "x")),
+    *(f"qairt/2.51/lib/hexagon-v{it}/unsigned/libQnnHtpV{it}Skel.so" for it in (73, 75)),
+]
+AAR = [f"jni/arm64-v8a/{it}" for it in (*ON_THE_CPU, "libQnnHtpV73Skel.so")]
+
+
+@pytest.fixture
+def tools(tmp_path, monkeypatch):
+    monkeypatch.delenv("QNN_SDK_ROOT", raising=False)
+    (tmp_path / "ptebuild_runner").write_bytes(FOR_ANDROID)
+    (tmp_path / "libqnn_executorch_backend.so").touch()
+    inputs = SimpleNamespace(
+        store=SourceStore(Cache(tmp_path / "cache"), Progress()),
+        lock=records.LOCK,
+        source=lambda role: Source(pypi="onnxruntime-qnn==2.7.0"),
+    )
+    return lambda soc, qnn: tools_for([Artifact(**npu(soc))], runner_at(tmp_path), qnn, inputs)
+
+
+def archive(file, members):
+    with zipfile.ZipFile(file, "w") as zipped:
+        for name in members:
+            zipped.writestr(name, name)
+    return str(file)
+
+
+@pytest.mark.parametrize("form", ["sdk.zip", "qnn-runtime.aar", "folder", "variable"])
+def test_a_phone_gets_the_libraries_of_its_npu(tools, tmp_path, monkeypatch, form):
+    members = AAR if form.endswith(".aar") else SDK
+    qnn = archive(tmp_path / form, members)
+    if "." not in form:
+        with zipfile.ZipFile(qnn) as zipped:
+            zipped.extractall(qnn := str(tmp_path / "unpacked"))
+    if form == "variable":
+        monkeypatch.setenv("QNN_SDK_ROOT", qnn)
+    found = tools("SM8550", None if form == "variable" else qnn)
+    libraries = [*ON_THE_CPU[:3], "libQnnHtpV73Skel.so"]
+    assert list(found) == ["ptebuild_runner", "libqnn_executorch_backend.so", *libraries]
+    assert not any("/x/" in found[name].read_text() for name in libraries)
+
+
+def test_missing_libraries_are_named_with_where_to_get_them(tools, tmp_path):
+    with pytest.raises(UsageError, match=r"no libraries for a phone.*--qnn 2\.51\.0\.260929"):
+        tools("SM8550", None)
+    with pytest.raises(UsageError, match=r"0 copies of libQnnHtpV75Skel\.so"):
+        tools("SM8650", archive(tmp_path / "old.aar", AAR))
+
+
+def test_a_runner_that_is_no_program_is_refused(tmp_path):
+    archive(tmp_path / "android-runner.zip", ["ptebuild_runner"])
+    with pytest.raises(UsageError, match="unpack it"):
+        runner_at(tmp_path / "android-runner.zip")
+
+
+def test_the_percentiles_are_of_each_method_and_size(tmp_path):
+    times = " ".join(str(it * 10**6) for it in (*range(20, 0, -1),))
+    (tmp_path / "net-cpu.pte.measured").write_text(
+        "a library's own line\nptebuild load_ns 2500000\nptebuild peak_kib 3\n"
+        f"ptebuild call_ns step [[1,12]] {times}\nptebuild call_ns step [[1,2]] 7000000\n"
+    )
+    measured = Results(tmp_path).measured(Artifact(**records.artifact()))
+    assert (measured.load_ms, measured.peak_memory_bytes) == (2.5, 3072)
+    figures = [(it.shapes, it.calls, it.median_ms, it.p90_ms) for it in measured.latencies]
+    assert figures == [([[1, 2]], 1, 7, 7), ([[1, 12]], 20, 10.5, 18)]
+
+
+def test_without_adb_the_command_says_so(project):
+    project.variables["PATH"] = str(project.folder)
+    output = records.write_output(project.folder / "dist", records.manifest())
+    assert "There is no adb" in project.run("device", output, status=2).stderr
+    said = project.run("device", output, "--max-latency", "fast", status=2).stderr
+    assert "write it like 20ms" in said
