@@ -1,0 +1,80 @@
+"""Debian's adb and adbd, unpacked and not installed, since installing adbd starts it."""
+
+import platform
+import shutil
+import subprocess
+from pathlib import Path
+
+from tests.docs import ROOT
+from tests.in_environment import locked_environment
+
+PARTS = ("log", "base", "boringssl", "cutils", "ziparchive")
+BACKPORTS = ("adb", "adbd", *(f"android-lib{it}" for it in PARTS))
+NO_VSOCK = """
+#define _GNU_SOURCE
+#include <errno.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+int socket(int domain, int type, int protocol) {
+  if (domain == AF_VSOCK) return errno = EACCES, -1;
+  return syscall(SYS_socket, domain, type, protocol);
+}
+"""
+
+
+def why_not_here():
+    if missing := [it for it in ("g++", "unshare", "nsenter", "apt-get") if not shutil.which(it)]:
+        return f"there is no {missing[0]}"
+    if platform.freedesktop_os_release().get("VERSION_CODENAME") != "bookworm":
+        return "adbd comes from Debian 12's backports, and this is another system"
+    tried = subprocess.run(
+        ["unshare", "--net", "--mount", "--pid", "--fork", "true"], capture_output=True, text=True
+    )
+    return f"adbd cannot be confined: {tried.stderr.strip()}" if tried.returncode else None
+
+
+def unpack_adb(folder):
+    """Through the machine's own mirror, with lists of its own, so the system's stay as they are."""
+    listed = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"]
+    mirror = subprocess.check_output([*listed, "Release: bookworm"], text=True).split()[0]
+    state = folder / "apt"
+    (state / "lists/partial").mkdir(parents=True)
+    suites = ("bookworm", "bookworm-backports")
+    (state / "sources.list").write_text("".join(f"deb {mirror} {it} main\n" for it in suites))
+    options = {"Etc::sourcelist": state / "sources.list", "Etc::sourceparts": "-"}
+    options |= {"State::lists": state / "lists", "Cache": state}
+    apt = ["apt-get", "-qq", *(f"-oDir::{key}={value}" for key, value in options.items())]
+    subprocess.run([*apt, "update"], check=True)
+    wanted = [*(f"{it}/bookworm-backports" for it in BACKPORTS), "libprotobuf32", "libusb-1.0-0"]
+    subprocess.run([*apt, "download", *wanted], cwd=state, check=True)
+    for package in state.glob("*.deb"):
+        subprocess.run(["dpkg-deb", "-x", package, folder], check=True)
+    shutil.rmtree(state)
+    shim = ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "no_vsock.so"]
+    subprocess.run(shim, input=NO_VSOCK, text=True, check=True)
+
+
+def link_runner(file, with_language_kernels=False):
+    """Against the locked wheel. Returns the environment that holds its libraries."""
+    with locked_environment("resnet18") as (_, variables, _):
+        prefix = Path(variables["PATH"].partition(":")[0]).parent
+    (wheel,) = prefix.glob("lib/python3.??/site-packages/executorch")
+    headers = (wheel / "include", wheel / "include/executorch/runtime/core/portable_type/c10")
+    # The wheel has the kernels of language models only as a part of its Python extension.
+    folders = (wheel / "lib", prefix / "lib", wheel / "extension/llm/custom_ops")
+    folders += (wheel.parent / "torch/lib",)
+    for_language = ("-lcustom_ops_aot_lib", "-lpython3.12") if with_language_kernels else ()
+    parts = ("backend_qnn", "backend_xnnpack", "kernels_optimized", "kernels_quantized")
+    subprocess.run(
+        [
+            *("g++", "-std=c++17", "-Wall", "-Wextra", "-Werror", "-o", file),
+            *(f"-isystem{it}" for it in headers),
+            *("-DC10_USING_CUSTOM_GENERATED_MACROS", ROOT / "runner/runner.cpp"),
+            *(f"-Wl,-L{it},-rpath,{it}" for it in folders),
+            "-Wl,--no-as-needed,--disable-new-dtags,--allow-shlib-undefined",
+            *("-lexecutorch", *(f"-lexecutorch_{it}" for it in parts), *for_language),
+        ],
+        check=True,
+    )
+    return prefix
