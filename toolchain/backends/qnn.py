@@ -137,9 +137,13 @@ QNN = Backend(
     repairs={
         "casts": ("static", "float"),
         "constants": ("static",),
+        "integers": ("static", "float"),
         "masks": ("static",),
         "padding": ("static", "float"),
+        "parts": ("static",),
         "rewrites": ("static", "float"),
+        "saturation": ("static",),
+        "scales": ("static", "float"),
         "shared_layers": ("static",),
         "stamps": ("static", "float"),
     },

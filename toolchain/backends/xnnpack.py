@@ -16,7 +16,9 @@ XNNPACK = Backend(
     repairs={
         "masks": ("static",),
         "padding": ("static",),
+        "parts": ("static",),
         "rewrites": ("static",),
+        "scales": ("static", "dynamic"),
         "shared_layers": ("static", "dynamic"),
     },
     takes_dynamic_shapes=True,

@@ -99,6 +99,14 @@ class Repairs(Section):
     """Keep a uniform constant that is joined to a tensor right on QNN."""
     rewrites: bool = True
     """Write an op that a backend cannot take in a form that computes the same."""
+    integers: bool = True
+    """Keep integer arithmetic exact on QNN."""
+    scales: bool = True
+    """Fold a constant scale and shift into the layer before it."""
+    parts: bool = True
+    """Keep the parts of a tensor that differ in scale from sharing one range."""
+    saturation: bool = True
+    """Cut the range before an activation to what the activation lets through."""
     stamps: bool = True
     """Keep two QNN files with an equal partition apart when an app loads both."""
     cpu_fallback: bool = True

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from executorch.exir import ExecutorchBackendConfig
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from toolchain.protocol.jobs import LockedSdk, Quantization
 from toolchain.protocol.results import Repair, Traffic
 from toolchain.worker.calls import Call
+from toolchain.worker.graph.on_cpu import can_hide, hide
 from toolchain.worker.graph.overrides import Overrides
 from toolchain.worker.graph.program import Methods, Program
 from toolchain.worker.runners import Runner
@@ -50,6 +51,11 @@ class Backend(ABC):
     def repair(self, program: Program, options: Quantization) -> list[Repair]:
         """Change the float graph before it is annotated, and say what changed."""
         return []
+
+    def keep_in_float(self, node: Node) -> None:
+        """Before the graph is annotated: this op is to be computed without quantizing."""
+        if can_hide(node):
+            hide(node)
 
     def adjust_observers(self, module: GraphModule, options: Quantization) -> None:
         """Change the observers of a prepared graph."""

@@ -7,6 +7,7 @@ from torch.fx import GraphModule, Node
 
 from toolchain.protocol.results import Repair
 
+STAYS_FLOAT = "stays_float"  # a key of a node's meta
 _FRAME = re.compile(r'File "(.+)", line (\d+), in .*\n(.*)')
 # These differ between machines, and the name goes on the record.
 _FOLDERS = re.compile(r"^.*/(site-packages|code/[0-9a-f]{64})/")

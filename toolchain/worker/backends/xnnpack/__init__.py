@@ -30,6 +30,7 @@ from toolchain.worker.backends.xnnpack import sensitivity, speedups, weights
 from toolchain.worker.backends.xnnpack.patches import shared_dynamic_input
 from toolchain.worker.backends.xnnpack.repairs import masks, padding, rewrites
 from toolchain.worker.calls import Call
+from toolchain.worker.graph.nodes import STAYS_FLOAT
 from toolchain.worker.graph.overrides import Overrides
 from toolchain.worker.graph.program import Methods, Program
 from toolchain.worker.graph.repairs.shared_layers import (
@@ -57,6 +58,9 @@ class Xnnpack(Backend):
         if "group_size" in options:
             weights.products_as_linears(program.module, options)
         return repairs
+
+    def keep_in_float(self, node: Node) -> None:
+        node.meta[STAYS_FLOAT] = True
 
     def rounded_layers(self, module: GraphModule, options: Quantization) -> object:
         layers = weights.layers(module, options) if "group_size" in options else ()
@@ -90,7 +94,7 @@ class Xnnpack(Backend):
     ) -> Any:
         def is_at(precision: str, node: Node) -> bool:
             own = overrides.precision_of(node) or options["precision"]
-            return own == precision and masks.may_be_quantized(node)
+            return own == precision and STAYS_FLOAT not in node.meta
 
         parts = [
             XNNPACKQuantizer()

@@ -3,11 +3,10 @@
 from torch.fx import Node
 
 from toolchain.protocol.results import Repair
-from toolchain.worker.graph.nodes import op_name, repair_of
+from toolchain.worker.graph.nodes import STAYS_FLOAT, op_name, repair_of
 from toolchain.worker.graph.program import Program
 from toolchain.worker.graph.repairs.masks import find_masks
 
-_STAYS_FLOAT = "stays_float"
 _QUANTIZED_OPS = ("add", "mul", "cat")
 _BEYOND_OBSERVERS = -1e18  # its square is no longer a float32
 
@@ -20,11 +19,7 @@ def keep_masks_in_float(program: Program) -> list[Repair]:
             ops = (it for it in mask.path if op_name(it).removesuffix("_") in _QUANTIZED_OPS)
             marked |= dict.fromkeys(ops)
     for node in marked:
-        node.meta[_STAYS_FLOAT] = True
+        node.meta[STAYS_FLOAT] = True
     return [
         repair_of("mask", node, "it carries a huge negative, and stays float") for node in marked
     ]
-
-
-def may_be_quantized(node: Node) -> bool:
-    return _STAYS_FLOAT not in node.meta
