@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
+from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from toolchain.protocol.jobs import Graph, Traced
@@ -11,7 +13,7 @@ from toolchain.protocol.signatures import FORWARD, varying_axes
 from toolchain.worker.calls import ANOTHER, Call, Inputs, load_groups, qualified
 from toolchain.worker.driving.shapes import at_size, resized
 from toolchain.worker.errors import InputError
-from toolchain.worker.graph import data_dependence, dynamic_shapes, state
+from toolchain.worker.graph import aliases, data_dependence, dynamic_shapes, state
 from toolchain.worker.graph.attributes import Attributes
 from toolchain.worker.graph.buffers import Buffers
 from toolchain.worker.graph.hidden_state import require_no_hidden_state
@@ -103,20 +105,26 @@ def _export(
     except GuardOnDataDependentSymNode as error:
         raise data_dependence.refusal_to_export(error) from None
     dynamic_shapes.require_whole_bounds(exported, dynamic, method, names)
-    # Without in-place ops, since rounding a view would cut it off from the buffer.
-    module = (exported.run_decompositions(dict(state.REWRITES)) if kept else exported).module(
-        check_guards=False
-    )
     if built.stated_bounds is not None:
-        _copy_module_paths(built.module, module)
+        _copy_module_paths(built.module, exported.graph_module)
+    # Without in-place ops, since rounding a view would cut it off from the buffer.
+    module = _functional(exported, state.REWRITES) if kept else exported.module(check_guards=False)
+    if not kept:
+        seen.written |= state.written_buffers(module, buffers)
+        has_caches = isinstance(built.module, TokenTask) and seen.written
+        if not has_caches and aliases.writes_through_a_view(exported.graph_module):
+            module = _functional(exported, state.REWRITES | aliases.REWRITES)
     module.graph.eliminate_dead_code()
     module.recompile()
     data_dependence.require_bounded_sizes(module)
     program = Program(module, example, seen.outputs, names, dynamic, kept)
-    if kept:
-        return state.made_pure(program), seen
-    seen.written |= state.written_buffers(module, buffers)
-    return program, seen
+    return state.made_pure(program) if kept else program, seen
+
+
+def _functional(exported: ExportedProgram, rewrites: dict[Any, Any]) -> torch.fx.GraphModule:
+    module = exported.run_decompositions(dict(rewrites)).module(check_guards=False)
+    aliases.drop_writes_to_inputs(module)
+    return module
 
 
 def _with_initializers(

@@ -12,6 +12,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from toolchain.worker.errors import CannotExport
+from toolchain.worker.graph.aliases import written_by
 from toolchain.worker.graph.buffers import Buffers
 from toolchain.worker.graph.hidden_state import CURE
 from toolchain.worker.graph.nodes import described
@@ -52,20 +53,17 @@ def _path(stored: Node) -> str:
 def _writes(module: GraphModule) -> Iterator[tuple[Node, Node]]:
     """Each op that changes a stored tensor or a view of one, with that tensor."""
     for node in module.graph.nodes:
-        for parameter, value in zip(_parameters(node), node.args, strict=False):
-            if isinstance(value, Node) and parameter.alias_info and parameter.alias_info.is_write:
-                while _is_a_view(value):
-                    value = value.args[0]
-                if value.op == "get_attr":
-                    yield node, value
-
-
-def _parameters(node: Node) -> list[Any]:
-    return list(node.target._schema.arguments) if hasattr(node.target, "_schema") else []
+        for value in written_by(node):
+            while _is_a_view(value):
+                value = value.all_input_nodes[0]
+            if value.op == "get_attr":
+                yield node, value
 
 
 def _is_a_view(node: Node) -> bool:
     """`to` and `reshape` may or may not be one, so this goes by what they gave."""
+    if node.target is aten.lift_fresh_copy.default:  # a list in the code, made anew in each call
+        return False
     source = node.args[0] if node.args else None
     values: Any = (node.meta.get("val"), getattr(source, "meta", {}).get("val"))
     are_tensors = all(isinstance(it, torch.Tensor) for it in values)
