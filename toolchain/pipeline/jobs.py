@@ -78,11 +78,7 @@ class Jobs:
             loader["code"] = _from_the_toolchain(_HUB_LOADERS[recipe.data.loader])
             loader["args"] = json.dumps(recipe.data.args | {"task": recipe.model.task})
             loader["files"]["repository"] = self.inputs.name("hub")
-        return jobs.Data(
-            root=self.inputs.name("data"),
-            loader=loader,
-            is_private=self.inputs.recipe.data.private,
-        )
+        return jobs.Data(root=self.inputs.name("data"), loader=loader)
 
     def _backend(self, backend: Backend) -> jobs.BackendCode:
         code = _from_the_toolchain(f"{backend.worker}:BACKEND")

@@ -77,7 +77,6 @@ class Script(TypedDict):
 class Data(TypedDict):
     root: str
     loader: Invocation
-    is_private: bool
 
 
 class Sample(TypedDict):

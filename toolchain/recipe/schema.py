@@ -269,8 +269,8 @@ class Data(_Call):
     """How many of those the .pte runs on; by default all."""
     metric: Reference | None = None
     """Scores one sample as metric(outputs, label); higher is better."""
-    private: bool = False
-    """Keep the samples' pictures and names out of the output."""
+    private: bool | None = None
+    """Unless false, the output holds no sample's content or name. True also drops class names."""
 
 
 class Limits(Section):

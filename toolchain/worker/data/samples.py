@@ -31,7 +31,6 @@ class Samples:
     def __init__(self, data: Data, seed: int, context: Context) -> None:
         self._seed = seed
         self._context = context
-        self._is_private = data["is_private"]
         code = data["loader"]["code"]
         seed_everything(seed, "dataset")
         loader = LOADERS.get(code["reference"]) or find(code, context.work)
@@ -48,8 +47,6 @@ class Samples:
         return len(self._dataset)
 
     def id_of(self, index: int) -> str:
-        if self._is_private:
-            return f"#{index}"
         return str(getattr(self._dataset, "sample_id", str)(index))
 
     def is_truncated(self, index: int) -> bool:
@@ -71,9 +68,7 @@ class Samples:
         names = getattr(self._dataset, "app_labels", None)
         if names is not None and not isinstance(names, list | tuple):
             raise InputError("the dataset's `app_labels` has to be a list, in the model's order")
-        # A folder's name is a part of its samples' names.
-        is_secret = self._is_private and getattr(self._dataset, "labels_are_folders", False)
-        return None if names is None or is_secret else [str(name) for name in names]
+        return None if names is None else [str(name) for name in names]
 
     def load(self, index: int) -> Loaded:
         self._context.messenger.sample(self.id_of(index))

@@ -63,7 +63,7 @@ def run(job: CompareJob, context: Context) -> CompareResult:
     worst = [(job["samples"][at], it) for at, it in comparisons.worst_first()[:WORST_SAMPLES]]
     pictures, layers = [], None
     for scripted in forms.scripted([sample for sample, _ in worst]):
-        pictures.append(None if job["data"]["is_private"] else thumbnail(scripted.loaded.inputs))
+        pictures.append(thumbnail(scripted.loaded.inputs))
         layers = forms.worst_layers(scripted) if layers is None else layers
     has_no_result = len(comparisons.noted("unlisted")) == len(job["samples"])
     result = CompareResult(
@@ -177,7 +177,7 @@ class _Forms:
             yield _Answered(judged, scores, driven_db)
 
     def texts(self, sample: Sample) -> list[Texts]:
-        if not self.task or self.job["data"]["is_private"]:
+        if not self.task:
             return []
         performed = (self.read("float", sample), self.read("pte", sample))
         if performed[0].keys() != performed[1].keys():  # a device wrote no text of its own
