@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
+from toolchain import __version__
 from toolchain.errors import BuildError
 from toolchain.executors.base import Executor
 from toolchain.executors.choose import ExecutorName, available_cores, choose_executor, tried_out
@@ -55,7 +56,7 @@ def rebuild(
     chosen = choose_executor(executor, progress)
     inputs = inputs.usable_by(chosen)
     chosen = tried_out(chosen, executor, inputs.layers, cache, inputs.paths.values(), progress)
-    if manifest.builder["worker_sha256"] != worker_digest():
+    if _is_of_another_release(manifest):
         progress.note(f"Another ptebuild ({manifest.builder['version']}) made this output.")
     with cache.scratch() as work:
         (work / "stages").mkdir()
@@ -65,6 +66,10 @@ def rebuild(
         rebuilder = _Rebuilder(inputs, scheduler.obtain, folder, manifest, work)
         chains = [partial(rebuilder.rebuild, unit) for unit in units]
         return scheduler.with_worker(started_worker(inputs, units, chosen, cache, work), chains)
+
+
+def _is_of_another_release(manifest: Manifest) -> bool:
+    return manifest.builder != {"version": __version__, "worker_sha256": worker_digest()}
 
 
 @dataclass(frozen=True)
@@ -93,8 +98,14 @@ class _Rebuilder:
             return different(f"the same ranges lower to {hashes}")
         detail = describe_shifts(shifts, total)
         if max(shifts.values()) > RANGE_TOLERANCE:
-            return different(f"{detail}; the tolerance is {RANGE_TOLERANCE:g}")
-        again = self._build(unit, recorded, adopt(recorded_ranges, self.work)).artifact
+            if not _is_of_another_release(self.manifest):
+                return different(f"{detail}; the tolerance is {RANGE_TOLERANCE:g}")
+            version = self.manifest.builder["version"]
+            detail = f"another ptebuild ({version}) chose the ranges in its own way: {detail}"
+        try:
+            again = self._build(unit, recorded, adopt(recorded_ranges, self.work)).artifact
+        except BuildError as error:  # as when this release quantizes other nodes
+            return different(f"{detail}; the recorded ranges do not lower: {error}")
         if again.sha256 != recorded.sha256:
             return different(f"even the recorded ranges lower to sha256 {again.sha256}")
         return _with_accuracy(recorded, again, "identical from recorded ranges", detail)
