@@ -32,6 +32,7 @@ SMALL = {
         "loader": "loaders.py:Noise",
         "calibration": 6,
         "evaluation": 2,
+        "private": False,  # so that tests can read names, errors and logs from the output
     },
     "targets": {"cpu": CPU},
 }
@@ -113,8 +114,12 @@ class Project:
         return sorted(stage["stage"] for stage in stages if not stage["cached"])
 
     def log(self, name="small"):
-        """Of the last build that passed."""
-        return Path(self.manifest(name)["run"]["log"]).read_text()
+        """Of the last build that ran a stage."""
+        return (self.private_folder(name) / "build.log").read_text()
+
+    def private_folder(self, name="small"):
+        folders = self.cache.glob(f"reports/{name}-{'?' * 8}.ptebuild")
+        return max(folders, key=lambda it: it.stat().st_mtime_ns)
 
     def leftovers(self):
         """Temporary files and processes, in a container or not, that stem from this project."""

@@ -11,8 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.project import COMMAND, CPU, FP32, safetensors
-from tests.voc_tree import noise_png
+from tests.project import COMMAND, CPU, safetensors
 
 # The natively run loader stands in for a training job that writes during the build.
 MEDDLING = """
@@ -69,17 +68,6 @@ def test_an_import_from_outside_is_refused_with_the_way_to_declare_it(project, t
     (project.folder / "loaders.py").write_text(reach)
     project.recipe()
     assert "`python_path: [../src]`" in project.build(executor=executor, status=1).stderr
-
-
-def test_private_samples_leave_no_picture_and_no_name(project):
-    for number in range(8):
-        (project.folder / f"data/patient-{number}.png").write_bytes(noise_png(number))
-    data = {"loader": "image-folder", "args": {"size": 16}, "private": True}
-    project.recipe(data=data, targets={"float": FP32})
-    project.build()
-    assert len(project.artifacts()["float"]["evaluation"]["worst_samples"]) == 2
-    for file in filter(Path.is_file, (project.folder / "dist").rglob("*")):
-        assert b"patient" not in file.read_bytes() and b"/9j/" not in file.read_bytes(), file
 
 
 def test_building_one_target_says_which_files_went(warm):

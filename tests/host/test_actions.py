@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tests.workflow_tools import commands_in
 from toolchain.cli import actions
 from toolchain.cli.console import plain, show_error
-from toolchain.errors import BuildError
+from toolchain.errors import UsageError
 
 COMMANDS = "a\n::warning::b\r::warning::c\n \u00a0::warning::d ##[warning]e %0A::warning::f"
 MARKUP = "</code><img src=x>\n\n# a [b](c) *d* _e_ `f` @g #1 :smile: &amp; | https://h.example"
@@ -69,13 +69,13 @@ def test_keys_and_file_names_cannot_become_commands(project, summary):
 
 
 def test_an_error_is_one_annotation_that_keeps_its_text(summary, capsys):
-    show_error(BuildError("100%0A\nnext"))
+    show_error(UsageError("100%0A\nnext"))
     ((name, _, text),) = commands_in(capsys.readouterr().err)
     assert (name, unquote(text)) == ("error", "100%0A\nnext")
 
 
 def test_an_annotation_cannot_steer_the_log(summary, capsys):
-    show_error(BuildError(f"{COMMANDS}\n##[group]\x1b[8m"))
+    show_error(UsageError(f"{COMMANDS}\n##[group]\x1b[8m"))
     ((name, _, text),) = commands_in(capsys.readouterr().err)
     assert name == "error" and not commands_in(unquote(text)) and "\x1b" not in text
 

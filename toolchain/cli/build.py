@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from toolchain.cli import actions
-from toolchain.cli.console import say, say_json, show_error, table
+from toolchain.cli.console import for_a_page, say, say_json, show_error, table, tell
 from toolchain.cli.display import Display
 from toolchain.cli.options import (
     ExecutorOption,
@@ -81,10 +81,11 @@ def build(
         except PtebuildError as stopped:
             error: PtebuildError | None = stopped
             show_error(stopped)
-            actions.summarize(f"{each.recipe.name}: failed", [], [str(stopped)])
+            actions.summarize(f"{each.recipe.name}: failed", [], [for_a_page(stopped)])
         else:
             error = result.error
             report |= {"folder": result.folder, "manifest": result.manifest.model_dump()}
+            report["private_report"] = result.private_report
             _show(each, result, as_json)
         reports.append(report | {"error": error and str(error)})
         statuses += [error.exit_status] if error else []
@@ -139,6 +140,9 @@ def _show(loaded: "RecipeFile", result: "BuildResult", as_json: bool) -> None:
             f"{len(run['stages'])} stages cached, peak {format_size(run['peak_memory_bytes'])} and "
             f"{run['peak_open_files']} of {run['open_files_limit']} descriptors"
         )
+    has_samples = any(it.evaluation for it in manifest.artifacts)
+    if has_samples and loaded.recipe.data.private is not False:
+        tell(f"The output shows no sample. Your own report does: {result.private_report}")
     problems = [f"{it.label}: {text}" for it in manifest.artifacts for text in it.problems]
     actions.summarize(f"{manifest.name}: {'failed' if problems else 'passed'}", rows, problems)
     if result.error:

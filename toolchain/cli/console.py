@@ -6,7 +6,8 @@ import sys
 from collections.abc import Sequence
 
 from toolchain.cli import actions
-from toolchain.errors import PtebuildError, RecipeError
+from toolchain.errors import BuildError, PtebuildError, RecipeError, SourceError
+from toolchain.record.machine_paths import up_to_a_path
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
@@ -44,6 +45,20 @@ def show_error(error: PtebuildError, *, annotate: bool = True) -> None:
     tell(f"error: {error}")
     if isinstance(error, RecipeError):
         for problem in error.problems:
-            actions.annotate(problem.message, problem.file, problem.line)
+            actions.annotate(up_to_a_path(problem.message), problem.file, problem.line)
     elif annotate:
-        actions.annotate(str(error))
+        actions.annotate(for_a_page(error))
+
+
+def for_a_page(error: PtebuildError) -> str:
+    """What an annotation or a summary says of an error that has no manifest behind it."""
+    if isinstance(error, RecipeError):
+        return "\n".join(
+            f"{it.file.name}:{it.line}: {up_to_a_path(it.message)}" for it in error.problems
+        )
+    # These quote an archive's members, or the user's code.
+    if isinstance(error, SourceError):
+        return "A source could not be fetched, or is not what was pinned. The job's log says more."
+    if isinstance(error, BuildError):
+        return "The command failed. The job's log says why."
+    return up_to_a_path(str(error))

@@ -15,7 +15,17 @@ from toolchain.errors import UsageError
 from toolchain.recipe.spelling import unknown
 from toolchain.sources.cache import DRAFT_PREFIX, LOG_SUFFIX, Cache, discard
 
-PARTS = ("downloads", "unpacked", *sdks(), "environments", "stages", "hashes", "logs")
+PARTS = (
+    "downloads",
+    "unpacked",
+    *sdks(),
+    "environments",
+    "stages",
+    "hashes",
+    "places",
+    "reports",
+    "logs",
+)
 _SHA256 = "[0-9a-f]{64}"
 _NAMES = {
     "downloads": _SHA256,
@@ -24,6 +34,8 @@ _NAMES = {
     "environments": "(toolchain-|packages-)?[0-9a-f]{24}",
     "stages": _SHA256,
     "hashes": rf"{_SHA256}\.json",
+    "places": rf"{_SHA256}\.json",
+    "reports": r".+-[0-9a-f]{8}\.ptebuild",
     "logs": rf".+{re.escape(LOG_SUFFIX)}",
 }
 

@@ -1,6 +1,5 @@
 """`ptebuild build`: from a recipe to its output folder."""
 
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -16,18 +15,21 @@ from toolchain.pipeline.failure import failure_of
 from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.locking import current_lock
 from toolchain.pipeline.notes import notes_on
+from toolchain.pipeline.places import remember_place
 from toolchain.pipeline.plan import select_units
+from toolchain.pipeline.publishing import code_of, privacy_of
 from toolchain.pipeline.recording import record, run_facts
 from toolchain.pipeline.scheduler import Scheduler
 from toolchain.pipeline.stage_store import StageStore
 from toolchain.pipeline.worker_start import started_worker
 from toolchain.progress import Progress
 from toolchain.protocol import LOG_FILE
-from toolchain.recipe.code import collect_code
 from toolchain.recipe.load import RecipeFile
 from toolchain.record.manifest import MANIFEST_FILE, Manifest, read_manifest
 from toolchain.record.output import output_folders, publish, require_replaceable
-from toolchain.sources.cache import LOG_SUFFIX, Cache
+from toolchain.record.private_report import keep_private_report
+from toolchain.record.report import REPORT_FILE
+from toolchain.sources.cache import Cache
 from toolchain.sources.store import SourceStore
 
 
@@ -48,6 +50,7 @@ class BuildResult:
     folder: Path
     manifest: Manifest
     error: PtebuildError | None
+    private_report: Path  # in the cache; it shows the worst samples, and the log lies beside it
 
 
 def build_recipe(loaded: RecipeFile, options: BuildOptions, progress: Progress) -> BuildResult:
@@ -73,22 +76,27 @@ def build_recipe(loaded: RecipeFile, options: BuildOptions, progress: Progress) 
             built = scheduler.with_worker(worker, chains)
         _history(inputs, cache).remember(scheduler.taken)
         run = run_facts(inputs, scheduler.taken, executor, started, jobs)
-        manifest, files = record(inputs, built, run, work)
-        log = work / LOG_FILE
+        whole, files = record(inputs, built, run, work)
+        walks = (each.walk for each in built)
+        privacy = privacy_of(inputs, walks, scheduler.withheld, work, loaded.files)
+        manifest = privacy.manifest(whole)
+        log = (work / LOG_FILE).read_bytes() if (work / LOG_FILE).exists() else None
         if not manifest.passed:
-            files[LOG_FILE] = log if log.exists() else b"Every stage came from the cache.\n"
-        elif log.exists():
-            kept = shutil.copyfile(log, cache.folder("logs") / f"{recipe.name}{LOG_SUFFIX}")
-            manifest.run["log"] = str(kept)
+            log = log or b"Every stage came from the cache.\n"
+            files[LOG_FILE] = privacy.log(log)
+        own = keep_private_report(cache, options.out, whole, log)
+        for role, path in inputs.paths.items():
+            remember_place(cache, inputs.lock.sources[role].sha256, path)
         folder, dropped = publish(options.out, manifest, files)
     if dropped:
         progress.note(
             f"{folder} no longer holds {', '.join(dropped)}: an output is replaced whole, and this "
             "build did not make that. Build all targets, or give each build its own --out."
         )
-    for note in notes_on(loaded, manifest):
+    for note in notes_on(loaded, whole):
         progress.note(note)
-    return BuildResult(folder, manifest, failure_of(built, folder))
+    error = failure_of(built, own if privacy.hides_samples else folder)
+    return BuildResult(folder, manifest, error, own / REPORT_FILE)
 
 
 def explain_recipe(
@@ -110,7 +118,8 @@ def _gather(
     loaded: RecipeFile, options: BuildOptions, cache: Cache, progress: Progress, *, write_lock: bool
 ) -> tuple[Inputs, Manifest | None]:
     store = SourceStore(cache, progress, options.offline)
-    code, baseline = collect_code(loaded), _baseline(loaded, options.baseline, progress)
+    code = code_of(loaded, refuses_data=loaded.recipe.data.private is not False)
+    baseline = _baseline(loaded, options.baseline, progress)
     lock = current_lock(loaded, store, locked=options.locked, write=write_lock)
     return Inputs(loaded.recipe, lock, code, loaded.local_paths(), store), baseline
 

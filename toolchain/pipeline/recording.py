@@ -35,9 +35,9 @@ from toolchain.record.run import Run, StageRun
 def record(
     inputs: Inputs, built: Sequence[Built], run: Run, work: Path
 ) -> tuple[Manifest, dict[str, Path | bytes]]:
-    """The manifest, and the files that go beside it."""
+    """The manifest with all that is private still in it, and the files that go beside it."""
     recipe, lock = inputs.recipe, inputs.lock
-    folder = recipe_folder(recipe, lock, inputs.code)
+    folder = recipe_folder(recipe, lock, inputs.code, inputs.paths)
     files: dict[str, Path | bytes] = {f"{RECIPE_FOLDER}/{name}": it for name, it in folder.items()}
     for each in built:
         artifact = each.artifact
@@ -108,11 +108,6 @@ def run_facts(
     """A cached stage counts with the peaks and the warnings from when it ran."""
     usages = [(it.step, it.usage) for it in taken if it.usage]
     limits = inputs.recipe.limits
-
-    def shown(warning: str) -> str:
-        names_a_file = warning.startswith("ResourceWarning") and inputs.recipe.data.private
-        return "ResourceWarning: a file was never closed" if names_a_file else warning
-
     run = Run(
         executor=executor.name,
         not_isolated=list(executor.not_isolated),
@@ -124,10 +119,7 @@ def run_facts(
         seconds=round((datetime.now(UTC) - started).total_seconds(), 2),
         kernel=platform.release(),
         stages=[_stage_run(it) for it in taken],
-        warnings=[
-            f"{step.label}: {shown(text)}" for step, usage in usages for text in usage["warnings"]
-        ],
-        source_paths={role: str(path) for role, path in inputs.paths.items()},
+        warnings=[f"{step.label}: {text}" for step, usage in usages for text in usage["warnings"]],
     )
     facts = executor.facts()
     if "engine" in facts:

@@ -13,6 +13,7 @@ from toolchain.executors.choose import ExecutorName, available_cores, choose_exe
 from toolchain.pipeline.gates import judge_accuracy
 from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.plan import Unit
+from toolchain.pipeline.publishing import privacy_of
 from toolchain.pipeline.reopening import recorded_attempt
 from toolchain.pipeline.scheduler import Scheduler
 from toolchain.pipeline.stage_store import StageResult, StageStore, adopt
@@ -62,7 +63,7 @@ class Remote:
 
     def judge(self, answers: Mapping[str, Answers]) -> list[Judgement]:
         def judge_one(artifact: Artifact, walk: Walk, obtain: Obtain) -> Judgement | None:
-            return _judge(artifact, answers[artifact.file], walk, obtain)
+            return _judge(artifact, answers[artifact.file], walk, obtain, self.inputs)
 
         return [it for it in self._for_each(judge_one) if it]
 
@@ -125,7 +126,9 @@ def _require_no_failure(walks: list[Walk], log: Path, cache: Cache) -> None:
     raise BuildError("\n".join(lines))
 
 
-def _judge(artifact: Artifact, answers: Answers, walk: Walk, obtain: Obtain) -> Judgement | None:
+def _judge(
+    artifact: Artifact, answers: Answers, walk: Walk, obtain: Obtain, inputs: Inputs
+) -> Judgement | None:
     if RECORD not in walk.results:
         return None
     recorded = walk.results[RECORD]
@@ -147,4 +150,6 @@ def _judge(artifact: Artifact, answers: Answers, walk: Walk, obtain: Obtain) -> 
     results = judge_accuracy(artifact.model_copy(update={"evaluation": accuracy}), gates)
     has_no_metric = bool(walk.results[REPLAY].values.get("without_a_result"))
     judged = [it for it in results if not (has_no_metric and it.gate in _METRIC_GATES)]
-    return Judgement(accuracy, judged, has_no_metric)
+    privacy = privacy_of(inputs, [walk], {}, recorded.work)
+    judged = [it.model_copy(update={"detail": privacy.sentence(it.detail)}) for it in judged]
+    return Judgement(privacy.figures(accuracy), judged, has_no_metric)

@@ -1,15 +1,19 @@
 """Taking up a finished output again, from the recipe and the lock that it holds."""
 
+import glob
+import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from toolchain.errors import SourceError, UsageError
 from toolchain.pipeline.attempts import attempt_for
 from toolchain.pipeline.inputs import Inputs
+from toolchain.pipeline.places import known_places, remember_place
 from toolchain.pipeline.plan import Unit, roles_for, select_units
+from toolchain.pipeline.publishing import code_of
 from toolchain.pipeline.stages import Attempt
-from toolchain.recipe.code import collect_code
 from toolchain.recipe.load import load_recipe
 from toolchain.recipe.lock import Lock, read_lock
 from toolchain.recipe.schema import Recipe
@@ -17,6 +21,7 @@ from toolchain.recipe.shipped import RECIPES
 from toolchain.recipe.spelling import unknown
 from toolchain.recipe.urls import without_credentials
 from toolchain.record.manifest import CPU_REPAIR, Artifact, Manifest
+from toolchain.record.resolved import with_real_data_name
 from toolchain.sources.store import SourceStore
 
 
@@ -31,8 +36,10 @@ def reopen(
     loaded = load_recipe(folder / manifest.recipe_file)
     recipe, lock = loaded.recipe, read_lock(folder / manifest.lock_file, Lock)
     units = select_units(recipe, [artifact.label for artifact in artifacts])
-    paths = _find_paths(recipe, roles_for(recipe, units), manifest, sources)
-    return Inputs(recipe, lock, collect_code(loaded), paths, store), units
+    paths = _find_paths(recipe, lock, roles_for(recipe, units), manifest, sources, store)
+    # The output's code holds no sample by now, and its data does not lie beside it.
+    code = code_of(loaded, refuses_data=False)
+    return Inputs(with_real_data_name(recipe, paths), lock, code, paths, store), units
 
 
 def recorded_attempt(inputs: Inputs, unit: Unit, recorded: Artifact) -> Attempt:
@@ -47,7 +54,12 @@ def recorded_attempt(inputs: Inputs, unit: Unit, recorded: Artifact) -> Attempt:
 
 
 def _find_paths(
-    recipe: Recipe, roles: list[str], manifest: Manifest, given: Mapping[str, Path]
+    recipe: Recipe,
+    lock: Lock,
+    roles: list[str],
+    manifest: Manifest,
+    given: Mapping[str, Path],
+    store: SourceStore,
 ) -> dict[str, Path]:
     for role, path in given.items():
         if role not in roles:
@@ -56,15 +68,29 @@ def _find_paths(
             raise UsageError(f"--source {role}: there is no {without_credentials(str(path))}.")
     paths = {role: path.resolve() for role, path in given.items()}
     for role, (_, source) in recipe.sources().items():
-        if source.path and role in roles and role not in paths:
-            original = Path((manifest.run.get("source_paths") or {}).get(role, source.path))
-            # A shipped recipe's files lie wherever this ptebuild is installed.
-            shipped = (it for it in original.parents if it.name == RECIPES.name)
-            places = [original, *(RECIPES / original.relative_to(it) for it in shipped)]
-            if not (found := next(filter(Path.exists, places), None)):
-                raise SourceError(
-                    f"The {role} source was {original}, which is not on this machine. Point at a "
-                    f"copy with `--source {role}=PATH`; its sha256 has to be {source.sha256}."
-                )
-            paths[role] = found.resolve()
+        if not (source.path and role in roles):
+            continue
+        sha256 = lock.sources[role].sha256
+        if role in paths:
+            store.local(role, paths[role], sha256)
+        else:
+            recorded = (manifest.run.get("source_paths") or {}).get(role)
+            places = [*known_places(store.cache, sha256), *map(Path, filter(None, [recorded]))]
+            paths[role] = _search(role, source.file_name, sha256, places, store)
+        remember_place(store.cache, sha256, paths[role])
     return paths
+
+
+def _search(role: str, name: str, sha256: str, places: list[Path], store: SourceStore) -> Path:
+    # A shipped recipe's files lie wherever this ptebuild is installed.
+    for place in [*places, *RECIPES.rglob(glob.escape(name)), Path(name)]:
+        with suppress(SourceError, OSError):
+            if place.exists():
+                return store.local(role, place.resolve(), sha256).path
+    where = f"The {role} source is a local one, and this machine has not seen it"
+    if places:
+        fate = "has changed" if os.path.lexists(places[0]) else "is not on this machine"
+        where = f"The {role} source was {places[0]}, which {fate}"
+    raise SourceError(
+        f"{where}. Point at a copy with `--source {role}=PATH`; its sha256 has to be {sha256}."
+    )

@@ -14,12 +14,17 @@ from toolchain.errors import BuildError
 from toolchain.executors.session import Session
 from toolchain.pipeline.stage_store import StageResult, StageStore, stage_key
 from toolchain.progress import Progress
-from toolchain.protocol.events import FailureKind, Task, Usage
+from toolchain.protocol.events import Failure, FailureKind, Task, Usage
 from toolchain.protocol.jobs import Job, StageName
 from toolchain.sources.cache import remove_tree
 
 _Value = TypeVar("_Value")
 _FAULT_FILE = "fault.json"
+# These come from export, a backend or a stack. Any other message may be one of the user's code.
+_ABOUT_THE_MODEL: tuple[FailureKind, ...] = ("export", "fault", "crashed")
+_ENDINGS: dict[FailureKind, str] = {"memory": "ran out of memory", "halted": "was stopped"}
+NO_SAMPLES_FILE = "no-samples"  # marks a stored result that holds only what an output would
+_WITHOUT_SAMPLES: tuple[StageName, ...] = ("calibrate", "lower", "share")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +82,7 @@ class Scheduler:
         self, store: StageStore, environment: str, progress: Progress, *, jobs: int, reuse: bool
     ) -> None:
         self.taken: list[Taken] = []
+        self.withheld: dict[str, str] = {}  # each failure's message, and one without the sample
         self._store = store
         self._environment = environment
         self._progress = progress
@@ -141,13 +147,26 @@ class Scheduler:
                     raise BuildError(f"{step.stage} failed{sample}: {failure['message']}")
         except BuildError as error:  # raised so that the step is shown as stopped
             assert failure
+            self.withheld[str(error)] = _without_the_sample(step.stage, failure)
             if failure["kind"] != "fault":
                 return Failed(step.stage, failure["kind"], str(error))
             # It would recur on any host, so the next build need not meet it again.
             remove_tree(out)
             out.mkdir()
             (out / _FAULT_FILE).write_text(json.dumps(str(error)))
+        if step.stage in _WITHOUT_SAMPLES and not failure and not event["usage"]["warnings"]:
+            (out / NO_SAMPLES_FILE).touch()
         return _outcome_of(step, self._store.put(key, out, event["usage"]))
+
+
+def _without_the_sample(stage: StageName, failure: Failure) -> str:
+    where = " at a sample" if failure.get("sample") else ""
+    if failure["kind"] in _ABOUT_THE_MODEL and stage != "draw":
+        return f"{stage} failed{where}: {failure['message']}"
+    return (
+        f"{stage} {_ENDINGS.get(failure['kind'], 'failed')}{where}. The message may quote a "
+        "sample, so only the person who built this got it."
+    )
 
 
 def _outcome_of(step: Step, result: StageResult[Any]) -> Outcome:

@@ -9,6 +9,7 @@ from toolchain.pipeline.plan import select_units
 from toolchain.protocol import digest
 from toolchain.recipe.load import RecipeFile
 from toolchain.record.diff import changes
+from toolchain.record.machine_paths import MachinePaths
 from toolchain.record.manifest import (
     ASSETS_FOLDER,
     MANIFEST_FILE,
@@ -74,6 +75,18 @@ def merge_shards(folders: Sequence[Path], out: Path) -> list[tuple[Path, Manifes
     return [(publish(out, manifest, files).folder, manifest) for manifest, files in joined]
 
 
+def _without_paths(run: Run) -> Run:
+    """A shard may come from a release that recorded them."""
+    kept = run.copy()
+    kept.pop("source_paths", None)
+    kept.pop("log", None)
+    if "warnings" in kept:
+        kept["warnings"] = [MachinePaths({}).hidden_in(it) for it in kept["warnings"]]
+    if "shards" in kept:
+        kept["shards"] = [_without_paths(it) for it in kept["shards"]]
+    return kept
+
+
 def _join(shards: list[tuple[Path, Manifest]]) -> tuple[Manifest, dict[str, Path | bytes]]:
     first_folder, first = shards[0]
     if not first.all_targets:
@@ -101,11 +114,10 @@ def _join(shards: list[tuple[Path, Manifest]]) -> tuple[Manifest, dict[str, Path
             f"{first.name}: no shard holds {', '.join(missing)}. Add its output."
         )
     ordered = [artifacts[label] for label in first.all_targets]
-    runs = [manifest.run for _, manifest in shards]
+    runs = [_without_paths(manifest.run) for _, manifest in shards]
     run = Run(
         executor=runs[0].get("executor"),
         open_files_limit=runs[0].get("open_files_limit"),
-        source_paths=runs[0].get("source_paths"),
         peak_open_files=max(it.get("peak_open_files", 0) for it in runs),
         peak_memory_bytes=max(it.get("peak_memory_bytes", 0) for it in runs),
         shards=runs,

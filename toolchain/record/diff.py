@@ -142,7 +142,8 @@ def _shown(value: object) -> str:
 
 def _samples(first: Manifest, second: Manifest) -> Iterator[str]:
     ones, others = first.calibration.samples, second.calibration.samples
-    if ones != others:
+    # One side may name its samples, and the other only number them.
+    if ones != others and first.calibration.inputs_sha256 != second.calibration.inputs_sha256:
         only = sorted(set(ones) ^ set(others))
         yield (
             f"{len(only)} calibration samples are on one side only, such as {', '.join(only[:3])}"

@@ -135,6 +135,7 @@ class Artifact(_Part):
 
 class Drawn(_Part):
     samples: list[str] = []
+    """Their positions, as in `#12`, or their names if the recipe says `private: false`."""
     inputs_sha256: str | None = None
     sample_sha256: list[str] = []
     truncated: list[str] = []

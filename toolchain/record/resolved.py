@@ -1,5 +1,8 @@
 """The recipe folder of an output: one self-contained recipe, its lock and the user's code."""
 
+import re
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -11,6 +14,9 @@ from toolchain.recipe.lock import Lock, lock_text, source_request
 from toolchain.recipe.schema import Recipe
 from toolchain.recipe.source import Source
 from toolchain.recipe.urls import public_url
+
+_UNNAMED = "private-data"
+_ENDING = re.compile(r"(\.tar)?\.[a-z]\w{0,11}$", re.IGNORECASE)
 
 
 class _Dumper(yaml.SafeDumper):
@@ -27,8 +33,12 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_str)
 
 
-def recipe_folder(recipe: Recipe, lock: Lock, code: dict[KeyPath, UserCode]) -> dict[str, bytes]:
+def recipe_folder(
+    recipe: Recipe, lock: Lock, code: dict[KeyPath, UserCode], paths: Mapping[str, Path] = {}
+) -> dict[str, bytes]:
     """Holds no credential and no path of the machine that built it."""
+    if recipe.data.private is not False and "data" in paths and paths["data"].is_file():
+        recipe = _without_data_name(recipe, code)
     values = recipe.model_dump(mode="json", exclude_none=True)
     values["toolchain"]["indexes"] = [public_url(index) for index in recipe.toolchain.indexes]
     values["include"] = sorted({name for it in code.values() for name in it.included})
@@ -56,6 +66,35 @@ def recipe_folder(recipe: Recipe, lock: Lock, code: dict[KeyPath, UserCode]) -> 
             f"`include` matches {min(clash)}, a name that the output needs; narrow it."
         )
     return files | own
+
+
+def _without_data_name(recipe: Recipe, code: dict[KeyPath, UserCode]) -> Recipe:
+    """A lone file's name is a part of its samples' names. It stays if the loader asks for it."""
+    name = recipe.data.source.file_name
+    texts = [
+        str(recipe.data.args).encode(),
+        *(t for it in code.values() for t in it.files.values()),
+    ]
+    if any(name.encode(errors="replace") in text for text in texts):
+        return recipe
+    return _with_data_name(recipe, _UNNAMED + _ending(name))
+
+
+def with_real_data_name(recipe: Recipe, paths: Mapping[str, Path]) -> Recipe:
+    """For a recorded recipe, whose loader may read something from the name."""
+    found = paths.get("data")
+    if found and recipe.data.source.path == _UNNAMED + _ending(found.name):
+        return _with_data_name(recipe, found.name)
+    return recipe
+
+
+def _ending(name: str) -> str:
+    return found[0] if (found := _ENDING.search(name)) else ""
+
+
+def _with_data_name(recipe: Recipe, name: str) -> Recipe:
+    source = recipe.data.source.model_copy(update={"path": name})
+    return recipe.model_copy(update={"data": recipe.data.model_copy(update={"source": source})})
 
 
 def _pinned(source: Source, sha256: str) -> Source:

@@ -30,6 +30,7 @@ class Run(TypedDict, total=False):
     kernel: str
     stages: list[StageRun]
     warnings: list[str]
+    # Only 0.1.0 and 0.2.0 wrote these two.
     source_paths: dict[str, str] | None
     log: str
     shards: "list[Run]"

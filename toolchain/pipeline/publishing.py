@@ -1,0 +1,45 @@
+"""What a build knows about its samples and its machine, so that its output can leave that out."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from toolchain.executors.base import PACKAGE
+from toolchain.pipeline.inputs import Inputs
+from toolchain.pipeline.stages import DRAW
+from toolchain.pipeline.walk import Walk
+from toolchain.recipe.code import UserCode, collect_code
+from toolchain.recipe.fields import KeyPath
+from toolchain.recipe.load import RecipeFile
+from toolchain.record.machine_paths import HOME, MachinePaths
+from toolchain.record.privacy import Privacy
+
+
+def privacy_of(
+    inputs: Inputs,
+    walks: Iterable[Walk],
+    withheld: Mapping[str, str],
+    work: Path,
+    recipe_files: Iterable[Path] = (),
+) -> Privacy:
+    cache = inputs.store.cache.root
+    named = {
+        Path.home(): HOME,
+        **{file.parent.resolve(): "recipe" for file in recipe_files},
+        PACKAGE: "ptebuild",
+        # A part of the cache may be a link to another disk.
+        **{part.resolve(): f"cache/{part.name}" for part in cache.iterdir() if part.is_symlink()},
+        cache: "cache",
+        work: "work",
+        **{path: role for role, path in inputs.paths.items()},
+    }
+    draws = (walk.results[DRAW].values for walk in walks if DRAW in walk.results)
+    samples = (it for drawn in draws for it in (*drawn["calibration"], *drawn["evaluation"]))
+    positions = {it["id"]: it["index"] for it in samples}
+    return Privacy(inputs.recipe.data.private, MachinePaths(named), positions, withheld)
+
+
+def code_of(loaded: RecipeFile, *, refuses_data: bool) -> dict[KeyPath, UserCode]:
+    """With `refuses_data`, an `include` may not copy a file of the data into the output."""
+    data = loaded.recipe.data.model_copy(update={"private": refuses_data})
+    return collect_code(replace(loaded, recipe=loaded.recipe.model_copy(update={"data": data})))
