@@ -14,6 +14,7 @@ from toolchain.cli.options import load_all
 from toolchain.errors import PtebuildError, UsageError
 from toolchain.machine.housekeeping import trim_cache
 from toolchain.pipeline.locking import current_lock
+from toolchain.pipeline.scheduler import NO_SAMPLES_FILE
 from toolchain.progress import Progress
 from toolchain.protocol import digest
 from toolchain.recipe.load import RecipeFile
@@ -55,6 +56,8 @@ class Action:
             return outputs
         if passed and self._is_on("reuse-stages"):
             self._drop_unused_stages()
+        if self._is_on("reuse-stages") and not all(map(_has_public_data, self._loaded)):
+            self._drop_stages_with_samples()
         trim_cache(self.cache, self._cache_size())
         return outputs | {"downloads-key": self._downloads_key(), "stages-key": self._stages_key()}
 
@@ -109,11 +112,13 @@ class Action:
 
     @cached_property
     def _downloads(self) -> list[Path]:
-        """Without the SDK, whose licence forbids passing it on."""
+        """Without private data, and without the SDK, whose licence forbids passing it on."""
         store, hashes = SourceStore(self.cache, Progress(), offline=True), set()
         for loaded in self._loaded:
             sources = current_lock(loaded, store, locked=True).sources
             left_out = {*sdks(), *loaded.local_paths()}
+            if not _has_public_data(loaded):
+                left_out |= {role for role in sources if role.partition(".")[0] == "data"}
             hashes |= {it.sha256 for role, it in sources.items() if role not in left_out}
         return [self.cache.folder("downloads") / name for name in sorted(hashes)]
 
@@ -149,6 +154,16 @@ class Action:
         for folder in self.cache.folder("stages").iterdir():
             if folder.stat().st_mtime_ns < started:
                 remove_tree(folder)
+
+    def _drop_stages_with_samples(self) -> None:
+        """Pull requests from forks can read what is stored."""
+        for folder in self.cache.folder("stages").iterdir():
+            if not (folder / NO_SAMPLES_FILE).exists():
+                remove_tree(folder)
+
+
+def _has_public_data(loaded: RecipeFile) -> bool:
+    return loaded.recipe.data.private is False
 
 
 def main() -> None:
