@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -9,8 +10,17 @@ import pytest
 
 from tests.workflow_tools import ROOT, commands_in, run_step
 
-RESNET = {"recipes": "resnet18"}
+RESNET = {"recipes": "public.yaml"}
 PINS = json.loads((ROOT / "recipes/resnet18.lock").read_text())["sources"]
+
+
+@pytest.fixture
+def project(project):
+    for name, private in (("public", "false"), ("private", "null")):
+        text = f"extends: resnet18\ndata: {{private: {private}}}\n"
+        (project.folder / f"{name}.yaml").write_text(text)
+        shutil.copy(ROOT / "recipes/resnet18.lock", project.folder / f"{name}.lock")
+    return project
 
 
 def add_stage(project, name, *, modified=None, size=1):
@@ -38,6 +48,11 @@ def test_only_stages_and_the_recipes_downloads_are_cached_and_never_the_sdk(proj
     paths = {Path(it) for it in f"{plan['downloads-path']}\n{plan['stages-path']}".splitlines()}
     downloads = {project.cache / "downloads" / PINS[role]["sha256"] for role in ("data", "weights")}
     assert "qnn" in PINS and paths == {project.cache / "stages", *downloads}
+
+
+def test_the_download_of_private_data_is_not_cached(project):
+    plan = run_step(project, "plan", {"recipes": "private.yaml"})
+    assert plan["downloads-path"] == str(project.cache / "downloads" / PINS["weights"]["sha256"])
 
 
 def test_shards_share_downloads_and_keep_their_own_stages(project):
@@ -87,7 +102,7 @@ def test_unused_stages_are_dropped_only_after_a_build_that_passed(project):
     assert failed["stages-key"] and "manifests" not in failed
     passed = finish(project)
     assert stages(project) == ["used"]
-    assert json.loads(passed["manifests"]) == [str(project.folder / "dist/resnet18/manifest.json")]
+    assert json.loads(passed["manifests"]) == [str(project.folder / "dist/public/manifest.json")]
 
 
 def test_what_is_stored_stays_within_the_size(project):
