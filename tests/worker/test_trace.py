@@ -2,9 +2,11 @@
 
 import re
 
+import numpy
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional
 
 from tests.fixtures.method_nets import Pooled
 from tests.worker.forked import in_a_fork
@@ -25,10 +27,14 @@ class Net(nn.Module):
         super().__init__()
         self.layer, self.seen, self.calls, self.memory = nn.Linear(16, 16), [], 0, None
         self.cache, self.table = Cache(), torch.zeros(1, 6, 16)
+        self.lstm, self.gru = nn.LSTM(16, 4, batch_first=True), nn.GRU(16, 4, batch_first=True)
         self.register_buffer("grown", torch.zeros(1, 1, 16))
 
     def forward(self, frames):
         return _waiting["forward"](self, frames)
+
+    def pair(self, frames, others):
+        return _waiting["forward"](self, frames, others)
 
     def encode(self, frames):
         self.memory = self.layer(frames)
@@ -63,14 +69,17 @@ def _outcome(folder, methods, lengths, exported):
         model = graph["model"] | {"methods": methods, "exported": exported}
         driver = driver and driver | {"constants": {"get_size": 3}, "most_calls": 50}
         job |= {"model": model, "driver": driver, "samples": samples, "recorded": 1}
-        return trace.run(job, context)["signatures"]
+        found = trace.run(job, context)
+        return "\n".join(found.get("size_limits", {}).values()) or found["signatures"]
     except BaseException as error:
         return describe(error, None, context.work)["message"]
 
 
 @pytest.fixture
-def outcome(tmp_path):
+def outcome(tmp_path, monkeypatch):
     """Without `methods`, the model is exported as a plain recipe's is."""
+    folders = re.compile("^.*/(tests|site-packages)/")  # so that this file counts as the user's
+    monkeypatch.setattr("toolchain.worker.graph.nodes._FOLDERS", folders)
 
     def get(forward=None, driver=None, methods=None, lengths=(6,), exported=None):
         _waiting.update(forward=forward or (lambda net, it: net.layer(it)), driver=driver)
@@ -104,6 +113,48 @@ def writes_in_place(net, frames):
     return net.layer(net.table)
 
 
+PREVIOUS, TOTAL, STEPS, TABLES = None, torch.zeros(1, 6, 16), numpy.zeros(1), {}
+
+
+def uses_a_global(net, frames):
+    global PREVIOUS
+    earlier, PREVIOUS = PREVIOUS, frames
+    return net.layer(frames if earlier is None else frames - earlier)
+
+
+def writes_a_global(net, frames):
+    return net.layer(TOTAL.add_(frames))
+
+
+def counts_in_numpy(net, frames):
+    STEPS[0] += 1
+    return net.layer(frames) * float(STEPS[0] > 3)
+
+
+def uses_its_class(net, frames):
+    Cache.total += 1
+    return net.layer(frames) / Cache.total
+
+
+def uses_a_default(net, frames, past=[]):  # noqa: B006
+    past.append(frames)
+    return net.layer(past[0] + frames)
+
+
+def with_a_closure():
+    level = 0.0
+
+    def smooths(net, frames):
+        nonlocal level
+        level = 0.9 * level + frames
+        return net.layer(level)
+
+    return smooths
+
+
+smooths = with_a_closure()
+
+
 @pytest.mark.parametrize(
     ("forward", "name", "line"),
     [
@@ -112,12 +163,21 @@ def writes_in_place(net, frames):
         (warms_up, "self.calls", "net.calls += 1"),
         (uses_a_helper, "self.cache.total", "net.cache.total ="),
         (writes_in_place, "self.table", "by add_ in the model, at worker/test_trace.py"),
+        (uses_a_global, "test_trace.PREVIOUS", "earlier, PREVIOUS ="),
+        (writes_a_global, "test_trace.TOTAL", "by add_ in the model"),
+        (counts_in_numpy, "test_trace.STEPS", "STEPS[0] += 1"),
+        (uses_its_class, "Cache.total", "Cache.total += 1"),
+        (uses_a_default, "uses_a_default.past", "past.append"),
+        (smooths, "smooths.level", "level = 0.9 * level"),
     ],
 )
-def test_state_in_an_attribute_is_refused_with_its_line(outcome, monkeypatch, forward, name, line):
-    monkeypatch.setattr("toolchain.worker.graph.nodes._FOLDERS", re.compile("^.*/tests/"))
+def test_state_outside_the_buffers_is_refused_with_its_line(outcome, forward, name, line):
     said = outcome(forward)
     assert name in said and line in said and "register_buffer" in said
+
+
+def test_state_in_a_global_is_named_with_methods_too(outcome):
+    assert "test_trace.PREVIOUS, set at" in outcome(uses_a_global, methods={FORWARD: method()})
 
 
 def test_an_attribute_that_one_method_leaves_for_another_is_refused(outcome):
@@ -130,7 +190,7 @@ def test_notes_counts_and_caches_in_attributes_are_no_state(outcome):
         net.calls += 1
         net.seen.append(frames)
         net.memory = torch.arange(16.0) if net.memory is None else net.memory
-        return net.layer(frames) + net.memory
+        return net.layer(frames) + net.memory + TABLES.setdefault(16, torch.ones(16))
 
     assert outcome(forward) == []
 
@@ -189,21 +249,119 @@ def test_inputs_go_to_the_parameters_of_their_names(outcome):
     ]
 
 
+def pads_if_needed(net, frames):
+    if frames.shape[1] % 8:
+        frames = functional.pad(frames, (0, 0, 0, 8 - frames.shape[1] % 8))
+    return net.layer(frames).mean(1)
+
+
+def doubled_if(condition):
+    return lambda net, it: net.layer(it) * (2 if condition(it.shape[1]) else 1)
+
+
 @pytest.mark.parametrize(
     ("forward", "expected"),
     [
-        (
-            lambda net, it: net.layer(it) * (2 if it.shape[1] > 8 else 1),
-            "holds only for sizes from",
-        ),
-        (lambda net, it: sum(net.layer(row) for row in it.unbind(1)), "only for a size of 6"),
-        (lambda net, it: net.layer(it) * (2 if it.shape[1] % 2 else 1), "does not do what the"),
-        (lambda net, it: net.layer(it) * (2 if it.shape[1] == 1 else 1), "does not do what the"),
-        (lambda net, it: net.layer(it)[:, 2], "itself fails at the least sizes"),
+        (doubled_if(lambda n: n > 8), ["holds only for sizes from 2 to 8", "2 if condition("]),
+        (lambda net, it: sum(it.unbind(1)), ["only for a size of 6", "it.unbind", "that op"]),
+        (pads_if_needed, ["[1, 8, 16]", "if frames.shape[1] % 8:", "`sizes: [7, 12]`"]),
+        (doubled_if(lambda n: n == 9), ["[1, 9, 16]", "2 if condition(", "one path"]),
+        (doubled_if(lambda n: n // 2 == 2), ["[1, 4, 16]"]),
+        (doubled_if(lambda n: n == 1), ["[1, 1, 16]", "no dynamic size is 1"]),
+        (lambda net, it: net.layer(it)[:, 2], ["itself fails at the least sizes"]),
+        (lambda net, it: net.lstm(it)[0], ["in lstm (LSTM), at", "net.lstm(it)", "recurrent"]),
+        (lambda net, it: net.gru(it)[0], ["in gru (GRU), at", "`sizes: [7, 12]`"]),
+        (lambda net, it: it * {6: 2}.get(it.shape[1], 1), ["only with fixed sizes", "{6: 2}"]),
     ],
 )
 def test_a_model_that_does_not_hold_over_its_bounds_is_refused(outcome, forward, expected):
-    assert expected in outcome(forward, methods=VARYING)
+    said = outcome(forward, methods=VARYING)
+    assert [it for it in expected if it not in said] == [], said
+
+
+def test_one_size_among_many_thousands_is_found(outcome):
+    methods = {FORWARD: method(["frames"], {"frames": {"1": [2, 20_000]}})}
+    assert "[1, 12345, 16]" in outcome(doubled_if(lambda n: n % 15_000 == 12_345), methods=methods)
+
+
+def pads_only_what_it_cuts_off(net, frames):
+    length = frames.shape[1]
+    if length % 4:
+        frames = functional.pad(frames, (0, 0, 0, 4 - length % 4))
+    return net.layer(frames)[:, torch.arange(length)]
+
+
+def takes_no_nine(net, frames):
+    assert frames.shape[1] != 9
+    return net.layer(frames)
+
+
+def strides(net, frames):
+    return functional.conv1d(frames.mT, net.layer.weight[..., None], stride=3).mT.flatten(1)
+
+
+@pytest.mark.parametrize("forward", [pads_only_what_it_cuts_off, takes_no_nine, strides])
+def test_a_harmless_guard_refuses_nothing(outcome, forward):
+    assert list(outcome(forward, methods=VARYING)) == [FORWARD]
+
+
+@pytest.mark.parametrize(
+    ("forward", "expected"),
+    [
+        (lambda net, a, b: a.sum(1) * (2 if a.shape[1] == b.shape[1] else 1), "2 if a.shape"),
+        (lambda net, a, b: (a + b) * (2 if b.shape[1] == 5 else 1), "[1, 5, 16]"),
+        (lambda net, a, b: (a + b).sum(1), None),
+    ],
+)
+def test_axes_are_varied_together_and_apart(outcome, forward, expected):
+    methods = {"pair": method(dynamic={it: {"1": [1, 12]} for it in ("frames", "others")})}
+    said = outcome(forward, lambda model, it: model.pair(it, it + 1), methods)
+    assert expected in said if expected else list(said) == ["pair"]
+
+
+def packs(net, frames):
+    lengths = (frames[..., 0] > -9).sum(1)
+    return net.lstm(nn.utils.rnn.pack_padded_sequence(frames, lengths, True))[1]
+
+
+@pytest.mark.parametrize(
+    ("forward", "expected"),
+    [
+        (lambda net, it: it if it.sum() > 0 else -it, "torch.where"),
+        (lambda net, it: sum([it] * int(it.argmax() + 1)), "Keep the value in a tensor"),
+        (lambda net, it: it[it > 0].split(2), "tensors of fixed size"),
+        (packs, "the padded tensor itself"),
+    ],
+)
+def test_the_advice_fits_what_depends_on_the_data(outcome, forward, expected):
+    said = outcome(forward)
+    assert "depends on the data" in said and expected in said, said
+
+
+class Padded(Net):
+    forward = pads_if_needed
+
+
+class Windows(Net):
+    def forward(self, frames):
+        return self.layer(frames).unflatten(1, (-1, 4)).sum(2)
+
+
+@pytest.mark.parametrize(
+    ("net", "length", "axis", "expected"),
+    [
+        (Padded, 6, torch.export.Dim.AUTO(min=3, max=20), "the .pt2 does not hold for"),
+        (Windows, 8, 4 * torch.export.Dim("windows", min=2, max=5), None),
+    ],
+)
+def test_a_pt2s_own_guards_count_unless_it_states_them(
+    outcome, tmp_path, net, length, axis, expected
+):
+    example = (torch.randn(1, length, 16),)
+    program = torch.export.export(net().eval(), example, dynamic_shapes=({1: axis},))
+    torch.export.save(program, file := str(tmp_path / "model.pt2"))
+    said = outcome(methods={FORWARD: method()}, lengths=(length,), exported=file)
+    assert expected in said if expected else list(said) == [FORWARD], said
 
 
 @pytest.mark.parametrize(

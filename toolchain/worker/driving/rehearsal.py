@@ -110,13 +110,13 @@ class Rehearsal:
             lead = up_to_first(method, calls) if any(varying_axes(signature)) else []
             for tag, sizer in sizers.items() if lead else ():
                 run = Run([*lead[:-1], resized(lead[-1], signature, sizer)], tag, len(lead) - 1)
-                if failure := self._failure_of(run):
+                if failure := self.failure_of(run):
                     self.failures.setdefault((method, tag), failure)
                 else:
                     self.failures[method, tag] = None
                     yield run
 
-    def _failure_of(self, run: Run) -> Exception | None:
+    def failure_of(self, run: Run) -> Exception | None:
         self.runner.reset()
         try:
             for call in run.calls:

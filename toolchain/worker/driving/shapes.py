@@ -1,6 +1,6 @@
 """Whether a call fits its method, and the same call at other sizes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import torch
 
@@ -41,10 +41,19 @@ def _described(wanted: Input) -> str:
 
 def resized(call: Call, signature: Signature, size_for: Callable[[int, int, int], int]) -> Call:
     """`size_for` takes a dynamic axis's size, least and most. Values are cut or repeated."""
+    sizes = {
+        (position, axis): size_for(call.inputs[position].shape[axis], *bounds)
+        for position, axis, bounds in varying_axes(signature)
+    }
+    return with_sizes(call, sizes)
+
+
+def with_sizes(call: Call, sizes: Mapping[tuple[int, int], int]) -> Call:
+    """By input and axis."""
     inputs = list(call.inputs)
-    for position, axis, bounds in varying_axes(signature):
+    for (position, axis), size in sizes.items():
         tensor = inputs[position]
-        size = size_for(old := tensor.shape[axis], *bounds)
+        old = tensor.shape[axis]
         if size != old:
             # Ids and masks make sense from their start. A signal's start is often silent.
             start = max(0, old - size) // 2 if tensor.is_floating_point() else 0

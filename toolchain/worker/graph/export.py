@@ -2,20 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from toolchain.protocol.jobs import Graph, Traced
 from toolchain.protocol.signatures import FORWARD, varying_axes
-from toolchain.worker.calls import ANOTHER, Call, Inputs, load_groups, qualified
+from toolchain.protocol.size_limits import TracedWithLimits
+from toolchain.worker.calls import ANOTHER, Call, Inputs, load_groups, plain, qualified
 from toolchain.worker.driving.shapes import at_size, resized
-from toolchain.worker.errors import InputError
+from toolchain.worker.errors import InputError, lacked_memory
 from toolchain.worker.graph import aliases, data_dependence, dynamic_shapes, state
 from toolchain.worker.graph.attributes import Attributes
 from toolchain.worker.graph.buffers import Buffers
+from toolchain.worker.graph.guards import Guards
 from toolchain.worker.graph.hidden_state import require_no_hidden_state
 from toolchain.worker.graph.model import Built, build_model
 from toolchain.worker.graph.program import Dynamic, Methods, Program, export
@@ -38,6 +39,7 @@ class _Seen:
     written: set[str] = field(default_factory=set)
     sets_attributes: bool = False
     writes_gradients: bool = False
+    guards: Guards = field(default_factory=Guards)
 
 
 def export_model(graph: Graph, work: WorkFolder) -> Exported:
@@ -83,6 +85,8 @@ def _forms(first: Call, traced: Traced | None) -> dict[str, tuple[Inputs, Dynami
     signature = traced["signatures"][first.method]
     if sizes := traced["sizes"].get(first.method):
         return {it.method: (it.inputs, {}) for it in (at_size(first, signature, n) for n in sizes)}
+    if reason := cast(TracedWithLimits, traced).get("size_limits", {}).get(first.method):
+        raise dynamic_shapes.DependsOnSize(first.method, reason)
     example = resized(first, signature, lambda size, *_: max(size, 2))  # torch fixes a size of 1
     dynamic = {(position, axis): bounds for position, axis, bounds in varying_axes(signature)}
     return {first.method: (example.inputs, dynamic)}
@@ -100,24 +104,31 @@ def _export(
     seen, names = _Seen(), built.input_names(method, len(example))
     built.keep_source_lines(method)
     example = (*example, *(buffers[name].clone() for name in kept))
+    flat = _FlatOutputs(built, buffers, method, kept, seen)
     try:
-        exported = export(_FlatOutputs(built, buffers, method, kept, seen), example, dynamic)
-    except GuardOnDataDependentSymNode as error:
-        raise data_dependence.refusal_to_export(error) from None
-    dynamic_shapes.require_whole_bounds(exported, dynamic, method, names)
+        exported = export(flat, example, dynamic)
+    except Exception as error:
+        if refusal := data_dependence.refusal_to_export(error):
+            raise refusal from None
+        if not dynamic or lacked_memory(error):
+            raise
+        # This raises too, unless the sizes are the cause. torch has marked the example as dynamic.
+        _export(built, buffers, method, tuple(map(plain, example[: len(names)])), {}, kept)
+        raise dynamic_shapes.refusal_to_export(method, error, dynamic) from error
+    dynamic_shapes.require_whole_bounds(seen.guards, dynamic, method, names)
     if built.stated_bounds is not None:
         _copy_module_paths(built.module, exported.graph_module)
     # Without in-place ops, since rounding a view would cut it off from the buffer.
     module = _functional(exported, state.REWRITES) if kept else exported.module(check_guards=False)
     if not kept:
-        seen.written |= state.written_buffers(module, buffers)
+        seen.written |= state.written_buffers(module, buffers, built.module)
         has_caches = isinstance(built.module, TokenTask) and seen.written
         if not has_caches and aliases.writes_through_a_view(exported.graph_module):
             module = _functional(exported, state.REWRITES | aliases.REWRITES)
     module.graph.eliminate_dead_code()
     module.recompile()
     data_dependence.require_bounded_sizes(module)
-    program = Program(module, example, seen.outputs, names, dynamic, kept)
+    program = Program(module, example, seen.outputs, names, dynamic, kept, guards=seen.guards)
     return state.made_pure(program) if kept else program, seen
 
 
@@ -164,7 +175,8 @@ class _FlatOutputs(torch.nn.Module):
         self.model = built.module
 
         def trace(model: torch.nn.Module, inputs: Inputs) -> Inputs:
-            attributes, own = Attributes(built.module), len(inputs) - len(kept)
+            attributes, own = Attributes(built.module, with_globals=True), len(inputs) - len(kept)
+            seen.guards.watch(inputs, built.module)
             try:
                 for name, value in zip(kept, inputs[own:], strict=True):
                     buffers[name] = value.clone()
@@ -174,6 +186,7 @@ class _FlatOutputs(torch.nn.Module):
                 seen.writes_gradients = any(buffers[it].requires_grad for it in seen.written)
                 return (*outputs.values(), *(buffers[name] for name in kept))
             finally:
+                seen.guards.stop()
                 attributes.restore()
 
         self._trace = trace  # a closure, so that torch does not search what it holds

@@ -1,6 +1,5 @@
-"""State in a plain attribute, which export takes for a constant."""
+"""State in a plain attribute or a global, which export takes for a constant."""
 
-import linecache
 import sys
 from collections.abc import Sequence
 from types import FrameType
@@ -10,7 +9,8 @@ import torch
 
 from toolchain.worker.calls import Call
 from toolchain.worker.errors import CannotExport
-from toolchain.worker.graph.nodes import line_in
+from toolchain.worker.graph.attributes import Attributes
+from toolchain.worker.graph.nodes import line_of
 from toolchain.worker.runners.eager import EagerRunner
 
 CURE = (
@@ -26,19 +26,27 @@ def require_no_hidden_state(
     runner: EagerRunner, earlier: Sequence[Call], probes: Sequence[Call]
 ) -> None:
     """Many models note or cache things in attributes. Only what changes an answer is state."""
+    runner.reset()
+    attributes = Attributes(runner.module, with_globals=True)
+
+    def reset() -> None:
+        attributes.restore()
+        runner.reset_buffers()
+
     for probe in probes:
-        runner.reset()
+        reset()
         for call in earlier:
             runner.answer(call)
-        if not (changed := runner.attributes.changed()):
+        if not (changed := attributes.changed()):
             break
-        rounds = _ROUNDS if runner.attributes.has_counted() else 1
+        rounds = _ROUNDS if attributes.has_counted() else 1
         afterwards = [_outcome(runner, probe) for _ in range(rounds)]
-        runner.reset()
+        reset()
         fresh = _outcome(runner, probe)
         if not all(_are_equal(fresh, it) for it in afterwards):
-            raise _refusal(runner, earlier, changed)
-    runner.reset()
+            reset()
+            raise _refusal(runner, attributes, earlier, changed)
+    reset()
 
 
 def _outcome(runner: EagerRunner, call: Call) -> list[torch.Tensor] | type[Exception]:
@@ -61,23 +69,24 @@ def _are_equal(one: Any, other: Any) -> bool:
     )
 
 
-def _refusal(runner: EagerRunner, calls: Sequence[Call], changed: list[str]) -> CannotExport:
+def _refusal(
+    runner: EagerRunner, attributes: Attributes, calls: Sequence[Call], changed: list[str]
+) -> CannotExport:
     lines: dict[str, str] = {}
 
     def follow(frame: FrameType, event: str, _: object) -> Any:
-        last = _line_of(frame)
+        last = line_of(frame)
 
         def note(frame: FrameType, event: str, _: object) -> Any:
             nonlocal last
             if len(lines) < len(changed):
-                for name in runner.attributes.changed():
+                for name in attributes.changed():
                     lines.setdefault(name, str(last))
-            last = _line_of(frame)
+            last = line_of(frame)
             return note
 
         return note if last else None
 
-    runner.reset()
     sys.settrace(follow)
     try:
         for call in calls:
@@ -85,12 +94,8 @@ def _refusal(runner: EagerRunner, calls: Sequence[Call], changed: list[str]) -> 
     finally:
         sys.settrace(None)
     listed = "".join(f"\n  {name}, set at {line}" for name, line in [*lines.items()][:_MOST_NAMED])
+    place = "in a plain attribute" if changed[0].startswith("self.") else "outside the module"
     return CannotExport(
-        "the model keeps state in a plain attribute, which the file would not have:"
+        f"the model keeps state {place}, which the file would not have:"
         f"{listed or ' ' + ', '.join(changed[:_MOST_NAMED])}\n{CURE}"
     )
-
-
-def _line_of(frame: FrameType) -> str | None:
-    file, number = frame.f_code.co_filename, frame.f_lineno
-    return line_in(f'File "{file}", line {number}, in it\n{linecache.getline(file, number)}')

@@ -29,6 +29,8 @@ class Built:
     unused_weights: list[str] = field(default_factory=list)
     stated_bounds: list[Bounds] | None = None  # of each input of a .pt2
     normalization: camera.Layer | None = None
+    # By input and axis, where a .pt2 takes only every nth size, as with `8 * Dim(...)`.
+    stated_steps: dict[tuple[int, int], int] = field(default_factory=dict)
 
     def input_names(self, method: str, count: int | None = None) -> list[str]:
         names = self.methods[method]["inputs"]
@@ -99,7 +101,10 @@ def build_model(spec: Model, seed: int, work: WorkFolder) -> Built:
         return built
     if bounds := built.stated_bounds:
         bounds[0] = {camera.AXES[axis]: it for axis, it in bounds[0].items()}
-    return replace(built, normalization=camera.layer_for(spec["normalization"]))
+    steps = {
+        (n, axis if n else camera.AXES[axis]): it for (n, axis), it in built.stated_steps.items()
+    }
+    return replace(built, stated_steps=steps, normalization=camera.layer_for(spec["normalization"]))
 
 
 def _as_written(spec: Model, seed: int, work: WorkFolder) -> Built:
@@ -108,7 +113,8 @@ def _as_written(spec: Model, seed: int, work: WorkFolder) -> Built:
         with (work / spec["exported"]).open("rb") as stream:
             program = torch.export.load(stream)
         module = _without_training(program.module())
-        return Built(module, spec["methods"], stated_bounds=_bounds_of(program))
+        bounds, steps = _sizes_of(program)
+        return Built(module, spec["methods"], stated_bounds=bounds, stated_steps=steps)
     assert spec["factory"]
     model = find(spec["factory"]["code"], work)(**arguments(spec["factory"], work))
     if not isinstance(model, torch.nn.Module):
@@ -131,18 +137,22 @@ def _copy_weights(model: torch.nn.Module) -> None:
             copied = 0
 
 
-def _bounds_of(program: torch.export.ExportedProgram) -> list[Bounds]:
+def _sizes_of(
+    program: torch.export.ExportedProgram,
+) -> tuple[list[Bounds], dict[tuple[int, int], int]]:
     inputs = program.graph_signature.user_inputs
     values = (it.meta["val"] for it in program.graph.nodes if it.name in inputs)
     found: list[Bounds] = []
-    for value in values:
+    steps = {}
+    for position, value in enumerate(values):
         found.append({})
         for axis, size in enumerate(getattr(value, "shape", ())):
             if isinstance(size, torch.SymInt) and not size.node.expr.is_number:
                 span = program.range_constraints[size.node.expr]
                 most = int(span.upper) if span.upper < 2**31 else None
                 found[-1][axis] = [max(1, int(span.lower)), most]
-    return found
+                steps[position, axis] = int(size.node.expr.as_coeff_Add()[1].as_coeff_Mul()[0])
+    return found, steps
 
 
 def _without_training(module: torch.fx.GraphModule) -> torch.fx.GraphModule:

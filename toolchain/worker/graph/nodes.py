@@ -1,6 +1,8 @@
 """A graph's node in the user's terms."""
 
+import linecache
 import re
+from types import FrameType
 
 import torch
 from torch.fx import GraphModule, Node
@@ -42,8 +44,25 @@ def source_line(node: Node) -> str | None:
 def line_in(stack: str) -> str | None:
     """The innermost line of the model's own code, as `nets.py:12: y = x + 1`."""
     named = [(_FOLDERS.sub("", file), n, text.strip()) for file, n, text in _FRAME.findall(stack)]
-    own = [it for it in named if not it[0].startswith(("torch/", "toolchain/", "/", "<"))]
+    own = [it for it in named if _is_the_models(it[0])]
     return "{}:{}: {}".format(*own[-1]) if own else None
+
+
+def line_of(frame: FrameType) -> str | None:
+    """As `line_in` gives it, if the frame is of the model's own code."""
+    file, number = frame.f_code.co_filename, frame.f_lineno
+    if not _is_the_models(name := _FOLDERS.sub("", file)):
+        return None
+    return f"{name}:{number}: {linecache.getline(file, number).strip()}"
+
+
+def is_users_file(file: str) -> bool:
+    """Whether it came with the recipe, and not with a package."""
+    return "/site-packages/" not in file and _is_the_models(_FOLDERS.sub("", file))
+
+
+def _is_the_models(name: str) -> bool:
+    return not name.startswith(("torch/", "toolchain/", "/", "<"))
 
 
 def described(node: Node) -> str:

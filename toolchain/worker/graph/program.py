@@ -7,6 +7,7 @@ import torch
 from torch.export import Dim, ExportedProgram, ShapesCollection
 
 from toolchain.worker.calls import Inputs
+from toolchain.worker.graph.guards import Guards
 
 Dynamic = dict[tuple[int, int], list[int]]  # the bounds, by input and axis
 
@@ -25,6 +26,7 @@ class Program:
     with_buffers: torch.fx.GraphModule | None = None
     caches: list[str] = field(default_factory=list)  # buffers that stay in, as in a TokenTask
     token_outputs: list[str] = field(default_factory=list)
+    guards: Guards = field(default_factory=Guards)
 
     @property
     def initial_state(self) -> dict[str, torch.Tensor]:

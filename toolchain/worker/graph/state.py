@@ -6,6 +6,7 @@ can take it for a weight. `file_buffers` then makes buffers of them again.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from torch.fx import GraphModule, Node
 
 from toolchain.worker.errors import CannotExport
 from toolchain.worker.graph.aliases import written_by
+from toolchain.worker.graph.attributes import Attributes
 from toolchain.worker.graph.buffers import Buffers
 from toolchain.worker.graph.hidden_state import CURE
 from toolchain.worker.graph.nodes import described
@@ -34,12 +36,14 @@ def used_buffers(module: GraphModule, buffers: Buffers) -> set[str]:
     return {buffers.name_of[path] for path in paths if path in buffers.name_of}
 
 
-def written_buffers(module: GraphModule, buffers: Buffers) -> set[str]:
+def written_buffers(module: GraphModule, buffers: Buffers, model: torch.nn.Module) -> set[str]:
     found = set()
     for writer, stored in _writes(module):
         if _path(stored) not in buffers.name_of:
+            tensor = attrgetter(str(stored.target))(module)
+            name = Attributes(model, with_globals=True).name_of(tensor) or f"self.{_path(stored)}"
             raise CannotExport(
-                f"the model keeps state in self.{_path(stored)}, which is not a buffer. It is "
+                f"the model keeps state in {name}, which is not a buffer. It is "
                 f"written by {described(writer)}\n{CURE}"
             )
         found.add(buffers.name_of[_path(stored)])

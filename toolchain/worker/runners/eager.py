@@ -15,7 +15,7 @@ class EagerRunner:
     def __init__(self, built: Built) -> None:
         self._built, self._buffers = built, Buffers(built.module)
         self._initial = {name: (it := self._buffers[name], it.clone()) for name in self._buffers}
-        self.attributes = Attributes(built.module)
+        self.module, self.attributes = built.module, Attributes(built.module)
 
     def reset(self) -> None:
         self.attributes.restore()

@@ -1,36 +1,27 @@
 """Run the model as the app will, to learn each method's inputs and to record its calls."""
 
-import torch
-
 from toolchain.protocol import EXAMPLES_FILE, calls_file
 from toolchain.protocol.jobs import Traced, TraceJob
 from toolchain.protocol.results import TraceResult
 from toolchain.protocol.signatures import SAMPLES_WITH_EXTRA_RUNS
+from toolchain.protocol.size_limits import ResultWithLimits
 from toolchain.worker import speedups
-from toolchain.worker.calls import Call, load_groups, save_groups, signature
+from toolchain.worker.calls import Call, load_groups, save_groups
 from toolchain.worker.data.samples import Samples
 from toolchain.worker.determinism import pin_torch
-from toolchain.worker.driving.rehearsal import EXTREMES, Rehearsal, Sizer
+from toolchain.worker.driving.faithfulness import check_the_export
+from toolchain.worker.driving.rehearsal import EXTREMES, Rehearsal
 from toolchain.worker.driving.runs import Run
-from toolchain.worker.errors import CannotExport, RecipeMismatch
-from toolchain.worker.graph.export import export_methods
+from toolchain.worker.errors import RecipeMismatch
+from toolchain.worker.graph.attributes import Attributes
 from toolchain.worker.graph.hidden_state import require_no_hidden_state
 from toolchain.worker.graph.model import build_model
-from toolchain.worker.measure.closeness import sqnr_db
 from toolchain.worker.process.context import Context
-from toolchain.worker.runners import Runner
-from toolchain.worker.runners.graph import MethodsRunner
 from toolchain.worker.tasks.base import TokenTask
 from toolchain.worker.trees import save_tree
 from toolchain.worker.upstream import apply_speedups
 
 _SAMPLES_TO_CHECK = 2
-_FAITHFUL_DB = 40.0
-# With the extremes, these show a branch on whether a size is even, or a multiple of some number.
-_NEXT_TO_THEM: dict[str, Sizer] = {
-    "above the least": lambda _, least, most: least + 1,
-    "below the most": lambda _, least, most: most - 1,
-}
 
 
 def run(job: TraceJob, context: Context) -> TraceResult:
@@ -50,7 +41,11 @@ def run(job: TraceJob, context: Context) -> TraceResult:
             built.methods
         ):
             break
+        # The check for state needs the globals as they were before the first call.
+        untouched = Attributes(built.module, with_globals=True) if position == 0 else None
         calls = rehearsal.calls_of(loaded.inputs, job["samples"][position]["index"])
+        if untouched:
+            untouched.restore()
         if not calls:
             raise RecipeMismatch("the driver calls no method; call them as in `model.step(...)`.")
         is_new = any(call.method not in first_calls for call in calls)
@@ -58,12 +53,12 @@ def run(job: TraceJob, context: Context) -> TraceResult:
             first_calls.setdefault(call.method, call)
         if (order := list(dict.fromkeys(call.method for call in calls))) not in orders:
             orders.append(order)
-        runs = [Run(calls)]
+        runs, is_checked = [Run(calls)], is_thorough and (position < samples_to_check or is_new)
+        if is_checked:
+            require_no_hidden_state(rehearsal.runner, calls, list(first_calls.values()))
         if is_thorough and (position < SAMPLES_WITH_EXTRA_RUNS or is_new):
             runs += rehearsal.at_other_sizes(calls, EXTREMES)
-        if is_thorough and (position < samples_to_check or is_new):
-            require_no_hidden_state(rehearsal.runner, calls, list(first_calls.values()))
-            to_check += [*runs, *rehearsal.at_other_sizes(calls, _NEXT_TO_THEM)]
+        to_check += runs if is_checked else []
         if position < job["recorded"]:
             plain = [[[list(call) for call in it.calls], it.tag, it.lead] for it in runs]
             save_tree(plain, context.out / calls_file(position))
@@ -71,13 +66,16 @@ def run(job: TraceJob, context: Context) -> TraceResult:
     context.messenger.sample(None)
     _require_all_called(rehearsal, list(built.methods), len(job["samples"]))
     save_groups({it.method: it.inputs for it in first_calls.values()}, context.out / EXAMPLES_FILE)
+    limits = {}
     if is_thorough:
-        rehearsal.runner.reset()
         traced = Traced(signatures=rehearsal.signatures, orders=orders, sizes={})
-        methods = export_methods(built, load_groups(context.out / EXAMPLES_FILE), traced)
-        _require_faithful(MethodsRunner(methods, onednn=False), rehearsal.runner, to_check)
+        examples = load_groups(context.out / EXAMPLES_FILE)
+        limits = check_the_export(built, rehearsal, examples, traced, to_check)
     constants = task.constants if task else {}
-    return TraceResult(signatures=rehearsal.signatures, orders=orders, constants=constants)
+    result = ResultWithLimits(signatures=rehearsal.signatures, orders=orders, constants=constants)
+    if limits:
+        result["size_limits"] = limits
+    return result
 
 
 def _require_all_called(rehearsal: Rehearsal, methods: list[str], samples: int) -> None:
@@ -92,32 +90,3 @@ def _require_all_called(rehearsal: Rehearsal, methods: list[str], samples: int) 
                 f"{method} itself fails at the {tag} sizes that are stated for it, on a call that "
                 f"was cut or repeated to fit. Narrow `model.methods.{method}.dynamic`."
             ) from failure
-
-
-def _require_faithful(exported: Runner, model: Runner, runs: list[Run]) -> None:
-    """All later figures are against the exported graph, so they would not show this."""
-    for each in runs:
-        exported.reset()
-        model.reset()
-        for number, call in enumerate(each.calls, 1):
-            torch.manual_seed(0)
-            wanted = model.answer(call)
-            torch.manual_seed(0)
-            advice = (
-                f"the exported graph does not do what the model does, in call {number}: "
-                f"{call.method}({signature(call.inputs)}). Export follows one path through the "
-                "Python code. Remove branches and loops that depend on a size, and keep state in "
-                "buffers."
-            )
-            try:
-                pairs = list(zip(wanted, exported.answer(call), strict=True))
-            except (RuntimeError, IndexError, ValueError) as error:
-                raise CannotExport(advice) from error
-            if not all(_is_faithful(*pair) for pair in pairs):
-                raise CannotExport(advice)
-
-
-def _is_faithful(wanted: torch.Tensor, got: torch.Tensor) -> bool:
-    if wanted.shape != got.shape:
-        return False
-    return sqnr_db(*(it.where(it == it, 0) for it in (wanted, got))) >= _FAITHFUL_DB
