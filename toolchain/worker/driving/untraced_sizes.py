@@ -20,7 +20,7 @@ def untraced_sizes(
     guards: Guards, dynamic: Dynamic, seen: Sequence[Sizes], steps: Mapping[Axis, int]
 ) -> list[Sizes]:
     """`seen` has the sizes of real calls. `steps` is for axes that take only every nth size."""
-    derived = guards.derived()
+    derived = guards.derived
     alike: dict[Any, list[Axis]] = {}  # such as a text and its mask, which an app keeps equal
     for axis in (it for it in dynamic if it not in derived):
         alike.setdefault((*dynamic[axis], *(it[axis] for it in seen)), []).append(axis)

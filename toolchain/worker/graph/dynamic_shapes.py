@@ -22,7 +22,7 @@ class DependsOnSize(CannotExport):
 def require_whole_bounds(guards: Guards, dynamic: Dynamic, method: str, names: list[str]) -> None:
     """torch narrows an axis to what the example's path through the code allows, in silence."""
     for (position, axis), (least, most) in dynamic.items():
-        low, high = guards.span((position, axis)) or (most, most)
+        low, high = guards.spans.get((position, axis), (most, most))
         if low == high or low > max(least, 2) or high < most:
             holds = f"a size of {low}" if low == high else f"sizes from {low} to {high}"
             outside = int(high + 1 if high < most else low - 1)

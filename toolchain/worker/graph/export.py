@@ -16,7 +16,7 @@ from toolchain.worker.errors import InputError, lacked_memory
 from toolchain.worker.graph import aliases, data_dependence, dynamic_shapes, state
 from toolchain.worker.graph.attributes import Attributes
 from toolchain.worker.graph.buffers import Buffers
-from toolchain.worker.graph.guards import Guards
+from toolchain.worker.graph.guards import GuardWatch
 from toolchain.worker.graph.hidden_state import require_no_hidden_state
 from toolchain.worker.graph.model import Built, build_model
 from toolchain.worker.graph.program import Dynamic, Methods, Program, export
@@ -39,7 +39,7 @@ class _Seen:
     written: set[str] = field(default_factory=set)
     sets_attributes: bool = False
     writes_gradients: bool = False
-    guards: Guards = field(default_factory=Guards)
+    watch: GuardWatch = field(default_factory=GuardWatch)
 
 
 def export_model(graph: Graph, work: WorkFolder) -> Exported:
@@ -115,7 +115,8 @@ def _export(
         # This raises too, unless the sizes are the cause. torch has marked the example as dynamic.
         _export(built, buffers, method, tuple(map(plain, example[: len(names)])), {}, kept)
         raise dynamic_shapes.refusal_to_export(method, error, dynamic) from error
-    dynamic_shapes.require_whole_bounds(seen.guards, dynamic, method, names)
+    guards = seen.watch.guards()
+    dynamic_shapes.require_whole_bounds(guards, dynamic, method, names)
     if built.stated_bounds is not None:
         _copy_module_paths(built.module, exported.graph_module)
     # Without in-place ops, since rounding a view would cut it off from the buffer.
@@ -128,7 +129,7 @@ def _export(
     module.graph.eliminate_dead_code()
     module.recompile()
     data_dependence.require_bounded_sizes(module)
-    program = Program(module, example, seen.outputs, names, dynamic, kept, guards=seen.guards)
+    program = Program(module, example, seen.outputs, names, dynamic, kept, guards=guards)
     return state.made_pure(program) if kept else program, seen
 
 
@@ -176,17 +177,15 @@ class _FlatOutputs(torch.nn.Module):
 
         def trace(model: torch.nn.Module, inputs: Inputs) -> Inputs:
             attributes, own = Attributes(built.module, with_globals=True), len(inputs) - len(kept)
-            seen.guards.watch(inputs, built.module)
             try:
                 for name, value in zip(kept, inputs[own:], strict=True):
                     buffers[name] = value.clone()
-                with buffers.noting_writes(seen.written):
+                with buffers.noting_writes(seen.written), seen.watch.watching(inputs, built.module):
                     outputs = built.outputs(method, built.call(model, method, inputs[:own]))
                 seen.outputs, seen.sets_attributes = list(outputs), bool(attributes.changed())
                 seen.writes_gradients = any(buffers[it].requires_grad for it in seen.written)
                 return (*outputs.values(), *(buffers[name] for name in kept))
             finally:
-                seen.guards.stop()
                 attributes.restore()
 
         self._trace = trace  # a closure, so that torch does not search what it holds

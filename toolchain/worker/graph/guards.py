@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -36,52 +37,17 @@ class Guard:
         return ", ".join(filter(None, parts)) or "in the model"
 
 
+@dataclass(frozen=True)
 class Guards:
-    def __init__(self) -> None:
-        self.found: list[Guard] = []
-        self.symbols: dict[Axis, Any] = {}
-        self.example: Sizes = {}
-        self._sizes: dict[Axis, Any] = {}
+    found: list[Guard] = field(default_factory=list)
+    symbols: dict[Axis, Any] = field(default_factory=dict)
+    example: Sizes = field(default_factory=dict)
+    spans: dict[Axis, tuple[Any, Any]] = field(default_factory=dict)  # that the export holds for
+    # The axes that follow from others, as a mask's length does from the text's.
+    derived: dict[Axis, Any] = field(default_factory=dict)
 
-    def watch(self, inputs: Inputs, model: torch.nn.Module) -> None:
-        """Takes the tracer's inputs. torch's own note of a guard's place is often inside torch."""
-        for position, tensor in enumerate(inputs):
-            for axis, size in enumerate(tensor.shape):
-                if isinstance(size, torch.SymInt):
-                    self._sizes[position, axis] = size.node
-        self.symbols = {axis: node._expr for axis, node in self._sizes.items()}
-        self.example = {axis: int(node.hint) for axis, node in self._sizes.items()}
-        if not self._sizes:
-            return
-        shape_env, found = next(iter(self._sizes.values())).shape_env, self.found
-        names = {id(module): path for path, module in model.named_modules()}
-
-        class Noting(list[Any]):
-            def append(self, guard: Any) -> None:
-                super().append(guard)
-                found.append(_located(guard.expr, names))
-
-        self._shape_env, shape_env.guards = shape_env, Noting(shape_env.guards)
-
-    def stop(self) -> None:
-        if self._sizes:
-            self._shape_env.guards = list(self._shape_env.guards)
-
-    def span(self, axis: Axis) -> tuple[Any, Any] | None:
-        """The least and the most that the export holds for. None if it was never a symbol."""
-        if axis not in self._sizes:
-            return None
-        span = self._shape_env.bound_sympy(self._sizes[axis].expr)
-        return span.lower, span.upper
-
-    def derived(self) -> dict[Axis, Any]:
-        """The axes that follow from others, as a mask's length does from the text's."""
-        own, now = set(self.symbols.values()), {a: it.expr for a, it in self._sizes.items()}
-        return {
-            axis: it
-            for axis, it in now.items()
-            if it != self.symbols[axis] and it.free_symbols and it.free_symbols <= own
-        }
+    def __deepcopy__(self, _: object) -> "Guards":
+        return self  # sympy would simplify each condition anew
 
     def completed(self, sizes: Sizes, derived: dict[Axis, Any]) -> Sizes:
         values = {self.symbols[axis]: size for axis, size in sizes.items()}
@@ -91,6 +57,51 @@ class Guards:
         symbols, values = list(self.symbols.values()), [sizes[axis] for axis in self.symbols]
         about_sizes = (it for it in self.found if it.holds.free_symbols <= set(symbols))
         return [it for it in about_sizes if not compiled(it.holds, symbols)(*values)]
+
+
+class GuardWatch:
+    """torch's own note of a guard's place is often inside torch, and has no layer."""
+
+    def __init__(self) -> None:
+        self._found: list[Guard] = []
+        self._sizes: dict[Axis, Any] = {}
+
+    @contextmanager
+    def watching(self, inputs: Inputs, model: torch.nn.Module) -> Iterator[None]:
+        """Takes the tracer's inputs."""
+        for position, tensor in enumerate(inputs):
+            for axis, size in enumerate(tensor.shape):
+                if isinstance(size, torch.SymInt):
+                    self._sizes[position, axis] = size.node
+        found, names = self._found, {id(module): path for path, module in model.named_modules()}
+
+        class Noting(list[Any]):
+            def append(self, guard: Any) -> None:
+                super().append(guard)
+                found.append(_located(guard.expr, names))
+
+        shape_envs = [it.shape_env for it in self._sizes.values()][:1]  # they all have the same
+        for each in shape_envs:
+            each.guards = Noting(each.guards)
+        try:
+            yield
+        finally:
+            for each in shape_envs:
+                each.guards = list(each.guards)
+
+    def guards(self) -> Guards:
+        """Once the export is done."""
+        symbols = {axis: it._expr for axis, it in self._sizes.items()}
+        spans = {axis: it.shape_env.bound_sympy(it.expr) for axis, it in self._sizes.items()}
+        changed = {axis: it.expr for axis, it in self._sizes.items() if it.expr != it._expr}
+        own = set(symbols.values())
+        return Guards(
+            found=self._found,
+            symbols=symbols,
+            example={axis: int(it.hint) for axis, it in self._sizes.items()},
+            spans={axis: (it.lower, it.upper) for axis, it in spans.items()},
+            derived={axis: it for axis, it in changed.items() if set() < it.free_symbols <= own},
+        )
 
 
 def compiled(holds: Any, symbols: Sequence[Any]) -> Callable[..., bool]:
