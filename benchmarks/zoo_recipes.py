@@ -1,10 +1,37 @@
-"""The zoo's recipes. Each builds for one NPU and for the CPU with `auto`, and sets no gate."""
+"""The zoo's recipes. Each builds for one NPU and for the CPU, and sets no gate."""
 
+import re
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from toolchain.recipe.shipped import RECIPES
 
 MODELS = Path(__file__).with_name("zoo_models")
+KNOWN_FAULTS, RANDOM_GRAPHS, ARCHITECTURES = FAMILIES = "faults", "random", "architectures"
+_UNREAD = {"path": str(RECIPES / "minilm/sentences.txt")}  # a recipe needs a source
+# Each file's question and models.
+_KNOWN_FAULTS = {
+    "mixed_scales": (
+        "detections",
+        [
+            "TwoLevels",
+            "InPlace",
+            "TimesAVector",
+            "TopAfterTheJoin",
+            "Stacked",
+            "Interleaved",
+            "OneLinear",
+        ],
+    ),
+    "rare_events": ("events", ["SmallLogits", "LargeSigmoid", "Defect", "WakeWord", "Surge"]),
+    "integers": ("integers", ["WideMap", "Unravelled", "Signed", "Notes", "Counts"]),
+    "sizes": (
+        "every_size",
+        ["ClosesAGroup", "TrainedLength", "HalvesLongOnes", "PadsAndCuts", "SquareOrNot"],
+    ),
+}
+# The dynamic axes, and the NPU's sizes.
+_SEQUENCE, _SQUARE = ({1: [4, 40]}, [19, 28]), ({2: [4, 12], 3: [5, 14]}, [8])
 _CODE = "architectures.py"
 _TARGETS = {
     "npu": {"backend": "qnn", "soc": "SM8550", "precision": "auto"},
@@ -42,23 +69,52 @@ _TEXT = {
 }
 
 
-def random_graphs(seeds: range) -> dict[str, dict]:
-    return {
-        f"random-{seed}": {
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    family: str
+    recipe: dict
+    question: str = "values"  # a function of questions.py
+    samples: dict[str, int] = field(default_factory=dict)  # to check each target on; else all
+
+
+def known_faults() -> list[Entry]:
+    """With default recipes, as a new user would write them."""
+    entries = []
+    for file, (question, kinds) in _KNOWN_FAULTS.items():
+        for kind in kinds:
+            args = {"name": f"{file}.{kind}"}
+            recipe = {
+                "include": [f"{file}.py"],
+                "model": {"factory": "seeded.py:build", "args": args},
+                "data": {"source": _UNREAD, "loader": "seeded.py:Samples", "args": args},
+                "targets": {
+                    "npu": {"backend": "qnn", "soc": "SM8550"},
+                    "cpu": {"backend": "xnnpack"},
+                },
+            }
+            if file == "sizes":
+                axes, sizes = _SQUARE if kind == "SquareOrNot" else _SEQUENCE
+                recipe["model"]["methods"] = {"forward": {"dynamic": {"x": axes}}}
+                recipe["targets"]["npu"]["sizes"] = sizes
+            name = file.partition("_")[0] + re.sub("([A-Z])", r"-\1", kind).lower()
+            entries.append(Entry(name, KNOWN_FAULTS, recipe, question))
+    return entries
+
+
+def random_graphs(seeds: range) -> list[Entry]:
+    def recipe(seed: int) -> dict:
+        data = {"source": _UNREAD, "loader": "random_graphs.py:Samples", "args": {"seed": seed}}
+        return {
             "model": {"factory": "random_graphs.py:build", "args": {"seed": seed}},
-            "data": {
-                "source": {"path": str(RECIPES / "minilm/sentences.txt")},  # it is not read
-                "loader": "random_graphs.py:Samples",
-                "args": {"seed": seed},
-                "calibration": 16,
-            },
+            "data": data | {"calibration": 16, "evaluation": 16},
             "targets": _TARGETS,
         }
-        for seed in seeds
-    }
+
+    return [Entry(f"random-{seed}", RANDOM_GRAPHS, recipe(seed)) for seed in seeds]
 
 
-def architectures(photos: Path) -> dict[str, dict]:
+def architectures(photos: Path) -> list[Entry]:
     def pictures(side: int) -> dict:
         return {
             "source": {"path": str(photos)},
@@ -82,7 +138,12 @@ def architectures(photos: Path) -> dict[str, dict]:
             "files": {"tokenizer": _on_the_hub(repository, "tokenizer.json")},
         }
         recipes[repository.partition("/")[2]] = _transformer(repository, name, data)
-    return recipes
+    return [
+        Entry(name, ARCHITECTURES, recipe, "classes", {"npu": 16, "cpu": 64})
+        if name in _TIMM_TRAINED
+        else Entry(name, ARCHITECTURES, recipe, "values", {"npu": 6, "cpu": 6})
+        for name, recipe in recipes.items()
+    ]
 
 
 def _on_the_hub(repository: str, file: str) -> dict:
@@ -101,6 +162,6 @@ def _recipe(library: str, args: dict, files: dict, data: dict) -> dict:
     return {
         "toolchain": {"packages": [] if library == "torchvision" else [library]},
         "model": {"factory": f"{_CODE}:from_{library}", "args": args, "files": files},
-        "data": data | {"calibration": 16},
+        "data": data | {"calibration": 16, "evaluation": 16},
         "targets": _TARGETS,
     }

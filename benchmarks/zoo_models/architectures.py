@@ -12,36 +12,43 @@ from torchvision import models, transforms
 TOKENS = 16
 
 
-class Photos:
+class _Halved:
+    """The build gets every second item, and the check the others."""
+
+    def __len__(self):
+        return len(self.items) // 2
+
+    def __getitem__(self, index):
+        return self.load(self.items[2 * index]), None
+
+    def unseen(self):
+        return map(self.load, self.items[1::2])
+
+
+class Photos(_Halved):
     def __init__(self, root, side):
-        self.files = sorted(root.glob("*.JPEG"))
+        self.items = sorted(root.glob("*.JPEG"))
         normalize = transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
         crop = [transforms.Resize(side), transforms.CenterCrop(side)]
         self.prepare = transforms.Compose([*crop, transforms.ToTensor(), normalize])
 
-    def __len__(self):
-        return len(self.files)
-
-    def __getitem__(self, index):
-        with Image.open(self.files[index]) as photo:
-            return self.prepare(photo.convert("RGB"))[None], None
+    def load(self, file):
+        with Image.open(file) as photo:
+            return self.prepare(photo.convert("RGB"))[None]
 
 
-class Sentences:
+class Sentences(_Halved):
     def __init__(self, root, tokenizer):
         from tokenizers import Tokenizer
 
-        self.lines = next(root.iterdir()).read_text().splitlines()
+        self.items = next(root.iterdir()).read_text().splitlines()
         self.tokenizer = Tokenizer.from_file(str(tokenizer))
         self.tokenizer.enable_padding(length=TOKENS)
         self.tokenizer.enable_truncation(TOKENS)
 
-    def __len__(self):
-        return len(self.lines)
-
-    def __getitem__(self, index):
-        encoded = self.tokenizer.encode(self.lines[index])
-        return (torch.tensor([encoded.ids]), torch.tensor([encoded.attention_mask])), None
+    def load(self, line):
+        encoded = self.tokenizer.encode(line)
+        return torch.tensor([encoded.ids]), torch.tensor([encoded.attention_mask])
 
 
 def _settled(model, photos, side):

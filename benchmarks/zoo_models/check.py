@@ -1,6 +1,7 @@
 """Judge files with plain `executorch.runtime` against the eager model, with no code of ptebuild's.
 
-Runs in the locked environment. Reads a list of cases as JSON, and writes a verdict for each file.
+Runs in the locked environment. Reads a list of cases as JSON, and writes each one's verdicts into
+the file that it names.
 """
 
 import importlib
@@ -8,6 +9,8 @@ import json
 import multiprocessing
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from itertools import islice
 from pathlib import Path
 
 import executorch.kernels.quantized  # noqa: F401
@@ -15,7 +18,7 @@ import torch
 from executorch.runtime import Runtime
 from torch.utils._pytree import tree_leaves
 
-SAMPLES = 6
+_inherited = {}  # by each fork, which keeps a file's crash from the others
 
 
 def call(part, *first):
@@ -24,44 +27,61 @@ def call(part, *first):
     return function(*first, **part["args"], **{key: Path(it) for key, it in part["files"].items()})
 
 
-def judge(case, file):
-    """On samples that the build has not seen."""
+def verdicts_on(case):
+    """On samples that the build has not seen. A file's count of them is None for all."""
     model, data = call(case["model"]).eval(), call(case["data"], Path(case["root"]))
-    program = Runtime.get().load_program(file)
-    method, pairs = program.load_method("forward"), []
-    for index in [it for it in range(len(data)) if it not in case["seen"]][:SAMPLES]:
-        inputs = [it.contiguous() for it in tree_leaves(data[index][0])]
-        with torch.no_grad():
-            pairs.append(
-                list(zip(tree_leaves(model(*inputs)), method.execute(inputs), strict=True))
-            )
-    figures, is_right = [], True
-    for output in zip(*pairs, strict=True):
-        wanted, got = (torch.stack(side) for side in zip(*output, strict=True))
-        if wanted.is_floating_point():
-            figures.append(
-                float(20 * (wanted.norm() / (wanted - got).norm()).log10().clamp(max=200))
-            )
-            is_right &= figures[-1] >= 5 and follows(wanted.double(), got.double())
-        elif wanted.dim() == 3:  # ranked ids, in any order
-            is_right &= float((wanted[..., None] == got[..., None, :]).any(-1).float().mean()) > 0.5
-        else:
-            is_right &= float((wanted == got).float().mean()) > 0.5
-    return {"is_right": is_right, "sqnr_db": min(figures, default=None)}
+    counts = case["files"].values()
+    unseen = islice(data.unseen(), None if None in counts else max(counts))
+    samples = [[it.contiguous() for it in tree_leaves(each)] for each in unseen]
+    with torch.no_grad():
+        answers = [tree_leaves(model(*(it.clone() for it in each))) for each in samples]
+    _inherited.update(case=case, model=model, answered=list(zip(samples, answers, strict=True)))
+    for file in case["files"]:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+            try:
+                is_right, found = pool.submit(judge, file).result()
+            except BrokenProcessPool:
+                is_right, found = False, "it crashes the runtime"
+        yield file, {"is_right": is_right, "found": found}
 
 
-def follows(wanted, got):
-    """Whether the two move together from sample to sample."""
-    one, other = ((it - it.mean(0)).flatten() for it in (wanted, got))
-    is_constant = float(one.norm()) <= 1e-5 * float(wanted.norm())
-    return is_constant or float(one @ other) > 0.5 * float(one.norm() * other.norm())
+def judge(file):
+    case, runtime = _inherited["case"], Runtime.get()
+    # ExecuTorch's Android library turns this on.
+    runtime.backend_registry.set_option("XnnpackBackend", {"weight_cache_enabled": True})
+    try:
+        pairs = answers_of(
+            runtime.load_program(file), _inherited["answered"][: case["files"][file]]
+        )
+    except RuntimeError as error:
+        return False, f"it does not run: {str(error).splitlines()[0]}"
+    for wanted, got in pairs:
+        if forms(wanted) != forms(got):
+            return False, f"it gives {forms(got)} for {forms(wanted)}"
+    question = getattr(importlib.import_module("questions"), case["question"])
+    return question(_inherited["model"], pairs)
+
+
+def answers_of(program, answered):
+    """A file with `sizes` has a method for each, and gets the samples that fit one."""
+    pairs = []
+    for name in sorted(program.method_names):
+        method, size = program.load_method(name), name.partition("_")[2]
+        shape = list(method.metadata.input_tensor_meta(0).sizes())
+        fitting = [it for it in answered if not size or list(it[0][0].shape) == shape]
+        assert fitting, f"no sample fits {name}"
+        for inputs, wanted in fitting:
+            got = method.execute([it.clone() for it in inputs])
+            pairs.append((wanted, [it.clone() for it in got]))
+    return pairs
+
+
+def forms(tensors):
+    return ", ".join(f"{str(it.dtype).removeprefix('torch.')}{list(it.shape)}" for it in tensors)
 
 
 if __name__ == "__main__":
     sys.path.insert(0, str(Path(__file__).parent))
-    verdicts = {}
-    for case in json.loads(Path(sys.argv[1]).read_text()):
-        for file in case["files"]:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-                verdicts[file] = pool.submit(judge, case, file).result()
-    Path(sys.argv[2]).write_text(json.dumps(verdicts))
+    torch.set_num_threads(1)
+    for each in json.loads(Path(sys.argv[1]).read_text()):
+        Path(each["verdicts"]).write_text(json.dumps(dict(verdicts_on(each))))

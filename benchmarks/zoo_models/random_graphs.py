@@ -157,3 +157,6 @@ class Samples:
     def __getitem__(self, index):
         torch.manual_seed(index)
         return sample(self.seed), None
+
+    def unseen(self):
+        return (self[len(self) + index][0] for index in range(16))

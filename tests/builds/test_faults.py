@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from benchmarks import zoo, zoo_recipes
+from benchmarks import zoo, zoo_recipes, zoo_results
 from tests.project import CPU, NPU
 
 UNREPAIRED = {"padding": False, "constants": False}
@@ -82,4 +82,4 @@ def test_a_few_random_graphs_ship_right(project, monkeypatch):
     monkeypatch.setenv("PTEBUILD_CACHE_DIR", str(project.cache))
     outcomes = zoo.run_zoo(zoo_recipes.random_graphs(range(2)), project.folder, 1)
     assert len(outcomes) == 4
-    assert [it for it in outcomes if it.verdict not in (zoo.RIGHT, zoo.REPAIRED)] == []
+    assert {it.verdict for it in outcomes} <= {zoo_results.RIGHT, zoo_results.REPAIRED}, outcomes
