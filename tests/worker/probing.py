@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from executorch.exir._serialize._program import deserialize_pte_binary
+from executorch.runtime import Runtime
 from torch import nn
 
 from tests.worker.forked import in_a_fork
@@ -29,6 +30,10 @@ class Built(NamedTuple):
     repairs: list[str]
     sha256: str | None
     partitions: int
+    file: bytes | None
+
+    def __repr__(self):
+        return repr(self[:-1])
 
 
 class Net(nn.Module):
@@ -49,6 +54,21 @@ def image():
 def built(make, precision, sample=image, without=(), on_cpu=(), soc="SM8550"):
     _waiting[:] = [make, sample]
     return in_a_fork(_build, precision, without, on_cpu, soc)
+
+
+def answers(files, inputs, weight_cache=False):
+    """From ExecuTorch alone, with all the files loaded in one process before any is called."""
+    _waiting[:] = [files, inputs]
+    return [[torch.from_numpy(it) for it in each] for each in in_a_fork(_answer, weight_cache)]
+
+
+def _answer(weight_cache):
+    files, inputs = _waiting
+    runtime = Runtime.get()
+    runtime.backend_registry.set_option("XnnpackBackend", {"weight_cache_enabled": weight_cache})
+    programs = [runtime.load_program(it) for it in files]
+    methods = [it.load_method(name) for it in programs for name in sorted(it.method_names)]
+    return [[it.numpy().copy() for it in method.execute(list(inputs))] for method in methods]
 
 
 def _build(precision, without, on_cpu, soc):
@@ -84,6 +104,7 @@ def _build(precision, without, on_cpu, soc):
         partitions=len(deserialize_pte_binary(file).program.execution_plan[0].delegates)
         if file
         else 0,
+        file=file,
     )
 
 

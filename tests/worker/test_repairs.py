@@ -10,7 +10,9 @@ from tests.worker.probing import Net, built, image
 slow = pytest.mark.slow
 STATIC = {"8a8w": 25, "16a8w": 35, "int8": 25}  # and the least dB of a sound file
 LEAST = STATIC | {"16a4w": 15, "16a16w": 35, "fp16": 45, "int8-dynamic": 30, "fp32": 100}
-EVERY_REPAIR = ("casts", "constants", "masks", "padding", "rewrites", "shared_layers")
+EVERY_REPAIR = (
+    "casts", "constants", "integers", "masks", "padding", "rewrites", "scales", "shared_layers",
+)  # fmt: skip
 
 
 def cases(names, precisions, quick):

@@ -11,6 +11,7 @@ from tests.worker.lowering import ANYWHERE, IMAGE, graph_of
 from toolchain.protocol.signatures import FORWARD
 from toolchain.worker.calls import Call
 from toolchain.worker.graph.emit import emit
+from toolchain.worker.graph.output_forms import output_forms
 from toolchain.worker.runners.host import HostRunner
 from toolchain.worker.stages.set_up import backend_and_model
 
@@ -30,7 +31,8 @@ class SharedBackbone(nn.Module):
 
 def file_of(graph):
     backend, exported = backend_and_model(graph, ANYWHERE)
-    return emit(exported.methods, backend, graph["quantization"], "SM8550").file
+    forms = output_forms(exported.methods)
+    return emit(exported.methods, backend, graph["quantization"], "SM8550", forms).file
 
 
 def second_answers_after_the_first_is_freed(files):

@@ -14,6 +14,7 @@ XNNPACK = Backend(
     ),
     ladder=("int8", "int8-dynamic", "fp32"),
     repairs={
+        "integers": ("static", "dynamic", "float"),
         "masks": ("static",),
         "padding": ("static",),
         "parts": ("static",),

@@ -17,6 +17,7 @@ from toolchain.worker.calls import Call
 from toolchain.worker.graph.on_cpu import can_hide, hide
 from toolchain.worker.graph.overrides import Overrides
 from toolchain.worker.graph.program import Methods, Program
+from toolchain.worker.graph.repairs.observed_integers import stop_observing_integers
 from toolchain.worker.runners import Runner
 from toolchain.worker.runners.host import HostRunner
 
@@ -59,7 +60,7 @@ class Backend(ABC):
 
     def adjust_observers(self, module: GraphModule, options: Quantization) -> None:
         """Change the observers of a prepared graph."""
-        return None
+        stop_observing_integers(module)
 
     def repair_converted(self, module: GraphModule, options: Quantization) -> list[Repair]:
         """Change the quantized graph before it is lowered, and say what changed."""

@@ -15,7 +15,9 @@ from toolchain.worker.errors import InputError, backend_faults
 from toolchain.worker.graph.file_buffers import keep_state_in_buffers
 from toolchain.worker.graph.nodes import described, module_of
 from toolchain.worker.graph.on_cpu import IS_KEPT_ON_CPU, with_hidden_ops_back
+from toolchain.worker.graph.output_forms import Forms, restore_forms
 from toolchain.worker.graph.program import Methods
+from toolchain.worker.graph.repairs.divisions import divide_exactly
 from toolchain.worker.process.system import release_memory
 from toolchain.worker.runners.host import kernel_names
 
@@ -35,11 +37,14 @@ def emit(
     backend: Backend,
     options: Quantization,
     soc: str | None,
+    forms: Forms,
     constants: dict[str, Any] | None = None,
 ) -> Emitted:
     with backend_faults():
         lowered = backend.lower(methods, options, soc)
         edge = with_hidden_ops_back(lowered.edge)
+        divided = divide_exactly(edge) if "integers" in options["repairs"] else []
+        restore_forms(edge, forms)
         config = keep_state_in_buffers(edge, methods, lowered.config)
         if constants:
             edge._config_methods = (edge._config_methods or {}) | dict(sorted(constants.items()))
@@ -49,7 +54,8 @@ def emit(
         release_memory()
         program = edge.to_executorch(config)
     _require_kernels(program, places)
-    return Emitted(lowered.finish(program.buffer), lowered.repairs, cpu_ops, lowered.traffic)
+    repairs = lowered.repairs + divided
+    return Emitted(lowered.finish(program.buffer), repairs, cpu_ops, lowered.traffic)
 
 
 def _left_on_cpu(graph: Graph) -> list[Node]:

@@ -9,12 +9,14 @@ from typing import Any
 
 import torch
 from executorch.exir import EdgeCompileConfig, to_edge
+from executorch.exir.dialects._ops import ops
+from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.fx.passes.infra.pass_base import PassResult
 from torch.utils._pytree import tree_map_only
 
-from toolchain.worker.graph.editing import fake_mode_of
+from toolchain.worker.graph.editing import add_op, fake_mode_of
 
 IS_KEPT_ON_CPU = "kept_on_cpu"  # a key of a node's meta
 _LIBRARY = torch.library.Library("ptebuild", "FRAGMENT")
@@ -87,6 +89,21 @@ def _alike(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype)
 
 
+def _inputs_of(part: ExportedProgram, node: Node) -> dict[Node, Node]:
+    """A number among the op's arguments has become a constant, which the method lacks."""
+    signature, given, inputs = part.graph_signature, iter(node.args), {}
+    names = signature.inputs_to_lifted_tensor_constants | signature.inputs_to_buffers
+    for it in part.graph.find_nodes(op="placeholder"):
+        if it.name in names:
+            number = (part.state_dict | part.constants)[names[it.name]]
+            op = ops.edge.aten.scalar_tensor.default
+            inputs[it] = add_op(node, op, number.item(), dtype=number.dtype)
+            inputs[it].meta[IS_KEPT_ON_CPU] = True
+        else:
+            inputs[it] = next(given)
+    return inputs
+
+
 def _bring_back(module: GraphModule) -> PassResult:
     graph = module.graph
     for node in [it for it in graph.nodes if is_hidden(it)]:
@@ -96,7 +113,7 @@ def _bring_back(module: GraphModule) -> PassResult:
         )
         config = EdgeCompileConfig(_check_ir_validity=False)
         part = to_edge(torch.export.export(op, example), compile_config=config).exported_program()
-        copies = dict(zip(part.graph.find_nodes(op="placeholder"), node.args, strict=True))
+        copies = _inputs_of(part, node)
         with graph.inserting_before(node):
             outputs = graph.graph_copy(part.graph, copies)
         for original, copy in copies.items():

@@ -24,6 +24,7 @@ from toolchain.worker.errors import (
     lacked_memory,
 )
 from toolchain.worker.graph.emit import emit
+from toolchain.worker.graph.output_forms import Forms, output_forms
 from toolchain.worker.graph.output_kinds import OutputKind, output_kinds
 from toolchain.worker.graph.program import Methods, modules_of
 from toolchain.worker.graph.quantize import annotate, convert, finish_calibration, has_range
@@ -49,12 +50,13 @@ class Probe:
     def examine(self, methods: Methods, options: Quantization, calls: Sequence[Call]) -> Finding:
         """Takes one method, and uses up its module. Call it in a process of its own."""
         ((_, program),) = methods.items()
-        kinds = output_kinds(program.module)
+        kinds, forms = output_kinds(program.module), output_forms(methods)
         wanted = _answers(GraphRunner(copy.deepcopy(modules_of(methods)), self.onednn), calls)
         try:
             quantized = self._quantized(methods, options, calls)
             graph = _answers(GraphRunner(copy.deepcopy(modules_of(quantized)), self.onednn), calls)
-            file = [it[-len(kinds) :] for it in self._answers_of_a_file(quantized, options, calls)]
+            whole = self._answers_of_a_file(quantized, options, forms, calls)
+            file = [it[-len(kinds) :] for it in whole]
             return Finding(
                 fault=None,
                 outputs=[
@@ -81,10 +83,10 @@ class Probe:
         return convert(prepared)
 
     def _answers_of_a_file(
-        self, methods: Methods, options: Quantization, calls: Sequence[Call]
+        self, methods: Methods, options: Quantization, forms: Forms, calls: Sequence[Call]
     ) -> Answers:
         with tempfile.NamedTemporaryFile() as file:
-            file.write(emit(methods, self.backend, options, self.soc).file)
+            file.write(emit(methods, self.backend, options, self.soc, forms).file)
             file.flush()
             with backend_faults(DOES_NOT_LOAD):
                 runner = self.backend.runner(Path(file.name))

@@ -53,7 +53,8 @@ def run(job: LocateJob, context: Context) -> LocateResult:
     culprits: list[Culprit] = []
     for name, program in exported.methods.items():
         if calls := by_method.get(name):
-            alone = replace(program, state=[], writes=[], initializes=[])
+            outputs = [*program.outputs, *program.writes]
+            alone = replace(program, outputs=outputs, state=[], writes=[], initializes=[])
             found, is_cured = _Search(job, context, probe, name, alone, calls).culprits()
             culprits += found
             if not is_cured:

@@ -9,6 +9,7 @@ from toolchain.protocol.results import LowerResult, MethodRecord
 from toolchain.worker.calls import qualified
 from toolchain.worker.graph.emit import emit
 from toolchain.worker.graph.nodes import op_name
+from toolchain.worker.graph.output_forms import output_forms
 from toolchain.worker.graph.program import Program
 from toolchain.worker.graph.quantize import convert, restore
 from toolchain.worker.graph.repairs.biases import BIASED_OPS
@@ -32,6 +33,7 @@ def run(job: LowerJob, context: Context) -> LowerResult:
     unused_weights, floats = exported.built.unused_weights, exported.methods
     del exported  # so that the float weights can go once they are rounded
     gc.collect()
+    forms = output_forms(floats)
     untouched = copy.deepcopy(floats) if options["overrides"] else {}
     prepared = restore(floats, backend, job["calibrated"], job["soc"], context.work)
     methods = convert(prepared)
@@ -39,7 +41,7 @@ def run(job: LowerJob, context: Context) -> LowerResult:
     del floats, prepared
     release_memory()
     float_weights = float_weight_share(methods)
-    emitted = emit(methods, backend, options, job["soc"], job.get("constants"))
+    emitted = emit(methods, backend, options, job["soc"], forms, job.get("constants"))
     (context.out / PTE_FILE).write_bytes(emitted.file)
     return LowerResult(
         methods=records,

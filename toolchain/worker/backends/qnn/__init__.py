@@ -26,8 +26,16 @@ from toolchain.worker.backends.qnn.patches import (
     node_order,
     separate_methods,
     stamp,
+    whole_integers,
 )
-from toolchain.worker.backends.qnn.repairs import casts, constants, masks, padding, rewrites
+from toolchain.worker.backends.qnn.repairs import (
+    casts,
+    constants,
+    integers,
+    masks,
+    padding,
+    rewrites,
+)
 from toolchain.worker.errors import RecipeMismatch, backend_faults
 from toolchain.worker.graph.nodes import is_float, op_name
 from toolchain.worker.graph.overrides import Overrides
@@ -54,11 +62,14 @@ class Qnn(Backend):
                 "Correct the version, or point the source at that SDK."
             )
         node_order.apply()
+        whole_integers.apply()
 
     def repair(self, program: Program, options: Quantization) -> list[Repair]:
         module, wanted, repairs = program.module, options["repairs"], []
         if "masks" in wanted:
             repairs += masks.make_masks_shallow(program)
+        if "integers" in wanted:
+            repairs += integers.keep_integers_exact(program)
         if "casts" in wanted:
             repairs += casts.cast_bytes_on_the_cpu(module, options["precision"])
         if "casts" in wanted and options["kind"] == "static":
@@ -100,6 +111,7 @@ class Qnn(Backend):
         return result
 
     def adjust_observers(self, module: GraphModule, options: Quantization) -> None:
+        super().adjust_observers(module, options)
         if options["observer"] == "histogram":
             concat_histograms.detach_from_inputs(module)
 

@@ -28,7 +28,7 @@ from toolchain.protocol.results import Repair
 from toolchain.worker.backends.base import Backend, Lowered, captured_log
 from toolchain.worker.backends.xnnpack import sensitivity, speedups, weights
 from toolchain.worker.backends.xnnpack.patches import shared_dynamic_input
-from toolchain.worker.backends.xnnpack.repairs import masks, padding, rewrites
+from toolchain.worker.backends.xnnpack.repairs import integers, masks, padding, rewrites
 from toolchain.worker.calls import Call
 from toolchain.worker.graph.nodes import STAYS_FLOAT
 from toolchain.worker.graph.overrides import Overrides
@@ -51,6 +51,8 @@ class Xnnpack(Backend):
 
     def repair(self, program: Program, options: Quantization) -> list[Repair]:
         repairs = masks.keep_masks_in_float(program) if "masks" in options["repairs"] else []
+        if "integers" in options["repairs"] and options["kind"] == "static":
+            repairs += integers.keep_integers_exact(program)
         if "shared_layers" in options["repairs"]:
             # The quantizer skips a convolution whose bias it has met, and that file does not load.
             is_static = options["kind"] == "static"
