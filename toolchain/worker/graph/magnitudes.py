@@ -29,7 +29,7 @@ def is_integer(node: Any) -> bool:
 
 def plain_name(node: Node) -> str:
     """`add` for `add_`, and `lshift` for `__lshift__`."""
-    return op_name(node).strip("_")
+    return op_name(node).strip("_") if node.op == "call_function" else ""
 
 
 def magnitudes(program: Program) -> dict[Node, int]:

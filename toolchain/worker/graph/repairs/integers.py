@@ -25,7 +25,7 @@ _ARITHMETIC = {
 def is_division(node: Node) -> bool:
     if plain_name(node) in ("div", "divide"):
         return arguments_of(node).get("rounding_mode") is not None
-    return node.op == "call_function" and plain_name(node) in _DIVISIONS
+    return plain_name(node) in _DIVISIONS
 
 
 def integers_as_floats(

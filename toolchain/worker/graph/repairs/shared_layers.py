@@ -16,7 +16,8 @@ def separate_shared_weights(module: GraphModule, *, of_biased_convolutions: bool
     """A batch norm is folded into the weights, which suits the other calls only in one case."""
     calls: dict[str, list[Node]] = {}
     for node in module.graph.nodes:
-        if op_name(node) in BIASED_OPS and node.args[1].op == "get_attr":
+        is_layer = node.op == "call_function" and op_name(node) in BIASED_OPS
+        if is_layer and node.args[1].op == "get_attr":
             calls.setdefault(node.args[1].target, []).append(node)
     repairs = []
     for first, *later in calls.values():
