@@ -40,6 +40,7 @@ from toolchain.worker.errors import RecipeMismatch, backend_faults
 from toolchain.worker.graph.nodes import is_float, op_name
 from toolchain.worker.graph.overrides import Overrides
 from toolchain.worker.graph.program import Methods, Program, modules_of
+from toolchain.worker.graph.repairs.scales import fold_scales
 from toolchain.worker.graph.repairs.shared_layers import (
     separate_shared_biases,
     separate_shared_weights,
@@ -68,6 +69,8 @@ class Qnn(Backend):
         module, wanted, repairs = program.module, options["repairs"], []
         if "masks" in wanted:
             repairs += masks.make_masks_shallow(program)
+        if "scales" in wanted:
+            repairs += fold_scales(program, options)
         if "integers" in wanted:
             repairs += integers.keep_integers_exact(program)
         if "casts" in wanted:
