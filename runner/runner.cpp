@@ -6,6 +6,8 @@
 
 #include <executorch/extension/module/module.h>
 #include <executorch/extension/tensor/tensor.h>
+#include <executorch/runtime/backend/interface.h>
+#include <executorch/runtime/backend/options.h>
 #include <sys/resource.h>
 
 #include <cerrno>
@@ -140,6 +142,14 @@ void write_answer(std::ostream& out, const std::vector<EValue>& outputs) {
   }
 }
 
+// ExecuTorch's Android library has it on, and it changes which packed weights a layer gets.
+void turn_on_the_weight_cache() {
+  executorch::runtime::BackendOptions<1> options;
+  const std::string what = "turning on XNNPACK's weight cache";
+  require(options.set_option("weight_cache_enabled", true), kDoesNotLoad, what);
+  require(executorch::runtime::set_option("XnnpackBackend", options.view()), kDoesNotLoad, what);
+}
+
 class Model {
  public:
   Model(const char* path, bool shares_state) : path_(path), shares_state_(shares_state) {}
@@ -224,6 +234,7 @@ int main(int argc, char** argv) {
   if (argc != 4 && !shares_state) {
     fail(kBadInput, "usage: ptebuild_runner FILE.pte CALLS ANSWERS [--share-state]");
   }
+  turn_on_the_weight_cache();
   Model model(argv[1], shares_state);
   auto start = Clock::now();
   model.load();

@@ -31,7 +31,9 @@ def require_repaired(make, precision, repair, key, sample=image, least=None):
 
 
 def require_untouched(make, precision, sample=image):
-    on, off = built(make, precision, sample), built(make, precision, sample, without=EVERY_REPAIR)
+    # At int8, `shared_layers` names every layer's weights for XNNPACK's cache.
+    without = [it for it in EVERY_REPAIR if (it, precision) != ("shared_layers", "int8")]
+    on, off = built(make, precision, sample), built(make, precision, sample, without=without)
     assert on == off and on.repairs == [] and on.db > LEAST[precision], (on, off)
 
 
@@ -184,6 +186,11 @@ def test_one_convolution_before_two_norms(name, precision):
     require_repaired(make, precision, "shared layer", "shared_layers")
 
 
+@slow
+def test_a_layer_without_a_bias_is_shared_as_it_is_on_the_npu():
+    require_untouched(twice(lambda: nn.Conv2d(3, 3, 3, padding=1, bias=False)), "8a8w")
+
+
 def padded(then, value=0.0):
     def step(net, x):
         return then(net, functional.pad(net.conv(x), (1, 2, 1, 0), value=value))
@@ -263,7 +270,6 @@ def test_an_op_that_the_backend_cannot_take_as_written(name, precision):
 
 
 SOUND = {
-    "no bias to share": twice(lambda: nn.Conv2d(3, 3, 3, padding=1, bias=False)),
     "a pad before a convolution": padded(lambda net, x: net.next(x)),
     "a pad with a value": padded(lambda net, x: x.sigmoid(), 0.5),
     "two functions of one tensor": lambda: Net(lambda net, x: (y := x * 2).tanh() * y.sigmoid()),

@@ -20,7 +20,7 @@ XNNPACK = Backend(
         "parts": ("static",),
         "rewrites": ("static",),
         "scales": ("static", "dynamic"),
-        "shared_layers": ("static", "dynamic"),
+        "shared_layers": ("static", "dynamic", "float"),
     },
     takes_dynamic_shapes=True,
 )

@@ -25,6 +25,9 @@ class HostRunner:
         ):
             if content.find(b"llama::") >= 0:
                 importlib.import_module("executorch.extension.llm.custom_ops.custom_ops")
+        backends = Runtime.get().backend_registry
+        if hasattr(backends, "set_option"):  # Python cannot reach it in older releases
+            backends.set_option("XnnpackBackend", {"weight_cache_enabled": True})  # as on Android
         self._load()
 
     def _load(self) -> None:

@@ -27,12 +27,13 @@ from toolchain.protocol.jobs import LockedSdk, Quantization
 from toolchain.protocol.results import Repair
 from toolchain.worker.backends.base import Backend, Lowered, captured_log
 from toolchain.worker.backends.xnnpack import sensitivity, speedups, weights
-from toolchain.worker.backends.xnnpack.patches import shared_dynamic_input
+from toolchain.worker.backends.xnnpack.patches import shared_dynamic_input, weight_names
 from toolchain.worker.backends.xnnpack.repairs import integers, masks, padding, rewrites
 from toolchain.worker.calls import Call
 from toolchain.worker.graph.nodes import STAYS_FLOAT
 from toolchain.worker.graph.overrides import Overrides
 from toolchain.worker.graph.program import Methods, Program
+from toolchain.worker.graph.repairs.scales import IS_SCALED, fold_scales
 from toolchain.worker.graph.repairs.shared_layers import (
     separate_shared_biases,
     separate_shared_weights,
@@ -41,6 +42,7 @@ from toolchain.worker.upstream import apply_speedups
 
 _REFUSAL = re.compile(r"WhyNoPartition: Node (\S+) was not partitioned because (.+?)\.?$")
 _SMALLEST_SCALE = 2**-12  # as in XNNPACK's own configuration
+_SMALLEST_FOLDED_SCALE = 2**-32
 
 
 class Xnnpack(Backend):
@@ -53,7 +55,9 @@ class Xnnpack(Backend):
         repairs = masks.keep_masks_in_float(program) if "masks" in options["repairs"] else []
         if "integers" in options["repairs"] and options["kind"] == "static":
             repairs += integers.keep_integers_exact(program)
-        if "shared_layers" in options["repairs"]:
+        if "scales" in options["repairs"]:
+            repairs += fold_scales(program, options)
+        if "shared_layers" in options["repairs"] and options["kind"] != "float":
             # The quantizer skips a convolution whose bias it has met, and that file does not load.
             is_static = options["kind"] == "static"
             repairs += separate_shared_weights(program.module, of_biased_convolutions=is_static)
@@ -63,6 +67,13 @@ class Xnnpack(Backend):
 
     def keep_in_float(self, node: Node) -> None:
         node.meta[STAYS_FLOAT] = True
+
+    def adjust_observers(self, module: GraphModule, options: Quantization) -> None:
+        super().adjust_observers(module, options)
+        # Weights that took in a small scale would otherwise be rounded to zero.
+        for weight in (it.args[1] for it in module.graph.nodes if IS_SCALED in it.meta):
+            if weight.op == "call_module" and options["per_channel"]:
+                module.get_submodule(weight.target).eps.fill_(_SMALLEST_FOLDED_SCALE)
 
     def rounded_layers(self, module: GraphModule, options: Quantization) -> object:
         layers = weights.layers(module, options) if "group_size" in options else ()
@@ -113,7 +124,10 @@ class Xnnpack(Backend):
         programs = {name: program.exported() for name, program in methods.items()}
         if "group_size" in options:
             programs = {name: _decomposed_at_once(program) for name, program in programs.items()}
-        with captured_log("executorch.backends.xnnpack.partition") as lines:
+        with (
+            captured_log("executorch.backends.xnnpack.partition") as lines,
+            weight_names.named_by_their_packing("shared_layers" in options["repairs"]) as repairs,
+        ):
             edge = to_edge_transform_and_lower(
                 programs,
                 transform_passes=get_transform_passes(),
@@ -121,7 +135,7 @@ class Xnnpack(Backend):
                 compile_config=get_xnnpack_edge_compile_config(),
             )
         refusals = {match[1]: match[2] for match in filter(None, map(_REFUSAL.search, lines))}
-        return Lowered(edge=edge, refusals=refusals)
+        return Lowered(edge=edge, refusals=refusals, repairs=repairs)
 
 
 def _decomposed_at_once(program: ExportedProgram) -> ExportedProgram:
