@@ -14,9 +14,12 @@ import pytest
 
 from tests.builds.hub_recipes import EIGHT
 from tests.builds.test_methods import DECODER, ECHO, PROMPTS, ROWS, WIDE
+from tests.builds.test_privacy import PHOTOS, leaks
 from tests.phone.programs import link_runner, unpack_adb, why_not_here
 from tests.phone.stand_in import PORT, stand_in, wait_until
 from tests.project import COMMAND, CPU, FP32
+from tests.voc_tree import noise_png
+from toolchain.phone.tools import RUNNER_FILE
 from toolchain.record.manifest import read_manifest
 from toolchain.record.output import publish
 
@@ -85,6 +88,18 @@ def test_both_backends_answer_as_they_did_in_the_build(warm, phone):
     assert {it for it in pushed if not it.startswith("run/")} == {f"models/{CPU_FILE}"}
     assert "too slow" in said.stdout and "the most is 0.001 ms" in said.stderr
     assert not any(phone.storage.iterdir())
+
+
+def test_a_private_output_is_checked_and_no_name_leaves_the_machine(project, phone):
+    for number in range(8):
+        (project.folder / f"data/patient {number}.png").write_bytes(noise_png(number))
+    project.recipe(data=PHOTOS | {"private": True})
+    project.build("--jobs", "1")
+    phone.plug_in()
+    assert files_in(device(project, "--json"))["cpu"]["status"] == "passed"
+    device(project, "--bundle", "bundle")
+    (project.folder / "bundle/ptebuild/tools" / RUNNER_FILE).unlink()  # linked on this machine
+    assert not leaks(project, project.folder / "dist", project.folder / "bundle")
 
 
 def test_state_is_shared_between_methods_and_reset_between_samples(project, phone):
