@@ -83,7 +83,7 @@ def _find_paths(
 
 def _search(role: str, name: str, sha256: str, places: list[Path], store: SourceStore) -> Path:
     # A shipped recipe's files lie wherever this ptebuild is installed.
-    for place in [*places, *RECIPES.rglob(glob.escape(name)), Path(name)]:
+    for place in [*places, *RECIPES.rglob(glob.escape(name))]:
         with suppress(SourceError, OSError):
             if place.exists():
                 return store.local(role, place.resolve(), sha256).path
