@@ -124,8 +124,7 @@ QNN = Backend(
     name="qnn",
     worker="toolchain.worker.backends.qnn",
     precisions=(
-        # Eight bits gain from cutting outliers off; sixteen have room for them.
-        Precision(name="8a8w", kind="static", observer="moving-average"),
+        Precision(name="8a8w", kind="static", observer="min-max"),
         Precision(name="16a8w", kind="static", observer="min-max"),
         Precision(name="16a4w", kind="static", observer="min-max"),
         Precision(name="16a16w", kind="static", observer="min-max"),

@@ -1,12 +1,10 @@
 """Preparing a graph for a backend, and moving its ranges in and out of the observers."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Node
 from torchao.quantization.pt2e import MinMaxObserver, PerChannelMinMaxObserver
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
@@ -15,14 +13,18 @@ from toolchain.protocol.results import Repair
 from toolchain.worker.backends.base import Backend
 from toolchain.worker.calls import qualified
 from toolchain.worker.errors import backend_faults
+from toolchain.worker.graph.observers import has_range, observer_calls, watched
 from toolchain.worker.graph.on_cpu import hide
 from toolchain.worker.graph.overrides import Overrides
 from toolchain.worker.graph.program import Methods, modules_of
 from toolchain.worker.graph.repairs.biases import widen_saturating_weights
+from toolchain.worker.graph.repairs.parts import Apart, keep_parts_apart
+from toolchain.worker.graph.repairs.saturation import cut_ranges_at_saturation
 from toolchain.worker.graph.static_values import constant_value
 from toolchain.worker.process.work_folder import WorkFolder
 
 SENSITIVITY = "sensitivity of "  # stored among the ranges, as [0, value]
+APART = "parts of "  # stored among the ranges too
 _CANNOT_QUANTIZE = "the backend cannot quantize the model"
 
 
@@ -42,32 +44,23 @@ class Prepared:
             for node, observer in observer_calls(program.module):
                 if has_range(observer) and id(observer) not in seen:
                     seen.add(id(observer))
-                    watched = node.args[0]
-                    while watched.op == "call_module":
-                        watched = watched.args[0]
-                    name = qualified(method, watched.name)
+                    name = qualified(method, watched(node).name)
                     while name in named:
                         name += "'"
                     named[name] = observer
         return named
 
 
-def observer_calls(module: GraphModule) -> Iterator[tuple[Node, Any]]:
-    for node in module.graph.find_nodes(op="call_module"):
-        observer = module.get_submodule(node.target)
-        if hasattr(observer, "calculate_qparams"):
-            yield node, observer
-
-
-def has_range(observer: Any) -> bool:
-    return hasattr(observer, "min_val") and not isinstance(observer, PerChannelMinMaxObserver)
-
-
 def prepare(
-    methods: Methods, backend: Backend, options: Quantization, observer: Any, soc: str | None
+    methods: Methods,
+    backend: Backend,
+    options: Quantization,
+    observer: Any,
+    soc: str | None,
+    apart: Apart | None = None,
 ) -> Prepared:
     """Changes the modules of `methods`."""
-    prepared = annotate(methods, backend, options, observer, soc)
+    prepared = annotate(methods, backend, options, observer, soc, apart)
     if not options["on_cpu"]:  # the build that found those ops has checked, and saw all the ops
         Overrides(options["overrides"]).require_all_used(
             list(modules_of(prepared.methods).values())
@@ -76,7 +69,12 @@ def prepare(
 
 
 def annotate(
-    methods: Methods, backend: Backend, options: Quantization, observer: Any, soc: str | None
+    methods: Methods,
+    backend: Backend,
+    options: Quantization,
+    observer: Any,
+    soc: str | None,
+    apart: Apart | None = None,
 ) -> Prepared:
     overrides, prepared = Overrides(options["overrides"]), Prepared({}, backend, options, [])
     for name, program in methods.items():
@@ -85,6 +83,10 @@ def annotate(
             if qualified(name, node.name) in options["on_cpu"]:
                 hide(node)
         repairs = backend.repair(program, options)
+        if "parts" in options["repairs"]:
+            names = {qualified(name, node.name): node.name for node in module.graph.nodes}
+            own = {names[node]: it for node, it in (apart or {}).items() if node in names}
+            repairs += keep_parts_apart(module, own, backend)
         if repairs or options["on_cpu"]:
             module.recompile()
         if options["kind"] != "float":
@@ -101,10 +103,12 @@ def restore(
     methods: Methods, backend: Backend, calibrated: Calibrated, soc: str | None, work: WorkFolder
 ) -> Prepared:
     """The prepared graph with its calibration in place, ready to convert."""
+    ranges = json.loads((work / calibrated["ranges"]).read_text()) if calibrated["ranges"] else {}
+    apart = {name.removeprefix(APART): it for name, it in ranges.items() if name.startswith(APART)}
     # Whichever observer found a range, a min-max observer that holds it gives the same scale.
-    prepared = prepare(methods, backend, calibrated["graph"]["quantization"], MinMaxObserver, soc)
+    options = calibrated["graph"]["quantization"]
+    prepared = prepare(methods, backend, options, MinMaxObserver, soc, apart)
     if calibrated["ranges"]:
-        ranges = json.loads((work / calibrated["ranges"]).read_text())
         for name, observer in prepared.range_observers().items():
             observer.min_val, observer.max_val = (torch.tensor(end) for end in ranges[name])
         measured = (it for it in ranges if it.startswith(SENSITIVITY))
@@ -120,6 +124,8 @@ def finish_calibration(prepared: Prepared, repair_biases: bool) -> None:
             for node, observer in observer_calls(module):
                 if isinstance(observer, PerChannelMinMaxObserver):
                     observer(constant_value(module, node.args[0]))
+            if "saturation" in prepared.options["repairs"]:
+                cut_ranges_at_saturation(module)
             if repair_biases:
                 prepared.repairs += widen_saturating_weights(module)
 

@@ -8,9 +8,10 @@ from torchao.quantization.pt2e import MinMaxObserver
 from toolchain.protocol.jobs import Override, Quantization
 from toolchain.worker.backends.base import Backend
 from toolchain.worker.graph.nodes import op_name
+from toolchain.worker.graph.observers import observer_calls
 from toolchain.worker.graph.overrides import selector_of
 from toolchain.worker.graph.program import Methods
-from toolchain.worker.graph.quantize import annotate, observer_calls
+from toolchain.worker.graph.quantize import annotate
 
 
 def float_weight_share(methods: Methods) -> float:

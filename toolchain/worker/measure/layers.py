@@ -11,7 +11,7 @@ from toolchain.protocol.results import Layer
 from toolchain.worker.calls import Call, qualified
 from toolchain.worker.graph.kernels import PinnedInterpreter
 from toolchain.worker.graph.nodes import module_of, op_name
-from toolchain.worker.graph.quantize import observer_calls
+from toolchain.worker.graph.observers import observer_calls
 from toolchain.worker.measure.closeness import sqnr_db
 
 WORST_LAYERS = 10

@@ -24,10 +24,11 @@ from toolchain.worker.errors import (
     lacked_memory,
 )
 from toolchain.worker.graph.emit import emit
+from toolchain.worker.graph.observers import has_range
 from toolchain.worker.graph.output_forms import Forms, output_forms
 from toolchain.worker.graph.output_kinds import OutputKind, output_kinds
 from toolchain.worker.graph.program import Methods, modules_of
-from toolchain.worker.graph.quantize import annotate, convert, finish_calibration, has_range
+from toolchain.worker.graph.quantize import annotate, convert, finish_calibration
 from toolchain.worker.measure.closeness import Tally
 from toolchain.worker.runners import Runner
 from toolchain.worker.runners.graph import GraphRunner

@@ -7,9 +7,8 @@ observer overwrites its inputs'.)
 """
 
 import json
-import math
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,12 +28,12 @@ from toolchain.worker.driving.runs import (
     in_a_row,
     judged_answers,
 )
-from toolchain.worker.errors import InputError, RecipeMismatch
-from toolchain.worker.graph.kernels import min_and_max
+from toolchain.worker.errors import RecipeMismatch
 from toolchain.worker.graph.model import Built
-from toolchain.worker.graph.nodes import described
 from toolchain.worker.graph.program import Methods
-from toolchain.worker.graph.quantize import SENSITIVITY, has_range, observer_calls, prepare
+from toolchain.worker.graph.quantize import APART, SENSITIVITY, Prepared, prepare
+from toolchain.worker.graph.repairs.parts import Apart
+from toolchain.worker.graph.sightings import Sighting, Sightings
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.fan_out import fan_out
 from toolchain.worker.runners import Runner
@@ -50,30 +49,35 @@ OBSERVERS = {
 }
 
 
-Ends = dict[int, list[float]]  # what each observer call saw over one sample
-
-
 def run(job: CalibrateJob, context: Context) -> None:
+    options = job["graph"]["quantization"]
+    calibration, apart = _calibrated(job, context, {}), {}
+    if "parts" in options["repairs"] and (apart := calibration.sightings.parts_to_keep_apart()):
+        del calibration
+        calibration = _calibrated(job, context, apart)
+    prepared, kept = calibration.prepared, calibration.sightings.never_to_clip()
+    ranges = {
+        name: _range_of(it, kept.get(id(it))) for name, it in prepared.range_observers().items()
+    }
+    ranges |= {f"{APART}{name}": factors for name, factors in apart.items()}
+    if options.get("keep_at_8_bits"):
+        calls = calibration.some_calls()
+        measured = prepared.backend.sensitivities(prepared.methods, options, calls)
+        ranges |= {f"{SENSITIVITY}{name}": [0.0, value] for name, value in measured.items()}
+    (context.out / RANGES_FILE).write_text(json.dumps(ranges, indent=0) + "\n")
+
+
+def _calibrated(job: CalibrateJob, context: Context, apart: Apart) -> "_Calibration":
     options = job["graph"]["quantization"]
     observer = OBSERVERS[options["observer"] or "min-max"]
     backend, exported = backend_and_model(job["graph"], context.work)
-    prepared = prepare(exported.methods, backend, options, observer, None)
-    observers = {
-        node: it
-        for program in prepared.methods.values()
-        for node, it in observer_calls(program.module)
-        if has_range(it)
-    }
-    calibration = _Calibration(job, context, exported.built, prepared.methods, observers)
+    prepared = prepare(exported.methods, backend, options, observer, None, apart)
+    calibration = _Calibration(job, context, exported.built, prepared, Sightings(prepared.methods))
     if observer is HistogramObserver:
         calibration.observe_whole_tensors()
     elif options["observer"]:
         calibration.record_and_replay()
-    ranges = {name: _range_of(it) for name, it in prepared.range_observers().items()}
-    if options.get("keep_at_8_bits"):
-        measured = backend.sensitivities(prepared.methods, options, calibration.some_calls())
-        ranges |= {f"{SENSITIVITY}{name}": [0.0, value] for name, value in measured.items()}
-    (context.out / RANGES_FILE).write_text(json.dumps(ranges, indent=0) + "\n")
+    return calibration
 
 
 @dataclass(frozen=True)
@@ -81,32 +85,30 @@ class _Calibration:
     job: CalibrateJob
     context: Context
     built: Built
-    methods: Methods
-    observers: dict[Node, Any]
+    prepared: Prepared
+    sightings: Sightings
+
+    @property
+    def methods(self) -> Methods:
+        return self.prepared.methods
 
     def record_and_replay(self) -> None:
-        numbers = {node: n for n, node in enumerate(self.observers)}
-        in_order, samples = list(self.observers.values()), self.job["samples"]
-        noted: Ends = {}
+        sightings, samples = self.sightings, self.job["samples"]
+        runner = MethodsRunner(self.methods, self.job["graph"]["onednn"], sightings.note)
 
-        def note(node: Node, tensor: torch.Tensor) -> None:
-            if node in numbers and (ends := _finite_ends(node, tensor)):
-                low, high = noted.get(numbers[node], ends)
-                noted[numbers[node]] = [min(low, ends[0]), max(high, ends[1])]
-
-        runner = MethodsRunner(self.methods, self.job["graph"]["onednn"], note)
-
-        def record(share: Sequence[Sample]) -> Iterator[tuple[list[str], list[Any]]]:
-            for called in self._each(runner, share, noted.clear):
-                yield called, list(noted.items())
+        def record(share: Sequence[Sample]) -> Iterator[tuple[list[str], list[Sighting]]]:
+            for called in self._each(runner, share):
+                yield called, sightings.of_the_sample()
 
         if self.context.processes > 2 and "traced" not in self.job["graph"]:
             for name, it in self.methods.items():  # so the helpers share the packed weights
                 runner.answer(Call(name, it.example[: len(it.inputs)]))
+            sightings.of_the_sample()
         called = set()
         for done, (methods, seen) in enumerate(fan_out(record, samples, self.context), 1):
-            for number, ends in seen:
-                in_order[number](torch.tensor(ends))
+            for number, ends, _ in seen:
+                sightings.observers[number](torch.tensor(ends))
+            sightings.add(seen)
             called.update(methods)
             self.context.messenger.progress(done, len(samples))
         self._require_all_called(called)
@@ -115,11 +117,12 @@ class _Calibration:
         """A histogram needs every value, and the order in which it gets them."""
 
         def show(node: Node, tensor: torch.Tensor) -> None:
-            if node in self.observers and _finite_ends(node, tensor):
-                self.observers[node](tensor.contiguous())
+            if observer := self.sightings.note(node, tensor):
+                observer(tensor.contiguous())
 
         runner, called = MethodsRunner(self.methods, self.job["graph"]["onednn"], show), set()
-        for done, methods in enumerate(self._each(runner, self.job["samples"], lambda: None), 1):
+        for done, methods in enumerate(self._each(runner, self.job["samples"]), 1):
+            self.sightings.add(self.sightings.of_the_sample())
             called.update(methods)
             self.context.messenger.progress(done, len(self.job["samples"]))
         self._require_all_called(called)
@@ -136,12 +139,9 @@ class _Calibration:
                     yield call
             self.context.messenger.progress(done, len(share))
 
-    def _each(
-        self, runner: Runner, share: Sequence[Sample], begin: Callable[[], None]
-    ) -> Iterator[list[str]]:
+    def _each(self, runner: Runner, share: Sequence[Sample]) -> Iterator[list[str]]:
         """Makes each sample's calls, and gives the methods that they reached."""
         for runs in self._runs(share, with_extremes=True):
-            begin()
             deque(judged_answers(runner, runs), maxlen=0)
             yield sorted({call.method for run in runs for call in run.calls})
 
@@ -173,21 +173,11 @@ class _Calibration:
             )
 
 
-def _finite_ends(node: Node, tensor: torch.Tensor) -> list[float] | None:
-    ends = min_and_max(tensor)
-    if ends and not all(map(math.isfinite, ends)):
-        source = node.args[0]
-        raise InputError(
-            "the float model gives NaN or Inf, which has no quantized form. Check the weights and "
-            f"the inputs, or use a float precision. It comes from {described(source)}"
-        )
-    return ends
-
-
-def _range_of(observer: Any) -> list[float]:
+def _range_of(observer: Any, kept: list[float] | None) -> list[float]:
     ends = (observer.min_val, observer.max_val)
     if ends[0] > ends[1]:  # it only ever saw empty tensors
         return [0.0, 0.0]
     if isinstance(observer, HistogramObserver):
         ends = observer._non_linear_param_search()
+        ends = (min(ends[0], kept[0]), max(ends[1], kept[1])) if kept else ends
     return [float(end) + 0.0 for end in ends]  # adding zero turns -0.0 into 0.0
