@@ -3,13 +3,22 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from toolchain.pipeline.gates import blame, judge, suspects_an_op
+from toolchain.pipeline.gates import blame, judge, needs_every_sample, suspects_an_op
 from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.jobs import Jobs
 from toolchain.pipeline.plan import Unit
 from toolchain.pipeline.scheduler import Failed
 from toolchain.pipeline.stage_store import StageResult
-from toolchain.pipeline.stages import COMPARE, LOCATE, LOWER, SHARE, Attempt, Results, ranges_of
+from toolchain.pipeline.stages import (
+    COMPARE,
+    LOCATE,
+    LOWER,
+    SHARE,
+    Attempt,
+    Results,
+    accuracy_of,
+    ranges_of,
+)
 from toolchain.pipeline.walk import Obtain, Walk, take, walk_stages
 from toolchain.protocol import PTE_FILE
 from toolchain.protocol.results import Culprit, LowerResult, Repair
@@ -102,6 +111,9 @@ def build_attempt(attempt: Attempt, obtain: Obtain, baseline: Manifest | None = 
         artifact.gates = judge(artifact, gates, baseline)
         artifact.lost_in = blame(artifact, gates)
         artifact.status = "passed" if all(it.passed for it in artifact.gates) else "gate-failed"
+        is_open = attempt.most_runs and not attempt.recipe.data.pte_evaluation
+        if is_open and needs_every_sample(artifact, gates):
+            return build_attempt(replace(attempt, runs_on_all=True), obtain, baseline)
     return Built(walk, artifact)
 
 
@@ -132,8 +144,7 @@ def _artifact(walk: Walk) -> Artifact:
         artifact.float_weights = lowered["float_weights"]
         artifact.idle_overrides, artifact.traffic = lowered["idle_overrides"], lowered["traffic"]
     if COMPARE in results:
-        compared = results[COMPARE].values
-        artifact.evaluation = {**compared, "not_run": None}
+        artifact.evaluation = compared = accuracy_of(results)
         artifact.sqnr_db = compared["pte"]["sqnr_db"] if compared["pte"] else None
     return artifact
 

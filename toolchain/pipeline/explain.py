@@ -54,7 +54,11 @@ def _flat(value: Any) -> Any:
         if key in ("graph", "calibrated"):
             flat |= _flat(item)
         else:
-            flat[key] = digest(item) if key in ("samples", "answers", "recorded") else _flat(item)
+            flat[key] = (
+                digest(item)
+                if key in ("samples", "spare", "answers", "references", "recorded")
+                else _flat(item)
+            )
     return flat
 
 

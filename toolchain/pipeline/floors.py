@@ -6,9 +6,9 @@ docs/accuracy.md gives the measurements behind each threshold.
 from collections.abc import Iterator
 
 from toolchain.protocol.results import RUINED_SAMPLE_DB, Closeness, Comparison
+from toolchain.recipe.targets import LEAST_SQNR_DB, Gates
 from toolchain.record.manifest import GateResult
 
-LEAST_SQNR_DB = 6.0
 LEAST_VARYING_DB = 3.0
 MOST_RUINED_SHARE = 0.25
 MOST_OTHER_DECISIONS = 0.5  # as a share, which has to be undercut
@@ -16,23 +16,26 @@ FEWEST_TELLING_DECISIONS = 4  # unless all of them differ
 SOUND_LOSS_IN_LOWERING_DB = 10.0  # a failed gate with more than this starts a search for the op
 MOST_LOSS_IN_LOWERING_DB = 16.0
 MOST_ERRORS_FOR_ONE_IN_THE_GRAPH = 10  # once the file differs in over a twentieth of its decisions
+MOST_LOST_PEAKS = 1 / 3
 MOST_KL = 0.7  # the perplexity doubles
 CLOSE_ENOUGH_DB = 40.0  # from here on, a file is not held against its quantized graph
 
 
 def value_outputs(figures: Comparison) -> dict[str, Closeness]:
     outputs = figures["outputs"].items()
-    return {name: it for name, it in outputs if it.get("kind") not in ("decisions", "ranking")}
+    return {
+        name: it for name, it in outputs if it.get("kind") not in ("decisions", "ranking", "ids")
+    }
 
 
-def _is_of_probed_tokens(name: str, output: Closeness) -> bool:
+def _is_of_probed_tokens(output: Closeness) -> bool:
     """A call at a bound has few tokens, and a lone first token hardly moves a model's scores."""
-    return "kl" in output and "[" in name
+    return "kl" in output and "run" in output
 
 
 def divergence(figures: Comparison, gate: str, most: float) -> Iterator[GateResult]:
     for name, it in figures["outputs"].items():
-        if "kl" in it and not _is_of_probed_tokens(name, it):
+        if "kl" in it and not _is_of_probed_tokens(it):
             detail = (
                 f"output {name} has a KL divergence of {it['kl']:.3g} on {it['tokens']:,} tokens, "
                 f"and the most is {most:g}; top-1 agreement is {it['top1_agreement']:.3g}%"
@@ -55,6 +58,13 @@ def output_floors(figures: Comparison, least_as_float: float | None) -> Iterator
     yield from _follows_input(values)
     yield from _most_samples(values, count)
     yield from _same_decisions(figures["outputs"])
+    yield from _keeps_peaks(values)
+    yield from near_graph_and_float(figures, least_as_float)
+
+
+def near_graph_and_float(figures: Comparison, least_as_float: float | None) -> Iterator[GateResult]:
+    """These hold on any samples, however they were picked."""
+    values = value_outputs(figures)
     if compared := {name: it for name, it in values.items() if "graph_db" in it}:
         name, worst = max(compared.items(), key=lambda it: loss_in_lowering(it[1]))
         yield _floor(
@@ -83,11 +93,35 @@ def output_floors(figures: Comparison, least_as_float: float | None) -> Iterator
         )
 
 
+def free_running(figures: Comparison, gates: Gates) -> Iterator[GateResult]:
+    """A gate on a metric judges the same run, in the user's own terms."""
+    if (figure := figures.get("driven_db")) is not None and not gates.judges_a_metric:
+        least = LEAST_SQNR_DB if gates.min_sqnr_db is None else gates.min_sqnr_db
+        detail = (
+            f"fed its own answers by the driver, it has {figure:.1f} dB; the least is {least:g} dB"
+        )
+        yield _floor("free_running", figure >= least, detail)
+
+
+def _keeps_peaks(values: dict[str, Closeness]) -> Iterator[GateResult]:
+    def is_wrong(lost: int, every: int) -> bool:
+        return lost > every * MOST_LOST_PEAKS and lost >= min(2, every)
+
+    if counts := [(it["lost_peaks"], it["peaks"], n) for n, it in values.items() if "peaks" in it]:
+        lost, every, name = max(counts, key=lambda it: (is_wrong(*it[:2]), it[0] / it[1]))
+        yield _floor(
+            "keeps_peaks",
+            not is_wrong(lost, every),
+            f"output {name} loses {lost:,} of float's {every:,} rare or confident values; the most "
+            "is a third",
+        )
+
+
 def _follows_input(values: dict[str, Closeness]) -> Iterator[GateResult]:
     figures = [
         (db, name)
         for name, it in values.items()
-        if (db := it.get("varying_db")) is not None and not _is_of_probed_tokens(name, it)
+        if (db := it.get("varying_db")) is not None and not _is_of_probed_tokens(it)
     ]
     if figures:
         figure, name = min(figures)

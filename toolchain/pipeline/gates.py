@@ -1,22 +1,19 @@
 """Deciding whether a file may ship, and which step is at fault when it may not."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
-from typing import Literal
 
 from toolchain.backends import BACKENDS
 from toolchain.pipeline import floors
-from toolchain.protocol.results import Accuracy, Comparison, CpuOp, Scores
-from toolchain.recipe.targets import Gates, allowed_growth
+from toolchain.pipeline.metric_gates import NO_METRIC, metric_gates, min_metric
+from toolchain.protocol.results import FAITHFUL_DB, Accuracy, Comparison, CpuOp
+from toolchain.recipe.targets import LEAST_SQNR_DB, Gates, allowed_growth
 from toolchain.recipe.units import format_size
-from toolchain.record.manifest import Artifact, GateResult, Manifest
+from toolchain.record.manifest import Artifact, GateResult, LostIn, Manifest
 
 FLOOR_PARTITIONS = 1
-FLOOR_METRIC_SHARE = 0.5  # of the float model's top-1 or mIoU
-FLOOR_METRIC_SAMPLES = 20  # fewer say too little
-FLOOR_METRIC_AT_LEAST = 30.0  # a float model below this is guessing itself
 FLOAT_IS_NAN = "float_model"
-_NO_METRIC = "there is no metric: give labels that fit the model, or set `data.metric`"
+LIKE_ITS_GRAPH_DB = 3.0
 _MOST_OPS_NAMED = 6
 
 
@@ -34,27 +31,74 @@ def judge_accuracy(artifact: Artifact, gates: Gates) -> list[GateResult]:
         return []
     if nan := _nan_in_float(accuracy, gates):
         return [nan]
-    results = _accuracy(file, gates, _least_as_float(artifact))
+    results = _of_the_file(artifact, accuracy, file, gates)
     if accuracy["float"]["samples"] > file["samples"]:
         # The graph has seen more samples than the file, and the file is no better than it.
         failed = {it.gate for it in results if not it.passed}
         results += [it for it in _before_lowering(accuracy, gates) if it.gate not in failed]
+    return [*results, *_export(accuracy, gates)]
+
+
+def _of_the_file(
+    artifact: Artifact, accuracy: Accuracy, file: Comparison, gates: Gates
+) -> list[GateResult]:
+    least_as_float = BACKENDS[artifact.backend].precision(artifact.precision).least_sqnr_db
+    results = _accuracy(file, gates, least_as_float, metrics=not graph_stands_in(accuracy))
+    if (picked := accuracy.get("picked")) and not gates.waives_floors and not _is_ruined(file):
+        subject = f"on {picked['samples']} samples that were picked as hard"
+        results += _said_of(subject, floors.near_graph_and_float(picked, least_as_float))
     return results
 
 
-def blame(artifact: Artifact, gates: Gates) -> Literal["quantization", "lowering"] | None:
+def _export(accuracy: Accuracy, gates: Gates) -> Iterator[GateResult]:
+    if (figure := accuracy.get("export_db", FAITHFUL_DB)) < FAITHFUL_DB and not gates.waives_floors:
+        detail = f"the exported graph has {figure:.1f} dB; the least is {FAITHFUL_DB:g} dB"
+        yield GateResult(gate="same_as_module", passed=False, detail=detail, is_floor=True)
+
+
+def _gains_on_the_graph(file: Comparison) -> list[float]:
+    outputs = (it for it in floors.value_outputs(file).values() if "graph_db" in it)
+    capped = (
+        [min(it[key], floors.CLOSE_ENOUGH_DB) for key in ("sqnr_db", "graph_db")] for it in outputs
+    )
+    return [own - graph for own, graph in capped]
+
+
+def graph_stands_in(accuracy: Accuracy) -> bool:
+    """For a file that ran on a few samples, and was as good there as its quantized graph."""
+    graph, file = accuracy["quantized"], accuracy["pte"]
+    if not (graph and file and graph["samples"] > file["samples"]):
+        return False
+    return min(_gains_on_the_graph(file), default=0) >= -LIKE_ITS_GRAPH_DB
+
+
+def needs_every_sample(artifact: Artifact, gates: Gates) -> bool:
+    """Whether the verdict rests on samples that only a graph has seen, which is unlike the file."""
+    if not (accuracy := artifact.evaluation) or not (file := accuracy["pte"]):
+        return False
+    own = _accuracy(file, gates, None, metrics=False)
+    if accuracy["float"]["samples"] == file["samples"] or not all(it.passed for it in own):
+        return False
+    if not graph_stands_in(accuracy):
+        return gates.max_regret is not None or (gates.judges_a_metric and bool(file["metrics"]))
+    is_better = max(_gains_on_the_graph(file), default=0) > LIKE_ITS_GRAPH_DB
+    return is_better and artifact.lost_in == "quantization"
+
+
+def blame(artifact: Artifact, gates: Gates) -> LostIn | None:
     """Quantization, if the graph that was lowered already fails where the file does."""
     if not (accuracy := artifact.evaluation) or not (file := accuracy["pte"]):
         return None
     if _nan_in_float(accuracy, gates):
         return None
-    failed = _lost(_accuracy(file, gates, _least_as_float(artifact)), accuracy, gates)
+    if any(_export(accuracy, gates)):
+        return "export"
+    failed = _lost(_of_the_file(artifact, accuracy, file, gates), accuracy, gates)
     before = _lost(_before_lowering(accuracy, gates), accuracy, gates)
     if not failed:
         return "quantization" if before and accuracy["float"]["samples"] > file["samples"] else None
-    is_graph_ruined = (
-        "min_sqnr_db" in before and accuracy["quantized"] and _is_ruined(accuracy["quantized"])
-    )
+    graph = accuracy["quantized"]
+    is_graph_ruined = "min_sqnr_db" in before and graph and _is_ruined(graph)
     return "quantization" if failed & before or is_graph_ruined else "lowering"
 
 
@@ -71,29 +115,19 @@ def suspects_an_op(artifact: Artifact) -> bool:
     return bool(is_broken) or max(losses, default=0) > floors.SOUND_LOSS_IN_LOWERING_DB
 
 
-def waives_floors(gates: Gates) -> bool:
-    return gates.min_sqnr_db is not None and gates.min_sqnr_db < floors.LEAST_SQNR_DB
-
-
-def _least_as_float(artifact: Artifact) -> float | None:
-    return BACKENDS[artifact.backend].precision(artifact.precision).least_sqnr_db
-
-
 def _is_ruined(figures: Comparison) -> bool:
-    return any(
-        it["sqnr_db"] < floors.LEAST_SQNR_DB for it in floors.value_outputs(figures).values()
-    )
+    return any(it["sqnr_db"] < LEAST_SQNR_DB for it in floors.value_outputs(figures).values())
 
 
 def _lost(results: list[GateResult], accuracy: Accuracy, gates: Gates) -> set[str]:
     """The failed gates that the float model would pass."""
-    failed = {it.gate for it in results if not it.passed and it.detail != _NO_METRIC}
-    return failed - {it.gate for it in _min_metric(accuracy["float"], gates) if not it.passed}
+    failed = {it.gate for it in results if not it.passed and it.detail != NO_METRIC}
+    return failed - {it.gate for it in min_metric(accuracy["float"], gates) if not it.passed}
 
 
 def _nan_in_float(accuracy: Accuracy, gates: Gates) -> GateResult | None:
     figures = accuracy["quantized"] or accuracy["pte"]
-    for name, output in figures["outputs"].items() if figures and not waives_floors(gates) else ():
+    for name, output in figures["outputs"].items() if figures and not gates.waives_floors else ():
         if output.get("reference_nan"):
             detail = (
                 f"the float model itself gives {output['reference_nan']} NaN in output {name}, so "
@@ -105,35 +139,45 @@ def _nan_in_float(accuracy: Accuracy, gates: Gates) -> GateResult | None:
 
 def _before_lowering(accuracy: Accuracy, gates: Gates) -> list[GateResult]:
     graph = accuracy["quantized"]
-    results = _accuracy(graph, gates, None) if graph else _min_metric(accuracy["float"], gates)
-    subject = "the quantized graph" if graph else "the float model"
+    results = _accuracy(graph, gates, None) if graph else min_metric(accuracy["float"], gates)
+    if not graph_stands_in(accuracy):  # the file's own verdict says so
+        results = [it for it in results if it.detail != NO_METRIC]
+    subject = "in the quantized graph" if graph else "in the float model"
+    return _said_of(subject, (it for it in results if it.gate != "floors"))
+
+
+def _said_of(subject: str, results: Iterable[GateResult]) -> list[GateResult]:
     return [
-        it.model_copy(update={"detail": f"in {subject}, {it.detail}"})
+        it
+        if it.detail == NO_METRIC
+        else it.model_copy(update={"detail": f"{subject}, {it.detail}"})
         for it in results
-        if it.detail != _NO_METRIC and it.gate != "floors"
     ]
 
 
-def _accuracy(figures: Comparison, gates: Gates, least_as_float: float | None) -> list[GateResult]:
-    results = [*_sqnr(figures, gates), *_metric_drop(figures, gates), *_min_metric(figures, gates)]
+def _accuracy(
+    figures: Comparison, gates: Gates, least_as_float: float | None, *, metrics: bool = True
+) -> list[GateResult]:
+    results = [*_sqnr(figures, gates), *(metric_gates(figures, gates) if metrics else ())]
     if gates.max_kl is not None:
         results += floors.divergence(figures, "max_kl", gates.max_kl)
-    if waives_floors(gates):
-        detail = f"waived, since `min_sqnr_db` is under {floors.LEAST_SQNR_DB:g}"
+    if gates.waives_floors:
+        detail = f"waived, since `min_sqnr_db` is under {LEAST_SQNR_DB:g}"
         return [*results, GateResult(gate="floors", passed=True, detail=detail, is_floor=True)]
-    # Noise fails every floor, and one line says so.
-    return (
-        results
-        if _is_ruined(figures)
-        else [*results, *floors.output_floors(figures, least_as_float)]
-    )
+    if _is_ruined(figures):  # noise fails every floor, and one line says so
+        return results
+    return [
+        *results,
+        *floors.output_floors(figures, least_as_float),
+        *floors.free_running(figures, gates),
+    ]
 
 
 def _sqnr(figures: Comparison, gates: Gates) -> Iterator[GateResult]:
     if not (outputs := floors.value_outputs(figures)):
         return
     name, worst = min(outputs.items(), key=lambda entry: entry[1]["sqnr_db"])
-    least = floors.LEAST_SQNR_DB if gates.min_sqnr_db is None else gates.min_sqnr_db
+    least = LEAST_SQNR_DB if gates.min_sqnr_db is None else gates.min_sqnr_db
     found = f"{worst['sqnr_db']:.1f} dB"
     if worst["nan"] or worst["inf"]:
         found = f"{worst['nan']} NaN and {worst['inf']} Inf"
@@ -144,40 +188,6 @@ def _sqnr(figures: Comparison, gates: Gates) -> Iterator[GateResult]:
         f"the least is {least:g} dB",
         is_floor=gates.min_sqnr_db is None,
     )
-
-
-def _metric_drop(figures: Comparison, gates: Gates) -> Iterator[GateResult]:
-    metric, most = next(iter(figures["metrics"]), None), gates.max_metric_drop
-    if metric is None:
-        if most is not None:
-            yield GateResult(gate="max_metric_drop", passed=False, detail=_NO_METRIC)
-        return
-    before, after = figures["reference_metrics"][metric], figures["metrics"][metric]
-    count = figures["scored_samples"]
-    if most is None:
-        # One clip has many words.
-        has_enough = count >= FLOOR_METRIC_SAMPLES or metric == "word_accuracy"
-        is_telling = has_enough and before >= FLOOR_METRIC_AT_LEAST
-        if waives_floors(gates) or metric in ("metric", "words_as_float") or not is_telling:
-            return
-        most = before * (1 - FLOOR_METRIC_SHARE)
-    yield GateResult(
-        gate="max_metric_drop",
-        passed=round(before - after, 6) <= most,
-        detail=f"{metric} goes from {before:.4g} to {after:.4g} on {count} samples; "
-        f"it may drop by {most:.4g}",
-        is_floor=gates.max_metric_drop is None,
-    )
-
-
-def _min_metric(scores: Scores, gates: Gates) -> list[GateResult]:
-    if (least := gates.min_metric) is None:
-        return []
-    for metric, value in scores["metrics"].items():
-        count = scores["scored_samples"]
-        detail = f"{metric} is {value:.4g} on {count} samples; the least is {least:g}"
-        return [GateResult(gate="min_metric", passed=value >= least, detail=detail)]
-    return [GateResult(gate="min_metric", passed=False, detail=_NO_METRIC)]
 
 
 def _size(artifact: Artifact, gates: Gates, baseline: Manifest | None) -> Iterator[GateResult]:

@@ -9,11 +9,14 @@ from toolchain.backends.description import Backend
 from toolchain.pipeline.floors import CLOSE_ENOUGH_DB
 from toolchain.pipeline.inputs import Inputs, backend_code
 from toolchain.pipeline.plan import Unit
-from toolchain.protocol import jobs
+from toolchain.pipeline.stage_store import StageResult
+from toolchain.protocol import RESULT_FILE, answers_file, jobs
+from toolchain.protocol.results import ReferenceResult
 from toolchain.recipe.loaders import HUB_LOADER_ARGS
 from toolchain.recipe.targets import Target
 
 _SAMPLES_TO_LOCATE = 3
+MOST_KEPT_BYTES = 2**29  # of one stage's answers, where the recipe leaves the samples open
 _HUB_LOADERS = {
     "text": "toolchain.worker.data.text:Text",
     "audio-folder": "toolchain.worker.data.audio_folder:AudioFolder",
@@ -96,7 +99,7 @@ class Jobs:
             seed=recipe.seed,
             data=self._data(),
             calibration=recipe.data.calibration,
-            evaluation=recipe.data.evaluation,
+            evaluation=recipe.evaluation_count,
             shapes_may_differ=recipe.model.is_traced,
             assets_from=self.inputs.name("hub") if recipe.model.hub else None,
         )
@@ -144,7 +147,7 @@ class Jobs:
             data=self._data(),
             samples=samples,
             recorded=recorded,
-            checks_the_export=bool(recipe.data.evaluation or not recipe.model.hub),
+            checks_the_export=bool(recipe.evaluation_count or not recipe.model.hub),
         )
 
     def graph(
@@ -165,6 +168,22 @@ class Jobs:
             graph=graph, data=self._data(), samples=samples, driver=self.driver()
         )
 
+    def reference(
+        self, examples: str, samples: list[jobs.Sample], spare: list[jobs.Sample]
+    ) -> jobs.ReferenceJob:
+        recipe = self.inputs.recipe
+        return jobs.ReferenceJob(
+            seed=recipe.seed,
+            onednn=recipe.toolchain.onednn,
+            model=self._model(),
+            examples=examples,
+            data=self._data(),
+            samples=samples,
+            most_bytes=MOST_KEPT_BYTES if recipe.data.evaluation is None else None,
+            spare=spare,
+            in_a_row=[],
+        )
+
     def run(self, target: Target, pte: str, samples: list[jobs.Sample]) -> jobs.RunJob:
         recipe = self.inputs.recipe
         return jobs.RunJob(
@@ -172,7 +191,7 @@ class Jobs:
             backend=self._backend(target.described),
             seed=recipe.seed,
             data=self._data(),
-            samples=samples[: recipe.data.pte_evaluation],
+            samples=samples,
         )
 
     def locate(self, graph: jobs.Graph, unit: Unit, samples: list[jobs.Sample]) -> jobs.LocateJob:
@@ -187,15 +206,23 @@ class Jobs:
         )
 
     def compare(
-        self, calibrated: jobs.Calibrated, samples: list[jobs.Sample], answers: list[str]
+        self,
+        calibrated: jobs.Calibrated,
+        drawn: list[jobs.Sample],
+        picked: list[jobs.Sample],
+        reference: StageResult[ReferenceResult],
     ) -> jobs.CompareJob:
         recipe = self.inputs.recipe
         metric = recipe.data.metric
         return jobs.CompareJob(
             calibrated=calibrated,
             data=self._data(),
-            samples=samples,
-            answers=answers,
+            samples=[*drawn, *picked],
+            drawn=len(drawn),
+            reference=reference.name(RESULT_FILE),
+            references=[reference.name(answers_file(it["index"])) for it in (*drawn, *picked)],
+            answers=[],
+            in_a_row=[],
             metric=self._code("data", "metric", metric) if metric else None,
             slices={
                 name: jobs.Slice(output=it.output, axis=it.axis, start=it.start, stop=it.stop)

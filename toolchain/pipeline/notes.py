@@ -3,12 +3,10 @@
 import math
 from collections.abc import Iterator
 
-from toolchain.pipeline.floors import LEAST_SQNR_DB, value_outputs
-from toolchain.pipeline.gates import waives_floors
+from toolchain.pipeline.floors import value_outputs
 from toolchain.protocol.results import Accuracy
-from toolchain.protocol.signatures import CALLS_WITHOUT_A_DRIVER, LATER, LEAST, MOST
+from toolchain.protocol.signatures import CALLS_WITHOUT_A_DRIVER
 from toolchain.recipe.load import RecipeFile
-from toolchain.recipe.loaders import LOADER_ARGS
 from toolchain.recipe.targets import Gates
 from toolchain.recipe.units import format_size
 from toolchain.record.manifest import CPU_REPAIR, Artifact, Manifest
@@ -25,15 +23,12 @@ def notes_on(loaded: RecipeFile, manifest: Manifest) -> list[str]:
 def _about_the_recipe(loaded: RecipeFile, manifest: Manifest) -> Iterator[str]:
     data = loaded.recipe.data
     calibrated, evaluated = len(manifest.calibration.samples), len(manifest.evaluation.samples)
-    if calibrated and calibrated + evaluated < data.calibration + data.evaluation:
+    if calibrated and calibrated + evaluated < data.calibration + (data.evaluation or 0):
         yield (
-            f"The recipe asks for {data.calibration} + {data.evaluation} samples, and there are "
-            f"only {calibrated + evaluated}. All are used: {calibrated} calibrate, {evaluated} "
-            "evaluate."
+            f"The recipe asks for {data.calibration} + {loaded.recipe.evaluation_count} samples, "
+            f"and there are only {calibrated + evaluated}. All are used: {calibrated} calibrate, "
+            f"{evaluated} evaluate."
         )
-    typed = loaded.document.values["data"].get("args", {})
-    if data.loader in LOADER_ARGS and "normalize" in data.args and not typed.get("normalize"):
-        yield "`data.args.normalize` is not set, so the model gets pixels from 0 to 1."
     if cut := len(manifest.calibration.truncated) + len(manifest.evaluation.truncated):
         advice = " Raise `data.args.tokens` to keep more." if data.loader == "text" else ""
         yield f"{cut} of the {calibrated + evaluated} samples were too long, and were cut.{advice}"
@@ -70,13 +65,7 @@ def _about_a_file(artifact: Artifact, gates: Gates) -> Iterator[str]:
         )
     if not artifact.evaluation or not (file := artifact.evaluation["pte"]):
         return
-    driven = artifact.evaluation.get("driven_db")
-    if driven is not None and driven < LEAST_SQNR_DB and not file["metrics"]:
-        yield (
-            f"{artifact.label}: running freely on the file, the driver's result has only "
-            f"{driven:.1f} dB against float's. Set `data.metric` to judge whether that matters."
-        )
-    if waives_floors(gates):
+    if gates.waives_floors:
         yield f"{artifact.target}: `min_sqnr_db` is so low that every accuracy floor is waived."
     if gates.min_sqnr_db is not None and not value_outputs(file):
         yield "`min_sqnr_db` proved nothing: every output is ids or flags, judged by agreement."
@@ -87,8 +76,8 @@ def _about_the_float_model(accuracy: Accuracy) -> Iterator[str]:
         yield f"There is no metric: {why}. Correct the labels, or set `data.metric`."
     if not (figures := accuracy["quantized"] or accuracy["pte"]):
         return
-    apart = tuple(f"[{tag}]" for tag in (LEAST, MOST, LATER))  # these may have a single call
-    outputs = [it for it in figures["outputs"].items() if not it[0].endswith(apart)]
+    # An extra run may have a single call, and a part may be constant.
+    outputs = [it for it in figures["outputs"].items() if not it[1].keys() & {"run", "part_of"}]
     still = [name for name, it in outputs if it["varying_db"] is None and not it["reference_nan"]]
     if figures["samples"] == 1:
         yield "One sample proves nothing about whether a file follows its input; evaluate more."

@@ -118,14 +118,17 @@ class _Rebuilder:
         return built
 
 
-def _worst_db(artifact: Artifact) -> float | None:
-    """Of every output, since releases differ in which ones count towards `sqnr_db`."""
-    figures = artifact.evaluation and artifact.evaluation["pte"]
-    return min(it["sqnr_db"] for it in figures["outputs"].values()) if figures else None
+def _worst_db(artifact: Artifact, other: Artifact) -> float | None:
+    """Of the outputs that both have, since releases differ in the parts that they find."""
+    own, others = (it.evaluation and it.evaluation["pte"] for it in (artifact, other))
+    if not own:
+        return None
+    outputs = own["outputs"].items()
+    return min(it["sqnr_db"] for name, it in outputs if not others or name in others["outputs"])
 
 
 def _with_accuracy(recorded: Artifact, fresh: Artifact, verdict: Verdict, detail: str) -> Rebuilt:
-    before, now = _worst_db(recorded), _worst_db(fresh)
+    before, now = _worst_db(recorded, fresh), _worst_db(fresh, recorded)
     if before is not None and (
         now is None
         or abs(min(before, _SQNR_CEILING_DB) - min(now, _SQNR_CEILING_DB)) > SQNR_TOLERANCE_DB

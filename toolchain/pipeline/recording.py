@@ -15,7 +15,7 @@ from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.plan import select_units
 from toolchain.pipeline.scheduler import Taken
 from toolchain.pipeline.stage_store import worker_digest
-from toolchain.pipeline.stages import DRAW, evaluation_samples
+from toolchain.pipeline.stages import DRAW, REFERENCE, evaluation_samples
 from toolchain.protocol import ASSET_PREFIX, digest
 from toolchain.protocol.jobs import Sample
 from toolchain.protocol.results import DrawResult
@@ -54,9 +54,13 @@ def record(
         for file, sha256 in results[DRAW].hashes.items():
             if (name := file.removeprefix(ASSET_PREFIX)) != file:
                 assets[name], files[f"{ASSETS_FOLDER}/{name}"] = sha256, results[DRAW].path(file)
-        evaluation = evaluation.model_copy(update=dict(_drawn(drawn["evaluation"], drawn)))
+        # Any file that got as far knows how many samples there was room for.
+        judged = next((it.walk.results for it in built if REFERENCE in it.walk.results), results)
+        samples = evaluation_samples(recipe, judged)
+        own = _drawn(samples if drawn["evaluation"] else [], drawn)
+        evaluation = evaluation.model_copy(update=dict(own))
         if not drawn["evaluation"]:
-            evaluation.floor_samples = [it["id"] for it in evaluation_samples(recipe, drawn)]
+            evaluation.floor_samples = [it["id"] for it in samples]
     versions = lock.environment.versions
     manifest = Manifest(
         name=recipe.name,

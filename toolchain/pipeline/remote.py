@@ -17,18 +17,29 @@ from toolchain.pipeline.publishing import privacy_of
 from toolchain.pipeline.reopening import recorded_attempt
 from toolchain.pipeline.scheduler import Scheduler
 from toolchain.pipeline.stage_store import StageResult, StageStore, adopt
-from toolchain.pipeline.stages import COMPARE, DRAW, LOWER, RECORD, REPLAY, RUN, TRACE, Results
+from toolchain.pipeline.stages import (
+    COMPARE,
+    DRAW,
+    LOWER,
+    RECORD,
+    REFERENCE,
+    REPLAY,
+    RUN,
+    SURVEY,
+    TRACE,
+    Results,
+    accuracy_of,
+)
 from toolchain.pipeline.walk import Obtain, Walk, take
 from toolchain.pipeline.worker_start import started_worker
 from toolchain.protocol import DEVICE_CALLS_FILE, LOG_FILE, PTE_FILE, RESULT_FILE
 from toolchain.protocol.events import Usage
 from toolchain.protocol.results import Accuracy
-from toolchain.recipe.schema import Data
 from toolchain.record.manifest import Artifact, GateResult
 from toolchain.sources.cache import LOG_SUFFIX, Cache
 
 _Value = TypeVar("_Value")
-_METRIC_GATES = ("max_metric_drop", "min_metric")
+_METRIC_GATES = ("max_metric_drop", "min_metric", "max_regret")
 
 
 @dataclass(frozen=True)
@@ -78,7 +89,7 @@ class Remote:
 
             def chain(artifact: Artifact) -> tuple[Walk, _Value]:
                 walk = self._as_if_lowered(inputs, units[artifact.label], artifact, work)
-                for stage in (DRAW, TRACE, RECORD):
+                for stage in (DRAW, TRACE, REFERENCE, SURVEY, RECORD):
                     if stage.is_needed(walk.attempt) and not walk.failed:
                         take(walk, stage, scheduler.obtain)
                 return walk, go_on(artifact, walk, scheduler.obtain)
@@ -103,15 +114,14 @@ class Remote:
         )
         hashes = {RESULT_FILE: adopt(described, work), PTE_FILE: str(artifact.sha256)}
         usage = Usage(seconds=0, peak_open_files=0, peak_memory_bytes=0, warnings=[])
-        attempt = replace(recorded_attempt(inputs, unit, artifact), ranges=ranges)
+        attempt = replace(recorded_attempt(inputs, unit, artifact), ranges=ranges, runs_on_all=True)
         return Walk(attempt, Results({LOWER.name: StageResult(work, hashes, usage)}))
 
 
 def _evaluating(inputs: Inputs) -> Inputs:
     """A build may waive its evaluation, but a check on a device is nothing else."""
     recipe = inputs.recipe
-    count = recipe.data.evaluation or Data.model_fields["evaluation"].default
-    data = recipe.data.model_copy(update={"evaluation": count})
+    data = recipe.data.model_copy(update={"evaluation": recipe.data.evaluation or None})
     return replace(inputs, recipe=recipe.model_copy(update={"data": data}))
 
 
@@ -145,7 +155,7 @@ def _judge(
     take(walk, COMPARE, obtain)
     if COMPARE not in walk.results:
         return None
-    accuracy: Accuracy = {**walk.results[COMPARE].values, "not_run": None}
+    accuracy = accuracy_of(walk.results)
     gates = walk.attempt.recipe.gates_for(artifact.target)
     results = judge_accuracy(artifact.model_copy(update={"evaluation": accuracy}), gates)
     has_no_metric = bool(walk.results[REPLAY].values.get("without_a_result"))

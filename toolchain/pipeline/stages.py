@@ -20,6 +20,7 @@ from toolchain.protocol.jobs import (
     LocateJob,
     LowerJob,
     Model,
+    ReferenceJob,
     RunJob,
     Sample,
     Script,
@@ -27,15 +28,19 @@ from toolchain.protocol.jobs import (
     Traced,
 )
 from toolchain.protocol.results import (
+    Accuracy,
     CompareResult,
     DrawResult,
     LocateResult,
     LowerResult,
+    ReferenceResult,
     RunResult,
+    SurveyResult,
     TraceResult,
 )
 from toolchain.protocol.signatures import (
     CALLS_WITHOUT_A_DRIVER,
+    FEW_SAMPLES,
     SAMPLES_WITH_EXTRA_RUNS,
     varying_axes,
 )
@@ -55,6 +60,14 @@ class Attempt:
     ranges: str | None = None  # the sha256 of a result that takes the place of a calibration
     on_cpu: tuple[str, ...] = ()  # nodes that the backend is not given
     answers: str | None = None  # the sha256 of a result that holds a device's answers
+    runs_on_all: bool = False  # even where it would run on a few by default
+
+    @property
+    def most_runs(self) -> int | None:
+        """Of the evaluation samples, for the file. The quantized graph then takes the rest."""
+        data = self.recipe.data
+        is_slow = self.unit.target.described.is_emulated and data.evaluation is None
+        return data.pte_evaluation or (FEW_SAMPLES if is_slow and not self.runs_on_all else None)
 
     @property
     def is_calibrated(self) -> bool:
@@ -103,23 +116,42 @@ class Results:
         return Results({it.name: self[it] for it in stages if it in self})
 
 
-def evaluation_samples(recipe: Recipe, drawn: DrawResult) -> list[Sample]:
+def _to_evaluate(recipe: Recipe, drawn: DrawResult) -> list[Sample]:
     """With none left over, calibration samples stand in, for the floor only."""
-    return (drawn["evaluation"] or drawn["calibration"])[: recipe.data.evaluation]
+    return (drawn["evaluation"] or drawn["calibration"])[: recipe.evaluation_count]
+
+
+def evaluation_samples(recipe: Recipe, earlier: Results) -> list[Sample]:
+    """Fewer than were drawn, where their calls or their answers are too large to keep."""
+    samples = _to_evaluate(recipe, earlier[DRAW].values)
+    if REFERENCE in earlier:
+        return samples[: earlier[REFERENCE].values["evaluated"]]
+    return samples[: len(_recorded(earlier))] if recipe.model.has_a_driver else samples
 
 
 def ranges_of(attempt: Attempt, earlier: Results) -> str | None:
     return earlier[CALIBRATE].hashes[RANGES_FILE] if CALIBRATE in earlier else attempt.ranges
 
 
-def _recorded_samples(recipe: Recipe, drawn: DrawResult) -> list[Sample]:
-    return evaluation_samples(recipe, drawn) or drawn["calibration"][:1]
+def _in_traced_order(drawn: DrawResult) -> list[Sample]:
+    return [*drawn["evaluation"], *drawn["calibration"]]
+
+
+def _recorded(earlier: Results) -> dict[str, str]:
+    """The file of calls, by the index of each sample that has one."""
+    return {
+        str(sample["index"]): earlier[TRACE].name(calls_file(position))
+        for position, sample in enumerate(_in_traced_order(earlier[DRAW].values))
+        if TRACE in earlier and calls_file(position) in earlier[TRACE].hashes
+    }
 
 
 def _trace_job(attempt: Attempt, earlier: Results) -> Job:
     drawn = earlier[DRAW].values
-    recorded = len(_recorded_samples(attempt.recipe, drawn))
-    job = attempt.jobs.trace([*drawn["evaluation"], *drawn["calibration"]], recorded)
+    recorded = len(_to_evaluate(attempt.recipe, drawn)) or 1
+    if not attempt.recipe.model.has_a_driver:  # any other sample is one plain call
+        recorded = min(recorded, SAMPLES_WITH_EXTRA_RUNS)
+    job = attempt.jobs.trace(_in_traced_order(drawn), recorded)
     _fold_normalization(job["model"], drawn)
     return job
 
@@ -142,20 +174,21 @@ def _traced(attempt: Attempt, earlier: Results) -> Traced:
     return Traced(**found, sizes=sizes)
 
 
-def _scripted(job: RunJob | CompareJob | LocateJob, attempt: Attempt, earlier: Results) -> Job:
+def _scripted(
+    job: ReferenceJob | RunJob | CompareJob | LocateJob, attempt: Attempt, earlier: Results
+) -> Job:
     if TRACE in earlier:
-        count = len(_recorded_samples(attempt.recipe, earlier[DRAW].values))
-        del job["samples"][count:]
-        job["script"] = Script(
-            driver=attempt.jobs.driver(),
-            traced=_traced(attempt, earlier),
-            recorded=[earlier[TRACE].name(calls_file(it)) for it in range(len(job["samples"]))],
-        )
+        driver, traced = attempt.jobs.driver(), _traced(attempt, earlier)
+        job["script"] = Script(driver=driver, traced=traced, recorded=_recorded(earlier))
     return job
 
 
+def _examples(earlier: Results) -> str:
+    return (earlier[TRACE] if TRACE in earlier else earlier[DRAW]).name(EXAMPLES_FILE)
+
+
 def _graph(attempt: Attempt, earlier: Results) -> Graph:
-    examples = (earlier[TRACE] if TRACE in earlier else earlier[DRAW]).name(EXAMPLES_FILE)
+    examples = _examples(earlier)
     graph = attempt.jobs.graph(attempt.unit.target, attempt.precision, attempt.on_cpu, examples)
     _fold_normalization(graph["model"], earlier[DRAW].values)
     if TRACE in earlier:
@@ -192,16 +225,38 @@ def _keeps_state(earlier: Results) -> bool:
 def _in_a_row(attempt: Attempt, earlier: Results) -> list[Sample]:
     if attempt.recipe.model.has_a_driver or not _keeps_state(earlier):
         return []
-    drawn = earlier[DRAW].values
     enough = SAMPLES_WITH_EXTRA_RUNS + CALLS_WITHOUT_A_DRIVER
-    return [*drawn["evaluation"], *drawn["calibration"]][:enough]
+    return _in_traced_order(earlier[DRAW].values)[:enough]
+
+
+def _reference_job(attempt: Attempt, earlier: Results) -> Job:
+    drawn, samples = earlier[DRAW].values, evaluation_samples(attempt.recipe, earlier)
+    # Calibration's samples may hold the only rare events. A driver's calls on them are not kept.
+    spare = [] if attempt.recipe.model.has_a_driver else drawn["calibration"]
+    job = attempt.jobs.reference(
+        _examples(earlier), samples, [it for it in spare if it not in samples]
+    )
+    _fold_normalization(job["model"], drawn)
+    job["in_a_row"] = _in_a_row(attempt, earlier)
+    return _scripted(job, attempt, earlier)
+
+
+def _judged(
+    attempt: Attempt, earlier: Results, most: int | None
+) -> tuple[list[Sample], list[Sample]]:
+    """The first of the draw, and those that were picked because they are hard."""
+    drawn = evaluation_samples(attempt.recipe, earlier)[:most]
+    hard = earlier[REFERENCE].values["unusual"] if REFERENCE in earlier else []
+    if SURVEY in earlier and not attempt.recipe.data.pte_evaluation:
+        hard = [*hard, *(it for it in earlier[SURVEY].values["worst"] if it not in hard)]
+    return drawn, [it for it in hard if it not in drawn]
 
 
 def _run_job(attempt: Attempt, earlier: Results) -> Job:
-    samples = evaluation_samples(attempt.recipe, earlier[DRAW].values)
-    if not samples and not attempt.unit.target.described.is_emulated:
-        samples = earlier[DRAW].values["calibration"][:1]  # some faults show only at the first call
-    job = attempt.jobs.run(attempt.unit.target, earlier[LOWER].name(PTE_FILE), samples)
+    drawn, picked = _judged(attempt, earlier, attempt.most_runs)
+    if not drawn and not attempt.unit.target.described.is_emulated:
+        drawn = earlier[DRAW].values["calibration"][:1]  # some faults show only at the first call
+    job = attempt.jobs.run(attempt.unit.target, earlier[LOWER].name(PTE_FILE), [*drawn, *picked])
     job["keeps_state"], job["in_a_row"] = _keeps_state(earlier), _in_a_row(attempt, earlier)
     return _scripted(job, attempt, earlier)
 
@@ -212,23 +267,33 @@ def _replay_job(attempt: Attempt, earlier: Results) -> Job:
     return job
 
 
-def _compare_job(attempt: Attempt, earlier: Results) -> Job:
-    samples, ran = evaluation_samples(attempt.recipe, earlier[DRAW].values), earlier[RUN]
-    answers = [ran.name(answers_file(position)) for position in range(ran.values["answered"])]
-    job = attempt.jobs.compare(_calibrated(attempt, earlier), samples, answers)
+def _comparison(attempt: Attempt, earlier: Results, most: int | None) -> CompareJob:
+    drawn, picked = _judged(attempt, earlier, most)
+    job = attempt.jobs.compare(_calibrated(attempt, earlier), drawn, picked, earlier[REFERENCE])
     job["in_a_row"] = _in_a_row(attempt, earlier)
+    return job
+
+
+def _survey_job(attempt: Attempt, earlier: Results) -> Job:
+    return _scripted(_comparison(attempt, earlier, None), attempt, earlier)
+
+
+def _compare_job(attempt: Attempt, earlier: Results) -> Job:
+    job = _comparison(attempt, earlier, attempt.most_runs)
+    job["answers"] = [earlier[RUN].name(answers_file(it["index"])) for it in job["samples"]]
     return _scripted(job, attempt, earlier)
 
 
 def _locate_job(attempt: Attempt, earlier: Results) -> Job:
-    drawn = earlier[DRAW].values
-    samples = [*drawn["evaluation"], *drawn["calibration"]]
+    samples = _in_traced_order(earlier[DRAW].values)
+    if attempt.recipe.model.has_a_driver:
+        samples = samples[: len(_recorded(earlier))]
     job = attempt.jobs.locate(_graph(attempt, earlier), attempt.unit, samples)
     return _scripted(job, attempt, earlier)
 
 
 def _evaluates(attempt: Attempt) -> bool:
-    return attempt.recipe.data.evaluation > 0
+    return attempt.recipe.evaluation_count > 0
 
 
 DRAW: Stage[DrawResult] = Stage(
@@ -257,22 +322,58 @@ SHARE: Stage[LowerResult] = Stage(
     job=_lower_job,
     is_needed=lambda attempt: attempt.unit.target.share_weights,
 )
+REFERENCE: Stage[ReferenceResult] = Stage(
+    name="reference",
+    after=(DRAW, TRACE, LOWER),  # which shows whether the model keeps state
+    job=_reference_job,
+    is_needed=_evaluates,
+    subject=lambda attempt: None,
+    is_divisible=lambda attempt: True,
+)
+SURVEY: Stage[SurveyResult] = Stage(
+    name="survey",
+    after=(DRAW, TRACE, CALIBRATE, LOWER, REFERENCE),
+    job=_survey_job,
+    is_needed=lambda attempt: _evaluates(attempt) and attempt.most_runs is not None,
+    subject=lambda attempt: attempt.unit.name,
+    is_divisible=lambda attempt: True,
+)
 RUN: Stage[RunResult] = Stage(
     name="run",
-    after=(DRAW, TRACE, LOWER),
+    after=(DRAW, TRACE, LOWER, REFERENCE, SURVEY),
     job=_run_job,
     is_divisible=lambda attempt: True,
 )
 COMPARE: Stage[CompareResult] = Stage(
     name="compare",
-    after=(DRAW, TRACE, CALIBRATE, LOWER, RUN),
+    after=(DRAW, TRACE, CALIBRATE, LOWER, REFERENCE, SURVEY, RUN),
     job=_compare_job,
     is_needed=_evaluates,
     is_divisible=lambda attempt: True,
 )
-STAGES: tuple[Stage[Any], ...] = (DRAW, TRACE, CALIBRATE, LOWER, SHARE, RUN, COMPARE)
+STAGES: tuple[Stage[Any], ...] = (
+    DRAW,
+    TRACE,
+    CALIBRATE,
+    LOWER,
+    SHARE,
+    REFERENCE,
+    SURVEY,
+    RUN,
+    COMPARE,
+)
 # Not on the way to a file: it is taken only after the backend has failed.
 LOCATE: Stage[LocateResult] = Stage(name="locate", after=(DRAW, TRACE), job=_locate_job)
 # For a device, these two take the place of RUN: one before the device runs, and one after.
 RECORD: Stage[None] = Stage(name="record", after=RUN.after, job=_run_job)
 REPLAY: Stage[RunResult] = Stage(name="replay", after=RUN.after, job=_replay_job)
+
+
+def accuracy_of(results: Results) -> Accuracy:
+    """Where the file ran on a few samples, the other two forms have their figures on all."""
+    accuracy: Accuracy = {**results[COMPARE].values, "not_run": None}
+    if SURVEY in results:
+        surveyed = results[SURVEY].values
+        accuracy["float"], accuracy["quantized"] = surveyed["float"], surveyed["quantized"]
+        accuracy["why_no_metric"] = surveyed["why_no_metric"]
+    return accuracy

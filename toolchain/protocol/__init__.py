@@ -27,9 +27,9 @@ def calls_file(position: int) -> str:
     return f"calls-{position}.safetensors"
 
 
-def answers_file(position: int) -> str:
-    """Holds what a file answered to the calls of one sample."""
-    return f"answers-{position}.safetensors"
+def answers_file(index: int) -> str:
+    """Holds what a file or the module answered to the calls of one sample."""
+    return f"answers-{index}.safetensors"
 
 
 def digest(value: object) -> str:

@@ -10,8 +10,9 @@ from toolchain.backends.description import Kind
 from toolchain.protocol.signatures import Signature
 
 StageName = Literal[
-    "draw", "trace", "calibrate", "lower", "share", "run", "compare", "locate", "record", "replay"
-]
+    "draw", "trace", "calibrate", "lower", "share", "reference", "survey", "run", "compare",
+    "locate", "record", "replay",
+]  # fmt: skip
 
 
 class Code(TypedDict):
@@ -71,7 +72,7 @@ class Script(TypedDict):
 
     driver: Driver | None
     traced: Traced
-    recorded: list[str]  # the calls of the first samples
+    recorded: dict[str, str]  # the calls, by the sample's index; without a driver, of just a few
 
 
 class Data(TypedDict):
@@ -173,6 +174,19 @@ class LowerJob(TypedDict):
     constants: NotRequired[dict[str, Any]]
 
 
+class ReferenceJob(TypedDict):
+    seed: int
+    onednn: bool
+    model: Model
+    examples: str
+    data: Data
+    samples: list[Sample]
+    most_bytes: int | None  # of answers; the samples past that are left out
+    spare: list[Sample]  # these are only searched for rare events
+    script: NotRequired[Script]
+    in_a_row: list[Sample]
+
+
 class RunJob(TypedDict):
     pte: str
     backend: BackendCode
@@ -189,11 +203,14 @@ class CompareJob(TypedDict):
     calibrated: Calibrated
     data: Data
     samples: list[Sample]
-    answers: list[str]  # the file's, for the first samples; none without a file
+    drawn: int  # how many of the first are a fair draw; the others were picked
+    reference: str  # that stage's result
+    references: list[str]  # the module's answers, for each sample
+    answers: list[str]  # the file's; none without a file
     metric: Code | None
     slices: dict[str, Slice]
     script: NotRequired[Script]
-    in_a_row: NotRequired[list[Sample]]
+    in_a_row: list[Sample]
 
 
 class LocateJob(TypedDict):
@@ -206,4 +223,4 @@ class LocateJob(TypedDict):
     script: NotRequired[Script]
 
 
-Job = DrawJob | TraceJob | CalibrateJob | LowerJob | RunJob | CompareJob | LocateJob
+Job = DrawJob | TraceJob | CalibrateJob | LowerJob | ReferenceJob | RunJob | CompareJob | LocateJob

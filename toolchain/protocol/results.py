@@ -13,6 +13,10 @@ else:  # pydantic cannot read Python 3.11's own; both it and torch bring this on
 
 # Below this, a sample's error is at least half as strong as its signal.
 RUINED_SAMPLE_DB = 3.0
+FAITHFUL_DB = 40.0  # of an exported graph against its module
+CLASS_METRICS = ("top1", "miou")  # of class scores
+
+OutputKindName = Literal["values", "probabilities", "logits", "decisions", "ranking", "ids"]
 
 
 class DrawResult(TypedDict):
@@ -84,6 +88,23 @@ class LowerResult(TypedDict):
     traffic: dict[str, Traffic]
 
 
+class Part(TypedDict):
+    """Some places along one axis of an output, or along several that are read as one."""
+
+    name: str
+    kind: OutputKindName
+    axis: int
+    sizes: list[int]
+    places: list[int]
+
+
+class ReferenceResult(TypedDict):
+    evaluated: int
+    unusual: list[Sample]  # those with a rare event, the strongest first
+    usual: dict[str, list[float]]  # what counts as one, for each output and part
+    parts: dict[str, list[Part]]
+
+
 class RunResult(TypedDict):
     answered: int
     without_a_result: NotRequired[int]  # samples on which a driver strays from the recorded calls
@@ -111,8 +132,15 @@ class Closeness(TypedDict):
     cosine: float
     nan: int
     inf: int
-    kind: NotRequired[Literal["values", "probabilities", "logits", "decisions", "ranking"]]
-    """The last two are judged by their decisions alone."""
+    kind: NotRequired[OutputKindName]
+    """The last three are judged by their decisions alone."""
+    run: NotRequired[str]
+    """The extra run that these figures are of, such as the one at the least sizes."""
+    part_of: NotRequired[str]
+    """The output that this is a part or a slice of."""
+    peaks: NotRequired[int]
+    """The reference's rare or confident values, also on the samples that were picked for them."""
+    lost_peaks: NotRequired[int]
     reference_nan: NotRequired[int]
     median_db: NotRequired[float]
     worst_db: NotRequired[float]
@@ -136,6 +164,8 @@ class Scores(TypedDict):
     samples: int
     scored_samples: int
     metrics: dict[str, float]
+    intervals: NotRequired[dict[str, list[float]]]
+    """The 95% interval of each."""
 
 
 class Comparison(Scores):
@@ -144,6 +174,13 @@ class Comparison(Scores):
     reference_metrics: dict[str, float]
     sqnr_db: float
     outputs: dict[str, Closeness]
+    drop_interval: NotRequired[list[float]]
+    """The 95% interval of how far the first metric lies below the reference's."""
+    regret: NotRequired[float]
+    """In points, reading the first output as class scores."""
+    regret_interval: NotRequired[list[float]]
+    driven_db: NotRequired[float]
+    """The median SQNR when the driver runs freely on this form of the model."""
 
 
 class Layer(TypedDict):
@@ -169,6 +206,13 @@ class Texts(TypedDict):
     pte: str
 
 
+class SurveyResult(TypedDict):
+    float: Scores
+    why_no_metric: str | None
+    quantized: Comparison | None
+    worst: list[Sample]
+
+
 class CompareResult(TypedDict):
     float: Scores
     why_no_metric: str | None
@@ -178,12 +222,16 @@ class CompareResult(TypedDict):
     """The file against the float model."""
     lowering: Comparison | None
     """The file against the quantized graph."""
+    picked: NotRequired[Comparison | None]
+    """The file against the float model, on the graph's worst samples and float's most unusual."""
+    export_db: NotRequired[float]
+    """The SQNR of the exported graph, before it is quantized, on the worst sample."""
     layers: list[Layer]
     worst_samples: list[WorstSample]
     classes: NotRequired[int | None]
     """How many a classifier chooses from."""
     driven_db: NotRequired[float | None]
-    """The median SQNR of what the driver returns when it runs freely on the file."""
+    """The median SQNR when the driver runs freely on the file."""
     texts: NotRequired[list[Texts]]
 
 

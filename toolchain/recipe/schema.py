@@ -44,6 +44,7 @@ from toolchain.recipe.targets import Gates, Target
 from toolchain.recipe.tasks import PACKAGES, TASKS, Task
 from toolchain.recipe.urls import HUB
 
+_SAMPLES, _SAMPLES_OF_MANY_TOKENS = 200, 32  # that are evaluated by default
 _SDK_VERSION = r"\d+(\.\d+){1,3}"
 _TEXTS = one_or_many({"type": "string"})
 VersionOrSource = Annotated[
@@ -178,7 +179,7 @@ class Model(_Call):
     outputs: OutputNames | None = None
     """The outputs to keep, by key or position."""
     slices: dict[Name, Slice] = {}
-    """Parts of an output that are judged on their own as well."""
+    """Names for parts of an output. Each is judged on its own."""
     methods: Annotated[dict[MethodName, Method], Field(min_length=1)] | None = None
     """The module's methods that the file holds. By default, `forward` alone."""
     driver: Reference | None = None
@@ -263,10 +264,10 @@ class Data(_Call):
     loader: Annotated[str, AfterValidator(_loader)]
     calibration: Annotated[int, Field(ge=1)] = 100
     """Samples, drawn by the seed."""
-    evaluation: Annotated[int, Field(ge=0)] = 8
-    """Samples drawn from the rest; 0 skips evaluation."""
+    evaluation: Annotated[int, Field(ge=0)] | None = None
+    """Samples drawn from the rest, by default up to 200; 0 skips evaluation."""
     pte_evaluation: Annotated[int, Field(ge=1)] | None = None
-    """How many of those the .pte runs on; by default all."""
+    """How many of those the .pte runs on: all, or 8 on an emulator if `evaluation` is not set."""
     metric: Reference | None = None
     """Scores one sample as metric(outputs, label); higher is better."""
     private: bool | None = None
@@ -320,6 +321,13 @@ class Recipe(Section):
         named = {canonicalize_name(Requirement(text).name) for text in own}
         added = [f"{name}=={version}" for name, version in PACKAGES.items() if name not in named]
         return self.toolchain.model_copy(update={"packages": [*own, *added]})
+
+    @property
+    def evaluation_count(self) -> int:
+        if self.data.evaluation is not None:
+            return self.data.evaluation
+        writes_tokens = self.model.hub_task and self.model.hub_task.methods
+        return _SAMPLES_OF_MANY_TOKENS if writes_tokens else _SAMPLES
 
     def gates_for(self, target: str) -> Gates:
         own = self.targets[target].gates.model_dump(exclude_none=True)

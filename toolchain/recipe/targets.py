@@ -20,6 +20,7 @@ from toolchain.recipe.methods import AxisSize
 from toolchain.recipe.spelling import unknown
 from toolchain.recipe.units import parse_size
 
+LEAST_SQNR_DB = 6.0
 _ALL_PRECISIONS = [it.name for backend in BACKENDS.values() for it in backend.precisions]
 _ALL_DEVICES = [it.name for backend in BACKENDS.values() for it in backend.devices]
 _ALL_MODES = [it for backend in BACKENDS.values() for it in backend.performance_modes]
@@ -55,6 +56,8 @@ class Gates(Section):
     """In points of top-1 or mIoU, or in the units of `data.metric`."""
     min_metric: float | None = None
     """The file's own top-1, mIoU or `data.metric`."""
+    max_regret: Annotated[float, Field(ge=0)] | None = None
+    """In points: float's probability for its own class, less that for the file's."""
     max_kl: Annotated[float, Field(ge=0)] | None = None
     """The mean KL divergence from float's choice of the next token, given the same tokens."""
     min_partitions: Annotated[int, Field(ge=0)] | None = None
@@ -66,8 +69,16 @@ class Gates(Section):
 
     @property
     def accuracy_keys(self) -> list[str]:
-        keys = ("min_sqnr_db", "max_metric_drop", "min_metric", "max_kl")
+        keys = ("min_sqnr_db", "max_metric_drop", "min_metric", "max_regret", "max_kl")
         return [key for key in keys if getattr(self, key) is not None]
+
+    @property
+    def judges_a_metric(self) -> bool:
+        return self.max_metric_drop is not None or self.min_metric is not None
+
+    @property
+    def waives_floors(self) -> bool:
+        return self.min_sqnr_db is not None and self.min_sqnr_db < LEAST_SQNR_DB
 
 
 class Override(Section):

@@ -20,6 +20,7 @@ RECIPE_FOLDER = "recipe"
 ASSETS_FOLDER = "assets"
 CPU_REPAIR = "cpu"  # of an op that the backend was found to get wrong
 
+LostIn = Literal["export", "quantization", "lowering"]
 Status = Literal["passed", "gate-failed", "error"]
 # A manifest can come from a stranger, and these become paths.
 _FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
@@ -72,7 +73,7 @@ class Artifact(_Part):
     """The sha256 of the ranges, and of the file."""
     error: str | None = None
     gates: list[GateResult] = []
-    lost_in: Literal["quantization", "lowering"] | None = None
+    lost_in: LostIn | None = None
     rungs: list[Rung] = []
     """Each precision that `auto` tried."""
     repairs: list[Repair] = []
@@ -117,9 +118,12 @@ class Artifact(_Part):
 
     @property
     def metric(self) -> str | None:
-        """The file's main metric beside the float model's, on the same samples."""
-        if not (figures := self.evaluation and self.evaluation["pte"]):
+        """The main metric beside the float model's: the graph's, if it saw more than the file."""
+        if not self.evaluation or not (figures := self.evaluation["pte"]):
             return None
+        whose = ""
+        if (graph := self.evaluation["quantized"]) and graph["samples"] > figures["samples"]:
+            figures, whose = graph, " on the graph"
         for output in (it for it in figures["outputs"].values() if "kl" in it):
             if "wer" not in figures["metrics"]:
                 return f"KL {output['kl']:.3g} ({output['tokens']:,} tokens)"
@@ -129,7 +133,7 @@ class Artifact(_Part):
                 figures["reference_metrics"].get(name, nan),
                 figures["scored_samples"],
             )
-            return f"{name} {value:.4g} (float {reference:.4g}, {count} samples)"
+            return f"{name} {value:.4g} (float {reference:.4g}, {count} samples{whose})"
         return None
 
 

@@ -2,10 +2,19 @@
 
 import re
 from collections.abc import Iterator
+from math import nan
 from pathlib import Path
 
 from toolchain.backends import sdks
-from toolchain.protocol.results import Accuracy, Comparison, CpuOp, Layer, Repair, WorstSample
+from toolchain.protocol.results import (
+    CLASS_METRICS,
+    Accuracy,
+    Comparison,
+    CpuOp,
+    Layer,
+    Repair,
+    WorstSample,
+)
 from toolchain.record import tables
 from toolchain.record.interface import File, file_of, interface_of
 from toolchain.record.interface_tables import input_table, method_table
@@ -18,6 +27,7 @@ REPORT_FILE = "report.html"
 _MOST_UNFOLDED = 3  # with more targets, those that passed start folded
 _JPEG = re.compile(r"/9j/[A-Za-z0-9+/]*={0,2}")
 _LOST_IN = {
+    "export": "Accuracy was lost in export: the graph differs from the module before quantization.",
     "quantization": "Accuracy was lost in quantization: the graph fails before it is lowered.",
     "lowering": "Accuracy was lost in lowering: the graph that was lowered passes; the .pte fails.",
 }
@@ -115,6 +125,9 @@ def _tables(artifact: Artifact, file: File) -> Iterator[Table]:
         columns += "|>NaN|>Inf|>Samples"
         yield table("Accuracy", columns, _outputs(accuracy), _accuracy_note(artifact, accuracy))
         yield table("Metrics", "Compared|Metric|>Value|>Reference|>Samples", _metrics(accuracy))
+        gated = any(it.gate == "max_regret" for it in artifact.gates)
+        columns = "Compared|Figure|>Value|>95% interval"
+        yield table("Intervals", columns, _intervals(accuracy, shows_regret=gated))
         yield table(
             "Next tokens", "Compared|Output|>KL|>Top-1 agreement|>Tokens", _tokens(accuracy)
         )
@@ -202,6 +215,7 @@ def _comparisons(accuracy: Accuracy) -> list[tuple[str, Comparison]]:
         "Quantized graph against float": accuracy["quantized"],
         ".pte against float": accuracy["pte"],
         ".pte against quantized graph": accuracy["lowering"],
+        ".pte against float, on hard samples": accuracy.get("picked"),
     }
     return [(title, figures) for title, figures in titled.items() if figures]
 
@@ -241,6 +255,25 @@ def _metrics(accuracy: Accuracy) -> Iterator[list[object]]:
         for name, value in scores["metrics"].items():
             shown = (tables.figure(it, ".4g") for it in (value, references.get(name)))
             yield [title, Cell(name, "code"), *shown, scores["scored_samples"]]
+
+
+def _intervals(accuracy: Accuracy, *, shows_regret: bool) -> Iterator[list[object]]:
+    def row(title: str, name: str, value: float, interval: list[float]) -> list[object]:
+        ends = " to ".join(tables.figure(it, ".3g") for it in interval)
+        return [title, name, tables.figure(value, ".4g"), ends]
+
+    # Picked samples are no fair draw, so they have no interval.
+    fair = [(title, it) for title, it in _comparisons(accuracy) if it is not accuracy.get("picked")]
+    for title, scores in [("Float model", accuracy["float"]), *fair]:
+        for name, interval in scores.get("intervals", {}).items():
+            yield row(title, name, scores["metrics"].get(name, nan), interval)
+    for title, it in fair:
+        first = next(iter(it["metrics"]), "")
+        if drop := it.get("drop_interval"):
+            lost = it["reference_metrics"].get(first, nan) - it["metrics"].get(first, nan)
+            yield row(title, f"drop in {first}", lost, drop)
+        if (spread := it.get("regret_interval")) and (shows_regret or first in CLASS_METRICS):
+            yield row(title, "regret", it.get("regret", nan), spread)
 
 
 def _parts(artifact: Artifact) -> Iterator[list[object]]:

@@ -51,31 +51,35 @@ class Performer:
         shows: bool = False,
     ) -> dict[str, Any]:
         """Without a runner, there is a result only if the driver makes the recorded calls."""
+        judged = [[call.method, run.tag] for run in sample.runs for call in run.calls[run.lead :]]
+        performed: dict[str, Any] = {"judged": judged, "answers": answers}
         if self._script and not all(
             is_listed(it, self._script["traced"]) for it in sample.as_driven
         ):
-            return {"answers": answers}
+            return performed
         if not self._driving:
-            return {"answers": answers, "result": None}
+            return performed | {"result": None}
         try:
-            performed = {"result": self._result(self._driving, runner, sample, index, answers)}
+            performed |= self._free_run(self._driving, runner, sample, index, answers)
         except _Unanswerable:
-            return {"answers": answers}
+            return performed
         if self._showing and shows and sample.position < SAMPLES_TO_SHOW:
-            performed["shown"] = self._result(self._showing, runner, sample, index, answers)
-        return performed | {"answers": answers}
+            shown = self._free_run(self._showing, runner, sample, index, answers)
+            performed["shown"] = shown["result"]
+        return performed
 
-    def _result(
+    def _free_run(
         self,
         driving: Driving,
         runner: Runner | None,
         sample: Scripted,
         index: int,
         known: Sequence[Any],
-    ) -> Any:
+    ) -> dict[str, Any]:
+        """`free_answers` go as far as the driver makes the module's calls, but for their floats."""
         assert self._script
         traced, expected, made = self._script["traced"], sample.runs[0].calls, 0
-        has_strayed = False
+        has_strayed, free = False, list[Any]()
 
         def answer(call: Call) -> Any:
             nonlocal made, has_strayed
@@ -101,13 +105,24 @@ class Performer:
                 if runner and has_strayed
                 else [it.clone() for it in known[made]]
             )
+            if len(free) == made < len(expected) and _are_alike(call, expected[made]):
+                free.append([it.clone() for it in outputs])
             made += 1
             names = signature["outputs"]
             named = dict(zip(names, outputs[len(outputs) - len(names) :], strict=True))
             return filled(signature["returns"], named.get)
 
         most_calls = 10 * len(expected) + 1000
-        return driving.result(answer, sample.loaded.inputs, index, most_calls)
+        result = driving.result(answer, sample.loaded.inputs, index, most_calls)
+        kept_to_the_path = len(free) == made == len(expected)
+        return {"result": result, "free_answers": free, "kept_to_the_path": kept_to_the_path}
+
+
+def _are_alike(one: Call, other: Call) -> bool:
+    return one.method == other.method and all(
+        a.shape == b.shape and (a.is_floating_point() or torch.equal(a, b))
+        for a, b in zip(one.inputs, other.inputs, strict=True)
+    )
 
 
 def _are_equal(one: Call, other: Call) -> bool:

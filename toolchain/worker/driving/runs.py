@@ -14,7 +14,8 @@ from toolchain.protocol.signatures import (
 )
 from toolchain.worker.calls import Call
 from toolchain.worker.data.samples import Loaded, Samples
-from toolchain.worker.driving.shapes import at_size, for_the_target
+from toolchain.worker.driving.shapes import at_size, for_the_target, misfit
+from toolchain.worker.errors import RecipeMismatch
 from toolchain.worker.process.work_folder import WorkFolder
 from toolchain.worker.runners import Runner
 from toolchain.worker.trees import load_tree
@@ -76,7 +77,7 @@ class Scripted(NamedTuple):
 
 
 class Evaluation:
-    """Gives the run stage and the compare stage the same calls."""
+    """Gives every form of the model the same calls."""
 
     def __init__(
         self,
@@ -91,11 +92,13 @@ class Evaluation:
 
     def each(self, samples: Samples, share: Sequence[Sample]) -> Iterator[Scripted]:
         for sample, loaded in zip(share, samples.each(share), strict=True):
-            position, runs = self._positions[sample["index"]], [Run([loaded.call])]
-            if self._script:
-                stored: Any = load_tree(self._work / self._script["recorded"][position])
+            traced, runs = self._script["traced"] if self._script else None, [Run([loaded.call])]
+            if self._script and (file := self._script["recorded"].get(str(sample["index"]))):
+                stored: Any = load_tree(self._work / file)
                 runs = [Run([Call(*it) for it in calls], *rest) for calls, *rest in stored]
-            if self._row and position < SAMPLES_WITH_EXTRA_RUNS:
+            elif traced and (why := misfit(loaded.call, traced["signatures"][loaded.call.method])):
+                raise RecipeMismatch(f"{why}.")
+            if sample in self._row[:SAMPLES_WITH_EXTRA_RUNS]:
                 runs.append(in_a_row(samples, self._row, sample))
-            traced = self._script["traced"] if self._script else None
+            position = self._positions.get(sample["index"], len(self._positions))
             yield Scripted(loaded, runs[0].calls, for_a_target(runs, traced), position)

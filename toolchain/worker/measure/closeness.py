@@ -47,7 +47,6 @@ class _Sums:
     noise: float
     cosine: float
     is_negligible: bool
-    other_decisions_so_far: int
 
     @property
     def sqnr_db(self) -> float:
@@ -101,9 +100,6 @@ class Tally:
         self._tokens = _Tokens()
         self._nan = self._inf = self._reference_nan = 0
 
-    def __len__(self) -> int:
-        return len(self._samples)
-
     @property
     def is_of_values(self) -> bool:
         return self._kind.name in ("values", "probabilities", "logits")
@@ -133,22 +129,24 @@ class Tally:
         cosine = product / norms if norms and math.isfinite(norms) else float(noise == 0)
         is_negligible = self._kind.name == "probabilities" and largest <= _NEGLIGIBLE_PROBABILITY
         is_negligible &= math.isfinite(noise)
-        self._samples.append(_Sums(signal, noise, cosine, is_negligible, self._decisions.differing))
+        self._samples.append(_Sums(signal, noise, cosine, is_negligible))
         return self._samples[-1].sqnr_db
 
-    def pooled_db(self, first: int | None = None) -> float:
-        samples = self._samples[:first]
+    @property
+    def pooled_db(self) -> float:
+        samples = self._samples
         return decibels(sum(it.signal for it in samples), sum(it.noise for it in samples))
 
-    def other_decisions(self, first: int) -> int:
-        return self._samples[:first][-1].other_decisions_so_far
+    @property
+    def other_decisions(self) -> int:
+        return self._decisions.differing
 
     def summary(self) -> Closeness:
         each = [sample.sqnr_db for sample in self._samples]
         ruined = (it for it in self._samples if it.sqnr_db < RUINED_SAMPLE_DB)
         decisions = self._decisions
         summary = Closeness(
-            sqnr_db=self.pooled_db(),
+            sqnr_db=self.pooled_db,
             cosine=round(math.fsum(it.cosine for it in self._samples) / len(each), 6),
             nan=self._nan,
             inf=self._inf,

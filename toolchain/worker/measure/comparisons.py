@@ -1,17 +1,16 @@
-"""The float model, the quantized graph and the file against each other, over all samples."""
+"""The user's module, the quantized graph and the file against each other, over many samples."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+from statistics import median
+from typing import Any, Literal, NamedTuple
 
-import torch
-
-from toolchain.protocol.jobs import Slice
-from toolchain.protocol.results import Comparison, Scores
-from toolchain.worker.graph.output_kinds import OutputKind
-from toolchain.worker.measure import metrics
+from toolchain.protocol.results import Closeness, Comparison, Scores
 from toolchain.worker.measure.closeness import SQNR_LIMIT, Tally
-from toolchain.worker.measure.metrics import Outputs, Score
-from toolchain.worker.measure.slices import slices_of
+from toolchain.worker.measure.metrics import Score
+from toolchain.worker.measure.peaks import Peaks
+from toolchain.worker.measure.rarity import Usual
+from toolchain.worker.measure.totals import Totals
+from toolchain.worker.measure.views import View
 
 Form = Literal["float", "quantized", "pte"]
 Pair = Literal["quantized", "pte", "lowering"]
@@ -23,86 +22,118 @@ _PAIRS: dict[Pair, tuple[Form, Form]] = {
 }
 
 
+class Scored(NamedTuple):
+    """One form of the model on one sample. The last two are against the module."""
+
+    score: Score
+    regret: list[float] | None = None
+    driven_db: float | None = None
+
+
+class _Output(NamedTuple):
+    view: View  # without its tensors
+    tally: Tally
+    peaks: Peaks
+
+
 class Comparisons:
-    """The file may have answered only the first samples."""
+    def __init__(self, usual: Mapping[str, list[float]]) -> None:
+        self._usual = {name: Usual(*it) for name, it in usual.items()}
+        self._outputs: dict[Pair, dict[str, _Output]] = {}
+        self._scored: dict[Form, list[Scored]] = {}
 
-    def __init__(
-        self,
-        kinds: Mapping[str, OutputKind],
-        slices: dict[str, Slice],
-        declared: Mapping[str, str] | None = None,
-    ) -> None:
-        """`declared` has the recipe's name for each output of a method that `sizes` made."""
-        self._kinds, self._slices, self._declared = kinds, slices, declared or {}
-        self._tallies: dict[Pair, dict[str, Tally]] = {}
-        self._scores: dict[Form, list[Score]] = {}
-        self._sample_db: dict[Pair, list[float]] = {}
+    def add(
+        self, views: Mapping[Form, dict[str, View]], scored: Mapping[Form, Scored]
+    ) -> dict[Pair, float]:
+        """Gives the sample's least SQNR."""
+        for form, each in scored.items():
+            self._scored.setdefault(form, []).append(each)
+        least = {}
+        for pair, wanted, got in _pairs(views):
+            outputs, figures = self._outputs.setdefault(pair, {}), {}
+            for name, view in wanted.items():
+                if name not in outputs:
+                    peaks = Peaks(self._usual.get(name), view.kind.name == "probabilities")
+                    outputs[name] = _Output(view._replace(tensors=[]), Tally(view.kind), peaks)
+                figures[name] = outputs[name].tally.add(view.tensors, got[name].tensors)
+            least[pair] = _least(figures, outputs)
+        self.add_peaks(views)
+        return least
 
-    def add(self, outputs: Mapping[Form, list[Outputs]], scores: Mapping[Form, Score]) -> None:
-        """`outputs` has an entry for each of one sample's calls."""
-        for form, score in scores.items():
-            self._scores.setdefault(form, []).append(score)
-        named = {form: self._by_name(calls) for form, calls in outputs.items()}
-        for pair, (reference, actual) in _PAIRS.items():
-            if reference in named and actual in named:
-                tallies, figures = self._tallies.setdefault(pair, {}), {}
-                for name, wanted in named[reference].items():
-                    if name not in tallies:
-                        kind = self._kinds.get(name) or self._kinds[name.rpartition("[")[0]]
-                        tallies[name] = Tally(kind)
-                    figures[name] = tallies[name].add(wanted, named[actual][name])
-                self._sample_db.setdefault(pair, []).append(_least(figures, tallies))
+    def add_peaks(self, views: Mapping[Form, dict[str, View]]) -> None:
+        """A sample that was picked for its peaks would bias any other figure."""
+        for pair, wanted, got in _pairs(views):
+            for name, output in self._outputs[pair].items():
+                if name in wanted and output.tally.is_of_values:
+                    for tensors in zip(wanted[name].tensors, got[name].tensors, strict=True):
+                        output.peaks.add(*tensors)
 
-    def _by_name(self, calls: list[Outputs]) -> dict[str, list[torch.Tensor]]:
-        grouped: dict[str, list[torch.Tensor]] = {}
-        for outputs in (*calls, *self._parts(calls)):
-            for name, tensor in outputs.items():
-                grouped.setdefault(name, []).append(tensor)
-        return grouped
+    def _totals(self, form: Form) -> Totals:
+        return Totals([it.score for it in self._scored[form] if _is_scored(it.score)])
 
-    def _parts(self, calls: list[Outputs]) -> Iterator[Outputs]:
-        for name, part in self._slices.items():
-            source = part["output"] or next(iter(self._kinds))
-            source = self._declared.get(source, source)
-            known = [it for it in self._kinds if self._declared.get(it, it) == source]
-            if not known:  # this names the outputs that there are
-                slices_of({key: it for call in calls for key, it in call.items()}, {name: part})
-            for outputs in calls:
-                for output in (it for it in known if it in outputs):
-                    yield slices_of(outputs, {name: {**part, "output": output}})
-
-    def scores(self, form: Form, first: int | None = None) -> Scores:
-        every = self._scores[form][:first]
-        scored = [it for it in every if it and "unlisted" not in it]
-        return Scores(samples=len(every), scored_samples=len(scored), metrics=metrics.total(scored))
+    def scores(self, form: Form) -> Scores:
+        every, totals = self._scored[form], self._totals(form)
+        return Scores(
+            samples=len(every),
+            scored_samples=sum(_is_scored(it.score) for it in every),
+            metrics=totals.metrics,
+            intervals={name: it for name in totals.metrics if (it := totals.interval(name))},
+        )
 
     def noted(self, key: str) -> list[Any]:
-        """What scoring the float model noted besides its metrics."""
-        return [item for score in self._scores["float"] for item in score.get(key, [])]
+        """What scoring the module noted besides its metrics."""
+        return [item for it in self._scored["float"] for item in it.score.get(key, [])]
 
     def comparison(self, pair: Pair) -> Comparison | None:
-        if not (tallies := self._tallies.get(pair)):
+        if not (outputs := self._outputs.get(pair)):
             return None
-        (reference, actual), count = _PAIRS[pair], len(self._sample_db[pair])
-        outputs = {name: tally.summary() for name, tally in tallies.items()}
-        for name, file in tallies.items() if pair == "pte" and "quantized" in self._tallies else ():
-            graph = self._tallies["quantized"][name]
-            outputs[name]["graph_db"] = graph.pooled_db(len(file))
-            outputs[name]["graph_other_decisions"] = graph.other_decisions(len(file))
-        return {
-            **self.scores(actual),
-            "reference_metrics": self.scores(reference, count)["metrics"],
-            "sqnr_db": _least({name: it["sqnr_db"] for name, it in outputs.items()}, tallies),
-            "outputs": outputs,
-        }
+        reference, actual = _PAIRS[pair]
+        figures = {name: _summary(it) for name, it in outputs.items()}
+        for name, graph in self._outputs.get("quantized", {}).items() if pair == "pte" else ():
+            figures[name]["graph_db"] = graph.tally.pooled_db
+            figures[name]["graph_other_decisions"] = graph.tally.other_decisions
+        result = Comparison(
+            **self.scores(actual),  # type: ignore[typeddict-item]
+            reference_metrics=self._totals(reference).metrics,
+            sqnr_db=_least({name: it["sqnr_db"] for name, it in figures.items()}, outputs),
+            outputs=figures,
+        )
+        if drop := self._totals(actual).interval_of_the_drop(self._totals(reference)):
+            result["drop_interval"] = drop
+        against_the_module = self._scored[actual] if reference == "float" else []
+        if regrets := [{"regret": [it.regret]} for it in against_the_module if it.regret]:
+            result["regret"] = (totals := Totals(regrets)).metrics["regret"]
+            if interval := totals.interval("regret"):
+                result["regret_interval"] = interval
+        if driven := [it.driven_db for it in against_the_module if it.driven_db is not None]:
+            result["driven_db"] = round(median(driven), 2)
+        return result
 
-    def worst_first(self) -> list[tuple[int, float]]:
-        """Each sample's position and SQNR: the file's, or without one the quantized graph's."""
-        figures = self._sample_db.get("pte") or self._sample_db.get("quantized") or []
-        return sorted(enumerate(figures), key=lambda entry: entry[1])
+
+def _pairs(
+    views: Mapping[Form, dict[str, View]],
+) -> Iterator[tuple[Pair, dict[str, View], dict[str, View]]]:
+    for pair, (reference, actual) in _PAIRS.items():
+        if reference in views and actual in views:
+            yield pair, views[reference], views[actual]
 
 
-def _least(figures: Mapping[str, float], tallies: Mapping[str, Tally]) -> float:
+def _is_scored(score: Score) -> bool:
+    return bool(score) and "unlisted" not in score
+
+
+def _summary(output: _Output) -> Closeness:
+    summary = output.tally.summary()
+    if output.view.run:
+        summary["run"] = output.view.run
+    if output.view.part_of:
+        summary["part_of"] = output.view.part_of
+    if output.peaks.count:
+        summary["peaks"], summary["lost_peaks"] = output.peaks.count, output.peaks.lost
+    return summary
+
+
+def _least(figures: Mapping[str, float], outputs: Mapping[str, _Output]) -> float:
     """The SQNR of ids says nothing, so it shows only where there is no other."""
-    of_values = [it for name, it in figures.items() if tallies[name].is_of_values]
+    of_values = [it for name, it in figures.items() if outputs[name].tally.is_of_values]
     return min(of_values or figures.values(), default=SQNR_LIMIT)

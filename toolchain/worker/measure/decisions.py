@@ -27,6 +27,8 @@ class Decisions:
             for counts, values in ((self._given, reference), (self._agreed, reference[~differs])):
                 found, times = values.long().unique(return_counts=True)
                 counts.update(dict(zip(found.tolist(), times.tolist(), strict=True)))
+        elif kind.name == "ids":
+            differs = _absent_from_the_set(reference.flatten(), actual.flatten(), kind)
         elif kind.name == "ranking":
             differs = _absent_from_the_set(reference, actual, kind)
         else:

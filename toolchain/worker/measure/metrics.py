@@ -1,7 +1,7 @@
-"""How well outputs fit their labels, summed sample by sample."""
+"""How well outputs fit their labels, on one sample."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -65,27 +65,4 @@ def _overlaps(logits: torch.Tensor, truth: torch.Tensor) -> Score:
     both, guessed, true = (
         torch.bincount(ids, minlength=classes) for ids in (truth[guess == truth], guess, truth)
     )
-    return {"overlap": [torch.stack([both, guessed + true - both]).tolist()]}
-
-
-def total(rows: Sequence[Score]) -> dict[str, float]:
-    """Top-1, top-5 and mIoU are in percent. The first is the one that gates judge."""
-    values: dict[str, list[Any]] = {}
-    for row in rows:
-        for name, items in row.items():
-            values.setdefault(name, []).extend(items)
-    result: dict[str, float] = {}
-    if "stray" in values:
-        return result
-    values.pop("classes", None)
-    if overlaps := values.pop("overlap", None):
-        both, either = torch.tensor(overlaps, dtype=torch.float64).sum(dim=0)
-        if either.any():
-            result["miou"] = round(100 * float((both / either)[either > 0].mean()), 4)
-    # A sample without a transcript has no word accuracy, which nevertheless comes first.
-    for name in sorted(values, key=lambda it: it not in ("word_accuracy", "wer")):
-        # An item is a value, or a sum and its count.
-        pairs = [it if isinstance(it, list) else (it, 1) for it in values[name]]
-        mean = math.fsum(it[0] for it in pairs) / max(1, sum(it[1] for it in pairs))
-        result[name] = round(math.exp(min(mean, 100)) if name == "perplexity" else mean, 4)
-    return result
+    return {"miou": [torch.stack([both, guessed + true - both]).tolist()]}

@@ -3,7 +3,7 @@
 import json
 import os
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import TypeVar
@@ -25,7 +25,9 @@ class HelperDied(Exception):
         self.pid, self.status = pid, status
 
 
-def fan_out(work: Work[Item, Value], items: Sequence[Item], context: Context) -> Iterator[Value]:
+def fan_out(
+    work: Work[Item, Value], items: Sequence[Item], context: Context
+) -> Generator[Value, None, None]:
     """Each of the context's processes calls `work` on its share, and yields one JSON value an item.
 
     Nothing is pickled: a fork inherits the graph, and builds its own dataset inside `work`.

@@ -28,7 +28,9 @@ _FOR_THE_REST = (
     "toolchain.worker.stages.share",
     "toolchain.worker.stages.trace",
     "toolchain.worker.stages.run",
+    "toolchain.worker.stages.reference",
     "toolchain.worker.stages.compare",
+    "toolchain.worker.stages.survey",
     "toolchain.worker.stages.locate",
 )
 

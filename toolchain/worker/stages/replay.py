@@ -23,6 +23,6 @@ def run(job: RunJob, context: Context) -> RunResult:
             answers = read_answers(scripted.runs, stream)
             performance = performer.from_answers(answers, None, scripted, sample["index"])
             without_a_result += "result" not in performance
-            save_tree(performance, context.out / answers_file(scripted.position))
+            save_tree(performance, context.out / answers_file(sample["index"]))
             context.messenger.progress(scripted.position + 1, len(job["samples"]))
     return RunResult(answered=len(job["samples"]), without_a_result=without_a_result)

@@ -25,7 +25,6 @@ from toolchain.worker.user_code import find
 def run(job: RunJob, context: Context) -> RunResult:
     pin_torch()
     backend: Backend = find(job["backend"]["code"], context.work)
-    positions = {sample["index"]: position for position, sample in enumerate(job["samples"])}
 
     script, keeps_state = job.get("script"), job.get("keeps_state", False)
     evaluation = Evaluation(job["samples"], script, job.get("in_a_row", []), context.work)
@@ -39,15 +38,15 @@ def run(job: RunJob, context: Context) -> RunResult:
         performer = Performer(script, job["seed"], context)
         for sample, scripted in zip(share, evaluation.each(samples, share), strict=True):
             performance = performer.perform(runner, scripted, sample["index"])
-            save_tree(performance, context.out / answers_file(positions[sample["index"]]))
+            save_tree(performance, context.out / answers_file(sample["index"]))
             yield None
 
-    if positions:
+    if job["samples"]:
         for done, _ in enumerate(fan_out(answer, job["samples"], context), 1):
-            context.messenger.progress(done, len(positions))
+            context.messenger.progress(done, len(job["samples"]))
     else:
         load()
-    return RunResult(answered=len(positions))
+    return RunResult(answered=len(job["samples"]))
 
 
 @dataclass

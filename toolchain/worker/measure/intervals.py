@@ -1,0 +1,40 @@
+"""How far a figure could move on other samples of the same kind: its 95% interval."""
+
+import math
+import random
+from collections.abc import Callable
+
+import torch
+
+_Z = 1.96
+_RESAMPLINGS = 1000
+
+
+def of_a_share(hits: float, count: float) -> list[float]:
+    """Wilson's, in percent. Unlike resampling, it has a width where every sample is right."""
+    middle = (hits + _Z**2 / 2) / (count + _Z**2)
+    reach = _Z * math.sqrt(hits * (count - hits) / count + _Z**2 / 4) / (count + _Z**2)
+    return _rounded(100 * (middle - reach), 100 * (middle + reach))
+
+
+def of_a_drop_in_a_share(lost: int, gained: int, count: int) -> list[float]:
+    """Bonett and Price's for paired samples, in points."""
+    one, other = (lost + 1) / (count + 2), (gained + 1) / (count + 2)
+    reach = _Z * math.sqrt((one + other - (one - other) ** 2) / (count + 2))
+    return _rounded(100 * max(-1, one - other - reach), 100 * min(1, one - other + reach))
+
+
+def by_resampling(figure: Callable[[torch.Tensor], torch.Tensor], count: int) -> list[float] | None:
+    """`figure` takes rows that say how often each sample counts. None for a single sample."""
+    if count < 2:
+        return None
+    drawn = torch.tensor(random.Random(0).choices(range(count), k=_RESAMPLINGS * count))
+    drawn = drawn.view(_RESAMPLINGS, count)
+    weights = torch.zeros(drawn.shape, dtype=torch.float64)
+    figures = figure(weights.scatter_add_(1, drawn, torch.ones_like(weights)))
+    ends = figures.nanquantile(torch.tensor([0.025, 0.975], dtype=torch.float64))
+    return _rounded(*ends.tolist()) if ends.isfinite().all() else None
+
+
+def _rounded(low: float, high: float) -> list[float]:
+    return [round(low, 4) + 0.0, round(high, 4) + 0.0]

@@ -1,0 +1,100 @@
+"""What is judged by itself: each output, each of its parts, and each slice that a recipe names."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import torch
+
+from toolchain.protocol.jobs import Slice, Traced
+from toolchain.protocol.results import Part
+from toolchain.protocol.signatures import sized_name
+from toolchain.worker.calls import qualified
+from toolchain.worker.graph.output_kinds import OutputKind, output_kinds
+from toolchain.worker.graph.program import Methods
+from toolchain.worker.measure.metrics import Outputs
+from toolchain.worker.measure.parts import cut_out, is_the_slice
+from toolchain.worker.measure.slices import slices_of
+
+
+class View(NamedTuple):
+    kind: OutputKind
+    tensors: list[torch.Tensor]  # one for each of a sample's calls
+    run: str = ""  # the tag of a run other than the sample's own
+    part_of: str | None = None
+
+
+class Views:
+    def __init__(
+        self,
+        methods: Methods,
+        traced: Traced | None,
+        parts: Mapping[str, list[Part]] | None = None,
+        slices: Mapping[str, Slice] | None = None,
+    ) -> None:
+        self._parts, self._slices = parts or {}, slices or {}
+        self._names = {
+            method: [qualified(method, name) for name in program.outputs]
+            for method, program in methods.items()
+        }
+        self.kinds: dict[str, OutputKind] = {}
+        for method, program in methods.items():
+            self.kinds |= zip(self._names[method], output_kinds(program.module), strict=False)
+            self.kinds |= {
+                qualified(method, it): OutputKind("logits") for it in program.token_outputs
+            }
+        # The recipe's name for each output of a method that `sizes` made.
+        self._declared = {
+            qualified(sized_name(method, size), name): qualified(method, name)
+            for method, sizes in (traced["sizes"] if traced else {}).items()
+            for size in sizes
+            for name in methods[sized_name(method, size)].outputs
+        }
+
+    def calls(self, performed: Mapping[str, Any]) -> Iterator[tuple[str, Outputs]]:
+        """Each judged call's tag and outputs."""
+        for (method, tag), answer in zip(performed["judged"], performed["answers"], strict=True):
+            names = self._names[method]
+            # A file returns the inputs that it changed in place first.
+            yield tag, dict(zip(names, answer[len(answer) - len(names) :], strict=True))
+
+    def of(self, performed: Mapping[str, Any]) -> dict[str, View]:
+        views: dict[str, View] = {}
+        for tag, outputs in self.calls(performed):
+            for name, tensor in outputs.items():
+                view = View(self.kinds[name], [], tag)
+                views.setdefault(f"{name}[{tag}]" if tag else name, view).tensors.append(tensor)
+        own = {name: view for name, view in views.items() if not view.run}
+        for output, view in own.items():
+            views |= self._pieces(output, view)
+        for name, piece in self._slices.items():
+            if not any(self._is_sliced(output, piece) for output in self.kinds):
+                # This names the outputs that there are.
+                slices_of({key: it.tensors[0] for key, it in own.items()}, {name: piece})
+        return views
+
+    def _is_sliced(self, output: str, piece: Slice) -> bool:
+        source = piece["output"] or next(iter(self.kinds))
+        return self._declared.get(source, source) == self._declared.get(output, output)
+
+    def _pieces(self, output: str, whole: View) -> Iterator[tuple[str, View]]:
+        unnamed = list(self._parts.get(output, ()))
+        for name, piece in self._slices.items():
+            if self._is_sliced(output, piece):
+                cuts = [
+                    cut
+                    for tensor in whole.tensors
+                    for cut in slices_of(
+                        {output: tensor}, {name: {**piece, "output": output}}
+                    ).values()
+                ]
+                rank = whole.tensors[0].dim()
+                same = [it for it in unnamed if is_the_slice(it, piece, rank)]
+                unnamed = [it for it in unnamed if it not in same]
+                kind = OutputKind(same[0]["kind"]) if same else whole.kind
+                yield f"{output}[{name}]", View(kind, cuts, part_of=output)
+        for part in unnamed:
+            if cuts := [it for each in whole.tensors if (it := cut_out(each, part)) is not None]:
+                yield (
+                    f"{output}[{part['name']}]",
+                    View(OutputKind(part["kind"]), cuts, part_of=output),
+                )

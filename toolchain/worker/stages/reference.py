@@ -1,0 +1,171 @@
+"""Run the user's own module, whose answers every file is judged against.
+
+Those answers also show the parts of each output, and the samples that hold a rare event.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from toolchain.protocol import answers_file
+from toolchain.protocol.jobs import ReferenceJob, Sample
+from toolchain.protocol.results import Part, ReferenceResult
+from toolchain.protocol.signatures import FEW_SAMPLES, sized_name
+from toolchain.worker import speedups
+from toolchain.worker.calls import Call, load_groups, qualified
+from toolchain.worker.data.samples import Samples
+from toolchain.worker.determinism import pin_torch
+from toolchain.worker.driving.free_run import Performer
+from toolchain.worker.driving.runs import Evaluation
+from toolchain.worker.graph.export import export_methods
+from toolchain.worker.graph.model import Built, build_model
+from toolchain.worker.graph.origins import origins_of
+from toolchain.worker.graph.program import Methods
+from toolchain.worker.measure.parts import parts_by_origin, parts_by_value
+from toolchain.worker.measure.rarity import Usual, usual_of
+from toolchain.worker.measure.scales import Scales, profile_of
+from toolchain.worker.measure.views import Views
+from toolchain.worker.process.context import Context
+from toolchain.worker.process.fan_out import fan_out
+from toolchain.worker.runners.eager import EagerRunner
+from toolchain.worker.tasks.base import TokenTask
+from toolchain.worker.trees import load_tree, save_tree
+from toolchain.worker.upstream import apply_speedups
+
+_MOST_UNUSUAL = 4
+
+Ends = dict[str, list[float]]  # the least and the most of each output and part, on one sample
+
+
+def run(job: ReferenceJob, context: Context) -> ReferenceResult:
+    pin_torch()
+    apply_speedups(speedups.__name__, speedups.MADE_FOR)
+    built = build_model(job["model"], job["seed"], context.work)
+    module = _Module(job, context, built)
+    evaluated = module.keep_answers(job["samples"], job["most_bytes"])
+    result = ReferenceResult(evaluated=len(evaluated), unusual=[], usual={}, parts={})
+    if isinstance(built.module, TokenTask):  # its scores have one scale, and KL weighs each token
+        return result
+    module.reset()
+    methods = export_methods(built, load_groups(context.work / job["examples"]), module.traced)
+    result["parts"] = _parts(methods, module, evaluated)
+    views = Views(methods, module.traced, result["parts"])
+
+    def ends_of_spare(share: Sequence[Sample]) -> Iterator[Ends]:
+        return (_ends(views, performed) for performed in module.perform(share))
+
+    spare = job["spare"][: len(evaluated)] if len(evaluated) < len(job["samples"]) else job["spare"]
+    ends = [_ends(views, module.read(sample)) for sample in evaluated]
+    for done, each in enumerate(fan_out(ends_of_spare, spare, context) if spare else (), 1):
+        ends.append(each)
+        context.messenger.progress(done, len(spare))
+    usual = _usual(ends, views, result["parts"])
+    result["usual"] = {name: list(it) for name, it in usual.items()}
+    result["unusual"] = _most_unusual([*evaluated, *spare], ends, usual)
+    module.keep_answers([it for it in result["unusual"] if it not in evaluated], None)
+    return result
+
+
+class _Module:
+    """Takes the calls that the file takes, under the names that a target's `sizes` give."""
+
+    def __init__(self, job: ReferenceJob, context: Context, built: Built) -> None:
+        self.job, self._context, self._runner = job, context, EagerRunner(built)
+        self.traced = job["script"]["traced"] if "script" in job else None
+        sizes = self.traced["sizes"] if self.traced else {}
+        self._methods = {sized_name(name, size): name for name in sizes for size in sizes[name]}
+
+    def reset(self) -> None:
+        self._runner.reset()
+
+    def answer(self, call: Call) -> list[torch.Tensor]:
+        torch.backends.mkldnn.enabled = self.job["onednn"]  # convolutions are slow without
+        try:
+            return self._runner.answer(
+                Call(self._methods.get(call.method, call.method), call.inputs)
+            )
+        finally:
+            torch.backends.mkldnn.enabled = False
+
+    def perform(self, share: Sequence[Sample]) -> Iterator[dict[str, Any]]:
+        job, context = self.job, self._context
+        evaluation = Evaluation(job["samples"], job.get("script"), job["in_a_row"], context.work)
+        performer = Performer(job.get("script"), job["seed"], context)
+        each = evaluation.each(Samples(job["data"], job["seed"], context), share)
+        for sample, scripted in zip(share, each, strict=True):
+            yield performer.perform(self, scripted, sample["index"])
+
+    def keep_answers(self, samples: list[Sample], most_bytes: int | None) -> list[Sample]:
+        """Gives the samples that there was room for."""
+
+        def write(share: Sequence[Sample]) -> Iterator[int]:
+            for sample, performed in zip(share, self.perform(share), strict=True):
+                save_tree(performed, self._file(sample))
+                yield self._file(sample).stat().st_size
+
+        done = total = 0
+        with closing(fan_out(write, samples, self._context)) as sizes:
+            for done, size in enumerate(sizes if samples else (), 1):
+                self._context.messenger.progress(done, len(samples))
+                if most_bytes and (total := total + size) > most_bytes and done >= FEW_SAMPLES:
+                    break
+        wanted = {self._file(it) for it in samples[:done]}
+        for file in self._context.out.iterdir() if done < len(samples) else ():
+            if file not in wanted:  # a helper was ahead
+                file.unlink()
+        return samples[:done]
+
+    def _file(self, sample: Sample) -> Path:
+        return self._context.out / answers_file(sample["index"])
+
+    def read(self, sample: Sample) -> dict[str, Any]:
+        return load_tree(self._file(sample))
+
+
+def _parts(methods: Methods, module: _Module, samples: list[Sample]) -> dict[str, list[Part]]:
+    parts = {
+        qualified(method, name): parts_by_origin(origins)
+        for method, program in methods.items()
+        for name, origins in origins_of(program, module.job["onednn"]).items()
+    }
+    views, scales, shapes = Views(methods, module.traced), dict[str, Scales](), {}
+    for sample in samples:
+        for name, view in views.of(module.read(sample)).items():
+            for tensor in view.tensors if view.kind.name == "values" and not view.run else ():
+                scales.setdefault(name, Scales()).add(profile_of(tensor))
+                shapes[name] = tensor.shape
+    for name, each in scales.items():
+        known = parts.get(name, [])
+        parts[name] = known + parts_by_value(each, shapes[name], known)
+    return {name: it for name, it in parts.items() if it}
+
+
+def _ends(views: Views, performed: dict[str, Any]) -> Ends:
+    ends = {}
+    for name, view in views.of(performed).items():
+        if view.kind.name in ("values", "probabilities") and not view.run:
+            values = torch.cat([it.flatten() for it in view.tensors]).double()
+            if (finite := values[values.isfinite()]).numel():
+                ends[name] = [float(finite.min()), float(finite.max())]
+    return ends
+
+
+def _usual(ends: list[Ends], views: Views, parts: dict[str, list[Part]]) -> dict[str, Usual]:
+    kinds = {name: it.name for name, it in views.kinds.items()}
+    kinds |= {f"{name}[{it['name']}]": it["kind"] for name in parts for it in parts[name]}
+    found = {
+        name: usual_of(
+            [it[name] for it in ends if name in it], are_probabilities=kind == "probabilities"
+        )
+        for name, kind in kinds.items()
+    }
+    return {name: it for name, it in found.items() if it}
+
+
+def _most_unusual(samples: list[Sample], ends: list[Ends], usual: dict[str, Usual]) -> list[Sample]:
+    excesses = [max((usual[name].excess(*it[name]) for name in it), default=0) for it in ends]
+    ranked = sorted(zip(excesses, samples, strict=True), key=lambda it: -it[0])
+    return [sample for excess, sample in ranked[:_MOST_UNUSUAL] if excess > 1]

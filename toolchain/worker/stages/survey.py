@@ -1,0 +1,16 @@
+"""Judge the quantized graph on all samples, where the file will run on only a few."""
+
+from toolchain.protocol.jobs import CompareJob
+from toolchain.protocol.results import SurveyResult
+from toolchain.worker.process.context import Context
+from toolchain.worker.stages.compare import compared
+
+
+def run(job: CompareJob, context: Context) -> SurveyResult:
+    result, _, worst = compared(job, context)
+    return SurveyResult(
+        float=result["float"],
+        why_no_metric=result["why_no_metric"],
+        quantized=result["quantized"],
+        worst=[sample for _, sample in worst],
+    )
