@@ -72,14 +72,11 @@ def test_max_kl_refuses_a_file_that_strays(project, hub_recipe):
 
 
 @pytest.mark.slow
-def test_what_cannot_be_built_is_refused_by_name(project, hub_recipe, tiny):
+def test_what_cannot_be_built_is_refused_by_name(project, hub_recipe):
     hub_recipe("bloom", "text-generation", EIGHT)
     assert "the architecture bloom is not supported" in project.build(status=1).stderr
     hub_recipe("bert", "text-classification", EIGHT)
-    (project.folder / "plain.txt").write_text("w1 w2\n" * 12)
-    recipe = project.folder / "small.yaml"
-    recipe.write_text(recipe.read_text().replace(str(tiny / "texts"), "plain.txt"))
-    assert "which would be random" in project.build(status=1).stderr
+    assert "holds a BertModel" in project.build(status=2).stderr
 
 
 def test_remote_code_is_refused_and_never_runs(project, hub_recipe, tiny):

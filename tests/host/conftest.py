@@ -1,5 +1,6 @@
 import pytest
 
+from tests.host.stand_in_hub import hub  # noqa: F401
 from tests.project import Project
 
 

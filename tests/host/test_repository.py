@@ -6,42 +6,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.host.fault_server import FaultServer, sha256
-from tests.host.mirrors import only_loopback, root
+from tests.host.fault_server import sha256
+from tests.host.stand_in_hub import COMMIT, NEEDED, SHARDS, recipe
 from tests.project import CPU, NPU
-
-COMMIT = "c0" * 20
-SHARDS = {"a": "model-1-of-2.safetensors", "b": "model-2-of-2.safetensors"}
-NEEDED = {
-    "config.json": b"{}",
-    "tokenizer.json": b"[]",
-    "1_Pooling/config.json": b'{"pooling_mode": "cls"}',
-    "model.safetensors.index.json": json.dumps({"weight_map": SHARDS}).encode(),
-    SHARDS["a"]: b"first",
-    SHARDS["b"]: b"second",
-}
-MODEL = {"factory": None, "hub": "owner/net", "task": "feature-extraction"}
-
-
-@pytest.fixture
-def hub(monkeypatch, tmp_path):
-    def answer(request):
-        if request.path.startswith("/api/models/owner/net/revision/"):
-            names = [{"rfilename": name} for name in server.files]
-            listing = {"sha": COMMIT, "siblings": names, "pipeline_tag": server.task}
-            return request.reply(200, body=json.dumps(listing).encode())
-        body = server.files.get(request.path.removeprefix(f"/owner/net/resolve/{COMMIT}/"))
-        return request.reply(404) if body is None else request.reply(200, body=body)
-
-    with only_loopback(monkeypatch, tmp_path), FaultServer(answer) as server:
-        server.files = NEEDED | {"own.py": b"", "onnx/model.onnx": b"", "pytorch_model.bin": b""}
-        server.task = "sentence-similarity"
-        monkeypatch.setenv("HF_ENDPOINT", root(server))
-        yield server
-
-
-def recipe(project, model=(), loader="text", **changes):
-    return project.recipe(model=MODEL | dict(model), data={"loader": loader}, **changes)
 
 
 def test_the_lock_pins_each_needed_file_and_no_other(hub, project):

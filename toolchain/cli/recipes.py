@@ -49,12 +49,14 @@ def schema(
 
 def check(recipes: Recipes, as_json: Json = False) -> None:
     """Validate recipes, without network, Docker or torch."""
+    from toolchain.pipeline.repository_fit import files_in, require_fit
     from toolchain.recipe.code import collect_code
 
     found = []
     for given, loaded in load_all(recipes).items():
         collect_code(loaded)
-        loaded.local_paths()
+        if (hub := loaded.local_paths().get("hub")) and hub.is_dir():
+            require_fit(loaded, files_in(hub))
         recipe = loaded.recipe
         files = [recipe.file_name(*unit) for unit in recipe.units()]
         found.append({"recipe": given, "name": recipe.name, "files": files})

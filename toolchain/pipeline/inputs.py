@@ -3,7 +3,7 @@
 import os
 import re
 import zipfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from email.parser import BytesParser
 from functools import cached_property, partial
@@ -15,6 +15,7 @@ from toolchain.environment.prefix import Installer
 from toolchain.environment.sdk import is_needed, link_sdk
 from toolchain.errors import SourceError, UsageError
 from toolchain.executors.base import Executor
+from toolchain.pipeline.repository_fit import files_in
 from toolchain.recipe.code import UserCode
 from toolchain.recipe.fields import KeyPath
 from toolchain.recipe.lock import Lock
@@ -101,14 +102,27 @@ class Inputs:
             return [file.sha256 for file in self.lock.hub_files.values()]
         return [self.lock.sources[role].sha256]
 
+    def _repository_files(self, names: Iterable[str]) -> dict[str, Path]:
+        model, wanted = self.recipe.model, {it: self.lock.hub_files[it] for it in names}
+        revisions = [str(self.lock.sources["hub"].version), model.revision or "main"]
+        files = fetch_files(str(model.hub), revisions, wanted, self.store)
+        return {name: it.path for name, it in files.items()}
+
     def _repository(self) -> Fetched:
         """A folder of links to the downloads."""
-        model, locked = self.recipe.model, self.lock.sources["hub"]
-        revisions = [str(locked.version), model.revision or "main"]
-        files = fetch_files(str(model.hub), revisions, self.lock.hub_files, self.store)
-        return self.store.linked(
-            "hub", locked.sha256, {name: it.path for name, it in files.items()}
-        )
+        files = self._repository_files(self.lock.hub_files)
+        return self.store.linked("hub", self.lock.sources["hub"].sha256, files)
+
+    def repository_at_hand(self) -> dict[str, Path] | None:
+        """Its config and whichever files need no download. None if --offline hides the config."""
+        store, pinned = self.store, self.lock.hub_files
+        if not self._is_a_repository("hub"):
+            is_here = "hub" in self.paths or store.stored("hub", self.lock.sources["hub"].sha256)
+            return files_in(self.fetch("hub").path) if is_here or not store.offline else None
+        names = {name for name, it in pinned.items() if store.stored("hub", it.sha256)}
+        if store.offline and "config.json" not in names:
+            return None
+        return self._repository_files(sorted(names | (pinned.keys() & {"config.json"})))
 
     def download(self, role: str) -> Fetched:
         locked = self.lock.sources[role]

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from toolchain.environment.resolve import resolve_environment
 from toolchain.errors import UsageError
-from toolchain.pipeline.inputs import named_wheel
+from toolchain.pipeline.inputs import Inputs, named_wheel
+from toolchain.pipeline.repository_fit import require_fit, require_task
 from toolchain.recipe.load import RecipeFile
 from toolchain.recipe.lock import (
     HubFile,
@@ -46,16 +47,24 @@ def current_lock(
     request = Request.of(loaded.recipe.full_toolchain)
     stale = list(_staleness(old, request, sources, local)) if old else []
     if old and not stale:
+        _require_a_fitting_repository(loaded, old, store)
         return old
     listed = "".join(f"\n  {change}" for change in stale)
     if locked:
         state = f"is stale:{listed}\n" if old else "does not exist. "
         raise UsageError(f"--locked, and {path} {state}Run `ptebuild lock` and commit the result.")
     lock = _new_lock(loaded, old, request, sources, local, store)
+    _require_a_fitting_repository(loaded, lock, store)
     if write and not (loaded.is_shipped and old and path.parent == loaded.path.parent):
         write_whole(path, lock_text(lock))
         store.progress.note(f"Updated {path}:{listed}" if old else f"Wrote {path}.")
     return lock
+
+
+def _require_a_fitting_repository(loaded: RecipeFile, lock: Lock, store: SourceStore) -> None:
+    inputs = Inputs(loaded.recipe, lock, {}, loaded.local_paths(), store)
+    if loaded.recipe.model.hub and (files := inputs.repository_at_hand()) is not None:
+        require_fit(loaded, files)
 
 
 def _require_no_link_to(lock: Path, local: dict[str, Fetched]) -> None:
@@ -129,7 +138,10 @@ def _lock_repository(
     for lock in earlier:
         if lock.hub_files and lock.sources["hub"].request == request:
             return lock.sources["hub"], lock.hub_files
-    commit, files = repository.pin(str(model.hub), model.revision or "main", store)
+    listing = repository.describe(str(model.hub), model.revision or "main", store)
+    assert model.hub_task
+    require_task(model.hub_task, listing.config(store), listing.repository)  # before the weights
+    commit, files = listing.commit, repository.pin(listing, store)
     size = sum(file.size for file in files.values())
     locked = LockedSource(
         origin=source.origin, request=request, version=commit, sha256=hub_digest(files), size=size

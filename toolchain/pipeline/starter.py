@@ -1,5 +1,7 @@
 """`ptebuild init`: a recipe that builds as it is."""
 
+import csv
+import io
 import json
 import re
 import shutil
@@ -8,20 +10,21 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from toolchain.errors import UsageError
+from toolchain.pipeline.repository_fit import require_task
 from toolchain.progress import Progress
 from toolchain.recipe.load import load_recipe
 from toolchain.recipe.schema import Repository
 from toolchain.recipe.shipped import RECIPES
 from toolchain.recipe.spelling import unknown
-from toolchain.recipe.tasks import TASKS, Task
+from toolchain.recipe.tasks import NAMES_FOR_PAIRS, TASKS, Task, packages_for
 from toolchain.sources.cache import Cache
-from toolchain.sources.repository import describe
+from toolchain.sources.repository import Listing, describe
 from toolchain.sources.store import SourceStore
 
 _RECIPE = """\
 version: 1
 name: {name}
-
+{toolchain}
 model:
   hub: {repository}
   task: {task}
@@ -59,7 +62,13 @@ def write_hub_recipe(path: Path, given: str, chosen: str | None, progress: Progr
         repository = TypeAdapter(Repository).validate_python(given)
     except ValidationError:
         raise UsageError("--hub takes a repository's name, such as openai/whisper-tiny.") from None
-    task = _task(repository, chosen, progress)
+    if chosen and chosen not in TASKS:
+        raise UsageError(f"--task: {unknown('task', chosen, TASKS)}")
+    store = SourceStore(Cache.default(), progress)
+    listing = describe(repository, "main", store)
+    task, config = _task(listing, chosen), listing.config(store)
+    require_task(task, config, repository)
+    packages = ", ".join(packages_for(config))
     shipped, args, calibration, evaluation = _SAMPLES[task.loader]
     data = path.with_name(f"{path.stem}-data")
     source = {"path": data.name}
@@ -70,6 +79,7 @@ def write_hub_recipe(path: Path, given: str, chosen: str | None, progress: Progr
         raise UsageError(f"{data} exists already; give the recipe another name.")
     text = _RECIPE.format(
         name=json.dumps(re.sub(r"^[._-]+", "", repository.rpartition("/")[2].lower())[:80]),
+        toolchain=f"\ntoolchain:\n  packages: [{packages}]\n" if packages else "",
         repository=repository,
         task=task.name,
         source=json.dumps(source),
@@ -81,20 +91,28 @@ def write_hub_recipe(path: Path, given: str, chosen: str | None, progress: Progr
     write_new(path, (text + ("" if task.methods else _NPU)).encode())
     if shipped and (RECIPES / shipped).is_dir():
         shutil.copytree(RECIPES / shipped, data)
+    elif shipped and task.scores_classes and listing.task in NAMES_FOR_PAIRS:
+        write_new(data / "pairs.csv", _as_pairs(RECIPES / shipped))
     elif shipped:
         write_new(data / Path(shipped).name, (RECIPES / shipped).read_bytes())
 
 
-def _task(repository: str, chosen: str | None, progress: Progress) -> Task:
-    if chosen and chosen not in TASKS:
-        raise UsageError(f"--task: {unknown('task', chosen, TASKS)}")
-    store = SourceStore(Cache.default(), progress)
-    stated = chosen or describe(repository, "main", store).get("pipeline_tag")
+def _as_pairs(paragraphs: Path) -> bytes:
+    """The first words of each paragraph, with its own rest or with the previous one's."""
+    words = [it.split() for it in paragraphs.read_text("utf-8").splitlines()]
+    rows = [(it[:8], words[at - at % 2][8:36]) for at, it in enumerate(words)]
+    table = io.StringIO()
+    csv.writer(table).writerows([("text", "text_pair"), *(map(" ".join, it) for it in rows)])
+    return table.getvalue().encode()
+
+
+def _task(listing: Listing, chosen: str | None) -> Task:
+    stated = chosen or listing.task
     for task in TASKS.values():
         if stated in (task.name, *task.other_names):
             return task
     says = f"its task is {stated}" if stated else "it states no task"
     raise UsageError(
-        f"{repository}: {says}. If it can do one of these, name that with --task: "
+        f"{listing.repository}: {says}. If it can do one of these, name that with --task: "
         + ", ".join(TASKS)
     )

@@ -12,6 +12,11 @@ from toolchain.recipe.methods import Method
 PACKAGES = {"transformers": "5.27.1", "soundfile": "0.14.0"}
 
 
+def packages_for(config: dict[str, Any]) -> list[str]:
+    """What transformers needs besides, to load the repository that has this config.json."""
+    return ["timm==1.0.32"] if "pretrained_cfg" in config else []
+
+
 class _NoArgs(Section):
     pass
 
@@ -28,7 +33,7 @@ class _GenerationArgs(Section):
 
 
 class _SpeechArgs(Section):
-    language: str = "en"
+    language: str | None = None
     context: Annotated[int, Field(ge=8)] = 224
 
 
@@ -40,6 +45,9 @@ class Task:
     methods: tuple[str, ...] = ()  # with any, it has a driver and a KV cache
     has_a_demonstration: bool = False
     other_names: tuple[str, ...] = ()  # that the Hub gives such a model
+    heads: str | None = None  # a pattern for the `architectures` that do it; None takes any
+    needs: str = ""  # the same in words
+    scores_classes: bool = False
 
     @property
     def module(self) -> str:
@@ -58,12 +66,27 @@ class Task:
         return {name: Method(dynamic=dynamic) for name in self.methods}
 
 
+# What the Hub calls a classifier whose samples are two texts.
+NAMES_FOR_PAIRS = ("text-ranking", "zero-shot-classification")
 TASKS = {
     task.name: task
     for task in (
-        Task(name="text-classification", loader="text", other_names=("sentiment-analysis",)),
+        Task(
+            name="text-classification",
+            loader="text",
+            other_names=("sentiment-analysis", *NAMES_FOR_PAIRS),
+            heads=r"\w+ForSequenceClassification",
+            needs="a head that scores a whole text",
+            scores_classes=True,
+        ),
         Task(name="feature-extraction", loader="text", other_names=("sentence-similarity",)),
-        Task(name="image-classification", loader="image-folder"),
+        Task(
+            name="image-classification",
+            loader="image-folder",
+            heads=r"\w+ForImageClassification\w*",
+            needs="a head that scores a whole picture",
+            scores_classes=True,
+        ),
         Task(name="image-feature-extraction", loader="image-folder"),
         Task(
             name="text-generation",
@@ -71,12 +94,16 @@ TASKS = {
             args=_GenerationArgs,
             methods=("forward",),
             has_a_demonstration=True,
+            heads=r"(?!Whisper)\w+(ForCausalLM|LMHead\w*|ForConditionalGeneration)",
+            needs="a head that scores the next token",
         ),
         Task(
             name="automatic-speech-recognition",
             loader="audio-folder",
             args=_SpeechArgs,
             methods=("encode", "decode"),
+            heads=r"WhisperForConditionalGeneration|WhisperModel",
+            needs="a Whisper model",
         ),
     )
 }

@@ -59,7 +59,7 @@ def model(repository: Path, auto_class: Any, *, unused: str | None = None, **opt
         repository, dtype=torch.float32, output_loading_info=True, **_LOCAL, **options
     )
     if missing := sorted(it for it in report["missing_keys"] if not unused or unused not in it):
-        raise InputError(
+        raise RecipeMismatch(
             f"the checkpoint lacks {len(missing)} weights of {type(loaded).__name__}, such as "
             f"{missing[0]}, which would be random. Choose a repository that was trained for this "
             "task, or correct `model.task`."
