@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 import transformers
-from transformers.models.whisper.english_normalizer import BasicTextNormalizer
+from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from toolchain.worker.errors import RecipeMismatch
 from toolchain.worker.measure.metrics import Score
-from toolchain.worker.measure.words import word_errors
+from toolchain.worker.measure.words import word_errors, words_of
 from toolchain.worker.tasks import repository as hub
 from toolchain.worker.tasks.base import TokenTask, require_same, unsupported
 from toolchain.worker.tasks.kv_cache import attend, attend_to_all, start_of
@@ -18,14 +18,16 @@ from toolchain.worker.tasks.kv_cache import attend, attend_to_all, start_of
 class Whisper(TokenTask):
     token_outputs = ("decode/logits",)
 
-    def __init__(self, repository: Path, language: str, context: int) -> None:
+    def __init__(self, repository: Path, language: str | None, context: int) -> None:
         super().__init__()
         if (architecture := hub.config(repository).model_type) != "whisper":
             raise unsupported(architecture, "only Whisper is")
         self.hub = hub.model(repository, transformers.AutoModelForSpeechSeq2Seq)
         self.requires_grad_(False)
         config, generation = self.hub.config, self.hub.generation_config
-        self._context, self._language = min(context, config.max_target_positions), language
+        self._context = min(context, config.max_target_positions)
+        language, task = _language_and_task(repository, generation, language)
+        self._writes_english = language == "en" or task == "translate"
         self._tokenizer = hub.tokenizer(repository)
         for layer in self.hub.model.decoder.layers:
             shape = (1, self._context, layer.self_attn.num_heads, layer.self_attn.head_dim)
@@ -33,7 +35,7 @@ class Whisper(TokenTask):
                 layer.self_attn.register_buffer(name, torch.zeros(shape), persistent=False)
         ends = generation.eos_token_id
         listed = {
-            "get_prompt_ids": _prompt(generation, language),
+            "get_prompt_ids": _prompt(generation, language, task),
             "get_eos_ids": [ends] if isinstance(ends, int) else ends,
             "get_suppressed_ids": generation.suppress_tokens,
             "get_suppressed_first_ids": generation.begin_suppress_tokens,
@@ -94,10 +96,10 @@ class Whisper(TokenTask):
         return scores | {"wer_against_float": [[100 * errors, len(by_float)]]}
 
     def _words(self, text: str) -> list[str]:
-        """As Whisper's own evaluation does: without case, punctuation or British spellings."""
-        if self._language == "en" and getattr(self._tokenizer, "english_spelling_normalizer", None):
+        """English as Whisper's own evaluation has it, which also evens out British spellings."""
+        if self._writes_english and getattr(self._tokenizer, "english_spelling_normalizer", None):
             return list(self._tokenizer.normalize(text).split())
-        return list(BasicTextNormalizer()(text).split())
+        return words_of(text)
 
     def text_of(self, tokens: Any) -> str:
         return str(self._tokenizer.decode(tokens, skip_special_tokens=True)).strip()
@@ -107,14 +109,30 @@ def _by_head(attention: Any, tensor: torch.Tensor) -> torch.Tensor:
     return tensor.unflatten(-1, (attention.num_heads, attention.head_dim))
 
 
-def _prompt(generation: Any, language: str) -> list[int]:
-    prompt = [generation.decoder_start_token_id]
-    known = {name.strip("<|>"): it for name, it in getattr(generation, "lang_to_id", {}).items()}
+def _languages(generation: Any) -> dict[str, int]:
+    return {name.strip("<|>"): it for name, it in getattr(generation, "lang_to_id", {}).items()}
+
+
+def _language_and_task(repository: Path, generation: Any, asked: str | None) -> tuple[str, str]:
+    """The recipe's language comes first. Older repositories store both as forced tokens."""
+    language, task = asked or getattr(generation, "language", None), getattr(generation, "task", "")
+    if not language:
+        files = (hub.settings(repository, it) for it in ("generation_config.json", "config.json"))
+        forced = dict(next(filter(None, (it.get("forced_decoder_ids") for it in files)), []))
+        language = {it: name for name, it in _languages(generation).items()}.get(forced.get(1, -1))
+        tasks = {it: name for name, it in getattr(generation, "task_to_id", {}).items()}
+        task = task or tasks.get(forced.get(2), "")
+    code = (language or "en").lower().strip("<|>")
+    return TO_LANGUAGE_CODE.get(code, code), task or "transcribe"
+
+
+def _prompt(generation: Any, language: str, task: str) -> list[int]:
+    prompt, known = [generation.decoder_start_token_id], _languages(generation)
     if language not in (known or ["en"]):
         names = ", ".join(sorted(known)) or "en"
         raise RecipeMismatch(f"`model.args.language` is {language}; this model knows {names}")
     if known:
-        prompt += [known[language], generation.task_to_id["transcribe"]]
+        prompt += [known[language], generation.task_to_id[task]]
     no_times = getattr(generation, "no_timestamps_token_id", None)
     return prompt if no_times is None else [*prompt, no_times]
 
