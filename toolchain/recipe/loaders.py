@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
-from toolchain.recipe.fields import Section, one_of
+from toolchain.recipe.fields import Section, one_of, one_or_many
 
 _NORMALIZATIONS: dict[str, Any] = {
     "imagenet": {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]},
@@ -80,6 +80,7 @@ LOADER_ARGS: dict[str, type[Section]] = {
 class Text(Section):
     tokens: Annotated[int, Field(ge=2, le=2**20)] = 128
     glob: _Inside | None = None
+    ignore_columns: Annotated[list[str], *one_or_many({"type": "string"})] = []
 
 
 class LabelledFiles(Section):

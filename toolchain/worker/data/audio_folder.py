@@ -9,7 +9,7 @@ from toolchain.worker.data.clips import SUFFIXES, UNSUPPORTED_SUFFIXES, is_longe
 from toolchain.worker.data.listing import find_samples
 from toolchain.worker.data.transcripts import Transcripts
 from toolchain.worker.errors import InputError, RecipeMismatch
-from toolchain.worker.tasks.repository import preprocessor
+from toolchain.worker.tasks.repository import preprocessor, preprocessor_file
 
 _TASK = "automatic-speech-recognition"
 
@@ -42,7 +42,7 @@ class AudioFolder:
             "kind": "audio",
             "sampling_rate": self._rate,
             "window": self._window,
-            "processor": "assets/preprocessor_config.json",
+            "processor": preprocessor_file(repository),
         }
         self._files = find_samples(root, glob, SUFFIXES + UNSUPPORTED_SUFFIXES, "audio file")
         for file in self._files:

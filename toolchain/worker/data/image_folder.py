@@ -70,11 +70,15 @@ class ImageFolder:
         return self._files[index].id
 
 
-def _labels_from_folders(files: list[File]) -> tuple[dict[str, int], list[str] | None]:
-    """Numbers the folders at the level where the images part ways; those above are wrappers."""
-    paths = [file.id.split("/") for file in files]
+def class_depth(files: list[File]) -> int:
+    """The level where the images part ways. The folders above it are wrappers."""
     wrappers = posixpath.commonpath(list({posixpath.dirname(file.id) for file in files}))
-    depth = len(Path(wrappers).parts)
+    return len(Path(wrappers).parts)
+
+
+def _labels_from_folders(files: list[File]) -> tuple[dict[str, int], list[str] | None]:
+    paths, depth = [file.id.split("/") for file in files], class_depth(files)
+    wrappers = "/".join(paths[0][:depth])
     used = {path[depth].lower() for path in paths if len(path) > depth + 1}
     if used <= _SPLITS:
         return {}, None

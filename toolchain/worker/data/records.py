@@ -21,6 +21,7 @@ class Column(NamedTuple):
 
     names: tuple[str, ...]
     is_required: bool = True
+    is_text: bool = True  # or else JSON may hold any value in it
 
 
 class Record(NamedTuple):
@@ -28,6 +29,7 @@ class Record(NamedTuple):
 
     line: int
     values: tuple[str, ...]
+    others: dict[str, str]  # the row's other cells, by the name of their column
 
 
 def read_lines(file: File) -> list[tuple[int, str]]:
@@ -45,8 +47,8 @@ def read_records(table: File, columns: Sequence[Column]) -> list[Record]:
 def header_delimiter(line: str, columns: Sequence[Column]) -> str | None:
     """What separates the cells of `line`, if it is a header with the required columns."""
     for delimiter in _DELIMITERS:
-        names = {_plain(cell) for cell in line.split(delimiter)}
-        if all(names & set(map(_plain, it.names)) for it in columns if it.is_required):
+        names = {plain_name(cell) for cell in line.split(delimiter)}
+        if all(names & set(map(plain_name, it.names)) for it in columns if it.is_required):
             return delimiter
     return None
 
@@ -64,17 +66,17 @@ def _all_lines(file: File, save_as: str) -> list[str]:
     return [line.removeprefix("\ufeff") for line in text.split("\n")]
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"""[\s_"'-]""", "", name.lower())
 
 
 def _position(where: str, names: Sequence[str], column: Column) -> int | None:
-    plain = [_plain(name) for name in names]
+    plain = [plain_name(name) for name in names]
     for name in column.names:
-        if plain.count(_plain(name)) > 1:
+        if plain.count(plain_name(name)) > 1:
             raise InputError(f"{where}: `{name}` is named twice. Rename or remove one.")
-        if _plain(name) in plain:
-            return plain.index(_plain(name))
+        if plain_name(name) in plain:
+            return plain.index(plain_name(name))
     if column.is_required:
         raise InputError(
             f"{where}: there is no `{column.names[0]}` among {list(names)}. Add it, or leave the "
@@ -92,7 +94,13 @@ def _json_record(table: File, line: int, text: str, columns: Sequence[Column]) -
         raise InputError(f"{where}: this is not JSON ({error!r}). {advice}") from error
     if not isinstance(row, dict):
         raise InputError(f"{where}: this is not a JSON object. {advice}")
-    return Record(line, tuple(_json_value(where, row, column) for column in columns))
+    used = {_position(where, list(row), column) for column in columns}
+    others = {
+        name: it if isinstance(it, str) else json.dumps(it, ensure_ascii=False)
+        for at, (name, it) in enumerate(row.items())
+        if at not in used and it is not None
+    }
+    return Record(line, tuple(_json_value(where, row, column) for column in columns), others)
 
 
 def _json_value(where: str, row: Mapping[str, object], column: Column) -> str:
@@ -101,7 +109,7 @@ def _json_value(where: str, row: Mapping[str, object], column: Column) -> str:
     if at is None or (value := row[keys[at]]) is None:
         return ""
     if not isinstance(value, str):
-        if column.is_required:
+        if column.is_text:
             raise InputError(f"{where}: `{keys[at]}` is not a string. Write it as one, in quotes.")
         return json.dumps(value)
     if half := re.search("[\ud800-\udfff]", value):
@@ -131,7 +139,11 @@ def _csv_records(table: File, columns: Sequence[Column]) -> list[Record]:
                 "several lines."
             )
     return [
-        Record(line, tuple("" if at is None else cells[at] for at in positions))
+        Record(
+            line,
+            tuple("" if at is None else cells[at] for at in positions),
+            {header[at]: cells[at] for at in range(named) if at not in positions},
+        )
         for line, cells in rows
     ]
 
@@ -147,7 +159,7 @@ def _find_header(table: File, lines: list[str], columns: Sequence[Column]) -> tu
                 return at, stated[1]
             return at, "\t" if table.id.lower().endswith(".tsv") else ","
     required = " and ".join(f"`{it.names[0]}`" for it in columns if it.is_required)
-    example = ",".join(it.names[0] for it in columns)
+    example = ",".join(it.names[0] for it in columns if it.is_required)
     raise InputError(
         f"{table.id}: no header row names {required}. Start the file with a row such as "
         f"`{example}`, or leave it out of the data."

@@ -1,5 +1,8 @@
 """The `text` loader."""
 
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,32 +13,47 @@ from toolchain.worker.data.listing import File, find_samples
 from toolchain.worker.data.records import (
     TABLE_SUFFIXES,
     Column,
+    Record,
     header_delimiter,
+    plain_name,
     read_lines,
     read_records,
 )
-from toolchain.worker.data.tokenizing import Tokenizing
+from toolchain.worker.data.stray_inputs import require_no_stray_input
+from toolchain.worker.data.tokenizing import Texts, Tokenizing
 from toolchain.worker.errors import InputError, RecipeMismatch
 from toolchain.worker.tasks.repository import config
+from toolchain.worker.tasks.sentence_settings import SentenceSettings
 
 _TASKS = ("text-classification", "feature-extraction", "text-generation")
 _TEXT = Column(("text",))
-_LABEL = Column(("label", "labels"), is_required=False)
+_PAIR = Column(("text_pair",), is_required=False)
+_LABEL = Column(("label", "labels"), is_required=False, is_text=False)
 # One token to predict, and one to predict it from.
 _FEWEST_TO_GENERATE = 2
 
 
 class _Sample(NamedTuple):
     id: str
-    text: str
-    label: int | None
+    texts: Texts
+    label: float | None
+
+
+_ReadLabel = Callable[[str, str], float]  # takes the cell, and where it stands
 
 
 class Text:
     """Lines of text files and rows of tables, as the repository's tokenizer encodes them."""
 
     def __init__(
-        self, root: Path, *, repository: Path, task: str, tokens: int, glob: str | None = None
+        self,
+        root: Path,
+        *,
+        repository: Path,
+        task: str,
+        tokens: int,
+        glob: str | None = None,
+        ignore_columns: Collection[str] = (),
     ) -> None:
         if task not in _TASKS:
             raise RecipeMismatch(
@@ -45,17 +63,19 @@ class Text:
         self._is_generation = task == "text-generation"
         if self._is_generation and tokens < _FEWEST_TO_GENERATE:
             raise RecipeMismatch(f"data.args.tokens is {tokens}, but {task} needs 2. Raise it.")
-        self._tokenizing = Tokenizing(repository, tokens)
-        classes = ClassNames(config(repository).id2label) if task == "text-classification" else None
-        self.app_preprocessing = self._tokenizing.described(is_padded=not self._is_generation)
-        self.app_labels = classes and classes.in_order()
+        self.app_labels, read_label = None, None
+        if task == "text-classification":
+            classes = ClassNames(names := config(repository).id2label)
+            self.app_labels = classes.in_order()
+            read_label = classes.index if len(names) > 1 else _score
         files = find_samples(root, glob, (".txt", *TABLE_SUFFIXES), "text file")
-        self._samples = [
-            sample
-            for file in files
-            for sample in _samples(file, classes)
-            if not self._is_generation or self._is_long_enough(sample.text)
-        ]
+        self._samples = [it for file in files for it in _samples(file, read_label, ignore_columns)]
+        embeds = task == "feature-extraction"
+        settings = SentenceSettings.of(repository) if embeds else SentenceSettings()
+        self._tokenizing = Tokenizing(repository, tokens, settings, takes_pairs=self._are_pairs())
+        self.app_preprocessing = self._tokenizing.described(is_padded=not self._is_generation)
+        if self._is_generation:
+            self._samples = [it for it in self._samples if self._is_long_enough(it.texts)]
         if not self._samples:
             what = "text of two tokens or more" if self._is_generation else "text"
             raise InputError(
@@ -66,10 +86,10 @@ class Text:
     def __len__(self) -> int:
         return len(self._samples)
 
-    def __getitem__(self, index: int) -> tuple[tuple[torch.Tensor, ...], int | None]:
-        _, text, label = self._samples[index]
+    def __getitem__(self, index: int) -> tuple[tuple[torch.Tensor, ...], float | None]:
+        _, texts, label = self._samples[index]
         rows = (
-            [self._tokenizing.ids(text)] if self._is_generation else self._tokenizing.padded(text)
+            [self._tokenizing.ids(texts)] if self._is_generation else self._tokenizing.padded(texts)
         )
         return tuple(torch.tensor([row], dtype=torch.int64) for row in rows), label
 
@@ -77,40 +97,87 @@ class Text:
         return self._samples[index].id
 
     def is_truncated(self, index: int) -> bool:
-        return self._tokenizing.truncates(self._samples[index].text)
+        return self._tokenizing.truncates(self._samples[index].texts)
 
-    def _is_long_enough(self, text: str) -> bool:
-        return len(self._tokenizing.ids(text)) >= _FEWEST_TO_GENERATE
+    def _is_long_enough(self, texts: Texts) -> bool:
+        return len(self._tokenizing.ids(texts)) >= _FEWEST_TO_GENERATE
+
+    def _are_pairs(self) -> bool:
+        first = {len(it.texts): it.id for it in reversed(self._samples)}
+        if 2 in first and self._is_generation:
+            raise RecipeMismatch(
+                f"{first[2]} has a `text_pair`, and text-generation reads one text. Join it into "
+                "`text`, or name it under `data.args.ignore_columns`."
+            )
+        if len(first) > 1:
+            raise InputError(
+                f"{first[1]} has no `text_pair`, though {first[2]} has one. A file takes either "
+                "pairs or single texts, so add it, or leave out the samples of one kind."
+            )
+        return 2 in first
 
 
-def _samples(file: File, classes: ClassNames | None) -> list[_Sample]:
+def _score(label: str, where: str) -> float:
+    """A model with one output, such as a reranker, has no classes."""
+    try:
+        score = float(label.replace(",", "."))
+    except ValueError:
+        score = math.nan
+    if not math.isfinite(score):
+        raise InputError(
+            f"{where}: the model gives one score, and the label {label!r} is not a number. Write "
+            "one, or name the column under `data.args.ignore_columns`."
+        )
+    return score
+
+
+def _samples(file: File, read_label: _ReadLabel | None, ignored: Collection[str]) -> list[_Sample]:
     if file.id.lower().endswith(TABLE_SUFFIXES):
-        return _table_samples(file, classes)
+        return _table_samples(file, read_label, ignored)
     lines = read_lines(file)
-    if lines and header_delimiter(lines[0][1], (_TEXT, Column(_LABEL.names))):
+    headers = ((_TEXT, Column(it.names)) for it in (_LABEL, _PAIR))
+    if lines and any(header_delimiter(lines[0][1], it) for it in headers):
         raise InputError(
             f"{file.id}, line {lines[0][0]}: this is a table's header, but a .txt file holds one "
             "text on each line. Rename the file to end in .csv."
         )
-    return [_Sample(f"{file.id}:{line}", text, None) for line, text in lines]
+    return [_Sample(f"{file.id}:{line}", (text,), None) for line, text in lines]
 
 
-def _table_samples(file: File, classes: ClassNames | None) -> list[_Sample]:
-    records = read_records(file, (_TEXT, _LABEL))
-    if not any(label for _, (_, label) in records):
-        classes = None
+def _records(file: File, ignored: Collection[str]) -> list[Record]:
+    left_out = set(map(plain_name, ignored))
+    optional = (
+        column._replace(names=tuple(it for it in column.names if plain_name(it) not in left_out))
+        for column in (_PAIR, _LABEL)
+    )
+    records = read_records(file, (_TEXT, *optional))
+    others = defaultdict(list)
+    for name, cell in (it for record in records for it in record.others.items()):
+        others[name].append(cell)
+    has_pairs = any(it.values[1] for it in records)
+    require_no_stray_input(file.id, others, left_out, could_be_the_pair=not has_pairs)
+    return records
+
+
+def _table_samples(
+    file: File, read_label: _ReadLabel | None, ignored: Collection[str]
+) -> list[_Sample]:
+    records = _records(file, ignored)
+    if not any(it.values[2] for it in records):
+        read_label = None
     samples = []
-    for line, (text, label) in records:
+    for line, (text, pair, label), _ in records:
         where = f"{file.id}, line {line}"
         if not text.strip():
-            if classes and label:
-                raise InputError(f"{where}: the label has no text. Add it, or remove the row.")
+            if pair.strip() or (read_label and label):
+                what = "`text_pair`" if pair.strip() else "label"
+                raise InputError(f"{where}: the {what} has no text. Add it, or remove the row.")
             continue
-        if classes and not label:
+        if read_label and not label:
             raise InputError(
                 f"{where}: the text has no label, though others in the file do. Add it, or move "
                 "the row to a file without labels."
             )
-        index = classes.index(label, where) if classes else None
-        samples.append(_Sample(f"{file.id}:{line}", text, index))
+        texts = (text, pair) if pair.strip() else (text,)
+        samples.append(_Sample(f"{file.id}:{line}", texts, read_label and read_label(label, where)))
     return samples

@@ -88,7 +88,7 @@ def _rows(file: File) -> Iterator[tuple[int, str, str]]:
             name = row.split()[0]
             yield line, name, row.removeprefix(name).strip()
     else:
-        for line, (name, text) in read_records(file, _COLUMNS):
+        for line, (name, text), _ in read_records(file, _COLUMNS):
             yield line, name, text.strip()
 
 

@@ -1,91 +1,77 @@
 """One vector for a text, pooled as the repository's sentence-transformers files say."""
 
-from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
-from safetensors.torch import load_file
 
 from toolchain.worker.errors import RecipeMismatch
 from toolchain.worker.tasks import repository as hub
+from toolchain.worker.tasks.padded_text import PaddedText
+from toolchain.worker.tasks.pooling import WRITE_YOUR_OWN, Dense, Normalize, Pooling, modes_in
+from toolchain.worker.tasks.sentence_settings import SentenceSettings
 
-Pool = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
-
-
-def _last(states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-    return _mean(states, mask * (mask.cumsum(1) == mask.sum(1, keepdim=True)))
-
-
-def _mean(states: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
-    return (states * weights).sum(1) / weights.sum(1).clamp(min=1e-9)
-
-
-def _max(states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-    return torch.where(mask > 0, states, states.amin(1, keepdim=True)).amax(1)
-
-
-# By their old and their new name, in the order in which several are joined.
-_POOLS: dict[tuple[str, str], Pool] = {
-    ("cls_token", "cls"): lambda states, mask: states[:, 0],
-    ("max_tokens", "max"): _max,
-    ("mean_tokens", "mean"): _mean,
-    ("mean_sqrt_len_tokens",) * 2: lambda states, mask: _mean(states, mask) * mask.sum(1).sqrt(),
-    ("weightedmean_tokens", "weightedmean"): lambda it, mask: _mean(it, mask * mask.cumsum(1)),
-    ("lasttoken", "lasttoken"): _last,
-}
-
-
-class _Normalize(torch.nn.Module):
-    def forward(self, vector: torch.Tensor) -> torch.Tensor:
-        return vector / vector.square().sum(-1, keepdim=True).sqrt().clamp(min=1e-12)
+_POOLED = "sentence_embedding"
 
 
 class Embedder(torch.nn.Module):
     def __init__(self, repository: Path) -> None:
         super().__init__()
-        self.hub = hub.model(repository, transformers.AutoModel, unused="pooler")
+        self.hub = _encoder(repository)
         self.hub.config.use_cache = False
-        self.pools: list[Pool] = [_mean]  # as sentence-transformers does for a plain model
+        self._is_joint = hub.embeds_pictures_and_text(self.hub)
+        if self._is_joint:
+            self.hub.vision_model = None
+        self._text, settings = PaddedText(repository, self.hub), SentenceSettings.of(repository)
+        self._dimensions = settings.dimensions
+        modes, skipped = [_plain_pooling(self.hub.config)], 0
         self.after = torch.nn.Sequential()
         for module in hub.settings(repository, "modules.json"):
             kind, folder = module["type"].rpartition(".")[2], repository / module["path"]
+            stated = hub.settings(folder, "config.json")
+            names = {stated.get(f"module_{it}_name") or _POOLED for it in ("input", "output")}
             if kind == "Pooling":
-                self.pools = _pools(folder)
-            elif kind in ("Dense", "Normalize"):
-                self.after.append(_dense(folder) if kind == "Dense" else _Normalize())
+                modes = modes_in(folder)
+                if not stated.get("include_prompt", True):
+                    skipped = settings.prompt_tokens(hub.tokenizer(repository))
+            elif kind in ("Dense", "Normalize") and names == {_POOLED}:
+                self.after.append(Dense(folder) if kind == "Dense" else Normalize())
             elif kind != "Transformer":
-                raise RecipeMismatch(f"modules.json has a {kind}, which is not supported. {_OWN}")
+                raise RecipeMismatch(
+                    f"the {kind} in modules.json is not supported. {WRITE_YOUR_OWN}"
+                )
+        self.pooling = Pooling(modes, self._text.pads_left, skipped)
 
-    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> object:
-        states = self.hub(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
-        mask = attention_mask[..., None].float()
-        pooled = [pool(states, mask) for pool in self.pools]
-        return {"embedding": self.after(torch.cat(pooled, 1) if pooled[1:] else pooled[0])}
+    def forward(
+        self,
+        input_ids: torch.Tensor,
+        attention_mask: torch.Tensor,
+        token_type_ids: torch.Tensor | None = None,
+    ) -> object:
+        given = self._text.arguments(input_ids, attention_mask, token_type_ids)
+        if self._is_joint:
+            vector = hub.features(self.hub.get_text_features(**given))
+        elif "text_embeds" in (outputs := self.hub(**given)):
+            vector = outputs.text_embeds
+        else:
+            vector = self.pooling(outputs.last_hidden_state, attention_mask)
+        vector = self.after(vector)
+        return {"embedding": vector[:, : self._dimensions] if self._dimensions else vector}
 
 
-_OWN = "Write the model yourself, with a `model.factory`."
+def _encoder(repository: Path) -> Any:
+    """Of T5 and its like, the half that reads, which may be all that the repository holds."""
+    for_text = transformers.MODEL_FOR_TEXT_ENCODING_MAPPING.get(type(hub.config(repository)), None)
+    half = for_text if for_text and for_text.__name__.endswith("EncoderModel") else None
+    kind = half or hub.class_with_projection(repository) or transformers.AutoModel
+    return hub.model(repository, kind, unused="pooler")
 
 
-def _pools(folder: Path) -> list[Pool]:
-    stated = hub.settings(folder, "config.json")
-    modes = [it] if isinstance(it := stated.get("pooling_mode") or [], str) else it
-    by_name = {new: pool for (_, new), pool in _POOLS.items()}
-    flagged = [pool for (old, _), pool in _POOLS.items() if stated.get(f"pooling_mode_{old}")]
-    if not by_name.keys() >= set(modes) or not (modes or flagged):
-        raise RecipeMismatch(f"{folder.name}/config.json names no pooling that is known. {_OWN}")
-    return [by_name[mode] for mode in modes] or flagged
-
-
-def _dense(folder: Path) -> torch.nn.Module:
-    stated = hub.settings(folder, "config.json")
-    activation = stated.get("activation_function", "Tanh").rpartition(".")[2]
-    if not (folder / "model.safetensors").is_file() or not hasattr(torch.nn, activation):
-        raise RecipeMismatch(f"{folder.name} lacks model.safetensors or a known activation. {_OWN}")
-    linear = torch.nn.Linear(stated["in_features"], stated["out_features"], stated["bias"])
-    weights = load_file(folder / "model.safetensors").items()
-    linear.load_state_dict({name.removeprefix("linear."): it for name, it in weights})
-    return torch.nn.Sequential(linear, getattr(torch.nn, activation)())
+def _plain_pooling(config: Any) -> str:
+    """As sentence-transformers chooses. In a causal model, only the last token has seen all."""
+    is_a_writer = (config.architectures or [""])[0].endswith("ForCausalLM")
+    return "lasttoken" if is_a_writer and getattr(config, "is_causal", True) else "mean"
 
 
 build = Embedder

@@ -11,16 +11,25 @@ from toolchain.worker.tasks import repository as hub
 class Embedder(torch.nn.Module):
     def __init__(self, repository: Path) -> None:
         super().__init__()
-        self.hub = hub.model(repository, transformers.AutoModel, unused="pooler")
+        kind = hub.class_with_projection(repository) or transformers.AutoModel
+        self.hub = hub.model(repository, kind, unused="pooler")
         self._has_a_pooler = not self.hub.lacks_unused
-        # Of a model for pictures and text, such as CLIP.
-        self.hub = getattr(self.hub, "vision_model", self.hub)
+        self._is_joint = hub.embeds_pictures_and_text(self.hub)
+        if self._is_joint:
+            self.hub.text_model = None
+        elif kind is transformers.AutoModel:
+            self.hub = getattr(self.hub, "vision_model", self.hub)
 
     def forward(self, pixel_values: torch.Tensor) -> object:
+        if self._is_joint:
+            return {"embedding": hub.features(self.hub.get_image_features(pixel_values))}
         outputs = self.hub(pixel_values=pixel_values)
-        pooled = outputs.get("pooler_output") if self._has_a_pooler else None
-        vector = outputs.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
-        return {"embedding": vector}
+        if "image_embeds" in outputs:
+            return {"embedding": outputs.image_embeds}
+        if self._has_a_pooler and "pooler_output" in outputs:
+            return {"embedding": outputs.pooler_output.flatten(1)}
+        states = outputs.last_hidden_state  # tokens, or a map of features
+        return {"embedding": states[:, 0] if states.dim() == 3 else states.mean((2, 3))}
 
 
 build = Embedder

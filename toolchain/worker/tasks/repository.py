@@ -9,7 +9,7 @@ import transformers
 
 from toolchain.worker import speedups
 from toolchain.worker.errors import InputError, RecipeMismatch
-from toolchain.worker.tasks.assets import VOCABULARIES, assets_of
+from toolchain.worker.tasks.assets import VOCABULARIES, files_matching
 from toolchain.worker.upstream import apply_speedups
 
 _LOCAL = {"local_files_only": True, "trust_remote_code": False}
@@ -49,7 +49,7 @@ def config(repository: Path) -> Any:
 def model(repository: Path, auto_class: Any, *, unused: str | None = None, **options: Any) -> Any:
     """`unused` is a part that the task never calls, so the checkpoint may lack it."""
     described = config(repository)
-    if type(described) not in auto_class._model_mapping:
+    if type(described) not in getattr(auto_class, "_model_mapping", [type(described)]):
         raise RecipeMismatch(
             f"the architecture {described.model_type} does not do this task. Correct `model.task`."
         )
@@ -68,13 +68,41 @@ def model(repository: Path, auto_class: Any, *, unused: str | None = None, **opt
     return loaded.eval()
 
 
+def class_with_projection(repository: Path) -> Any:
+    """Of one half of a model such as CLIP, whose last layer AutoModel would leave out."""
+    names = (it for it in config(repository).architectures or [] if it.endswith("WithProjection"))
+    return getattr(transformers, next(names, ""), None)
+
+
+def embeds_pictures_and_text(model: Any) -> bool:
+    return hasattr(model, "get_image_features") and hasattr(model, "get_text_features")
+
+
+def features(returned: Any) -> torch.Tensor:
+    """Of `get_image_features` or `get_text_features`, which not every model wraps."""
+    return returned if isinstance(returned, torch.Tensor) else returned.pooler_output
+
+
+def has_a_tokenizer(repository: Path) -> bool:
+    return bool(files_matching(repository, VOCABULARIES))
+
+
 def tokenizer(repository: Path) -> Any:
     config(repository)
     _require_no_own_code(repository, "tokenizer_config.json", "tokenizer_class")
     # transformers would make up a tokenizer that knows no word.
-    if not assets_of(repository, VOCABULARIES):
+    if not has_a_tokenizer(repository):
         raise InputError("`model.hub` has no tokenizer. Add its files, such as tokenizer.json.")
     return transformers.AutoTokenizer.from_pretrained(repository, **_LOCAL)
+
+
+def preprocessor_file(repository: Path) -> str:
+    """Where among the assets its settings are, in the order in which transformers looks."""
+    nested = settings(repository, "processor_config.json").keys()
+    if nested & {"image_processor", "feature_extractor", "audio_processor"}:
+        return "assets/processor_config.json"
+    is_timm = not (repository / "preprocessor_config.json").is_file()
+    return "assets/config.json" if is_timm else "assets/preprocessor_config.json"
 
 
 def preprocessor(repository: Path, auto_class: Any) -> Any:

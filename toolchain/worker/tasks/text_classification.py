@@ -1,4 +1,4 @@
-"""One score for each class of a text."""
+"""One score for each class of a text, or of a pair of texts."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ import transformers
 
 from toolchain.worker.data.tokenizing import padding_id
 from toolchain.worker.tasks import repository as hub
+from toolchain.worker.tasks.padded_text import PaddedText
 
 
 class Classifier(torch.nn.Module):
@@ -18,9 +19,16 @@ class Classifier(torch.nn.Module):
         config = self.hub.config
         if getattr(config, "pad_token_id", None) is None:
             config.pad_token_id = padding_id(hub.tokenizer(repository), config)
+        self._text = PaddedText(repository, self.hub)
 
-    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> object:
-        return {"logits": self.hub(input_ids=input_ids, attention_mask=attention_mask).logits}
+    def forward(
+        self,
+        input_ids: torch.Tensor,
+        attention_mask: torch.Tensor,
+        token_type_ids: torch.Tensor | None = None,
+    ) -> object:
+        given = self._text.arguments(input_ids, attention_mask, token_type_ids)
+        return {"logits": self.hub(**given).logits}
 
 
 build = Classifier
