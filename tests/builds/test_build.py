@@ -239,7 +239,8 @@ def test_eight_orientations_behind_links_give_one_digest(project, executor):
         picture = png([b"".join(row) for row in rows], exif=exif)
         (project.folder / f"blobs/{orientation}").write_bytes(picture)
         (project.folder / f"data/{orientation}.PNG").symlink_to(f"../blobs/{orientation}")
-    data = {"loader": "image-folder", "args": {"size": [4, 6]}, "calibration": 8}
+    data = {"loader": "image-folder", "args": {"size": [4, 6], "normalize": "none"}}
+    data["calibration"] = 8
     project.recipe(data=data, model={"factory": "nets.py:the_draw_is_enough"})
     assert "has no 'the_draw_is_enough'" in project.build(executor=executor, status=2).stderr
     digests = project.manifest("small.failed")["calibration"]["sample_sha256"]

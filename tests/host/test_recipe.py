@@ -27,7 +27,7 @@ model:
 data:
   source: {path: data, version: 1.10}
   loader: image-folder
-  args: {size: [224, 224]}
+  args: {normalize: none, size: [224, 224]}
   evaluation: 2
 targets:
   npu:

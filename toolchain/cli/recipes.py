@@ -49,14 +49,18 @@ def schema(
 
 def check(recipes: Recipes, as_json: Json = False) -> None:
     """Validate recipes, without network, Docker or torch."""
+    from toolchain.pipeline.normalization import of_local_weights
     from toolchain.pipeline.repository_fit import files_in, require_fit
     from toolchain.recipe.code import collect_code
+    from toolchain.sources.cache import Cache
+    from toolchain.sources.store import SourceStore
 
     found = []
     for given, loaded in load_all(recipes).items():
         collect_code(loaded)
         if (hub := loaded.local_paths().get("hub")) and hub.is_dir():
             require_fit(loaded, files_in(hub))
+        of_local_weights(loaded, SourceStore(Cache.default(), Display(), offline=True))
         recipe = loaded.recipe
         files = [recipe.file_name(*unit) for unit in recipe.units()]
         found.append({"recipe": given, "name": recipe.name, "files": files})

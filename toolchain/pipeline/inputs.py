@@ -18,6 +18,7 @@ from toolchain.executors.base import Executor
 from toolchain.pipeline.repository_fit import files_in
 from toolchain.recipe.code import UserCode
 from toolchain.recipe.fields import KeyPath
+from toolchain.recipe.loaders import lacks_normalize
 from toolchain.recipe.lock import Lock
 from toolchain.recipe.schema import Recipe
 from toolchain.recipe.source import Source
@@ -33,6 +34,10 @@ _ARCHIVE_NAME = re.compile(
 _MOST_SINGLE_MOUNTS = 32
 
 
+def is_an_archive(name: str) -> bool:
+    return bool(_ARCHIVE_NAME.fullmatch(name))
+
+
 @dataclass(frozen=True)
 class Inputs:
     recipe: Recipe
@@ -41,6 +46,14 @@ class Inputs:
     paths: dict[str, Path]  # of the sources that are on this machine
     store: SourceStore
     is_installed_whole: bool = False
+
+    def __post_init__(self) -> None:
+        """The stages and the recorded recipe get the `normalize` that the lock has pinned."""
+        data = self.recipe.data
+        if self.lock.normalize and lacks_normalize(data.loader, data.args):
+            args = data.args | {"normalize": self.lock.normalize.model_dump(mode="json")}
+            recipe = self.recipe.model_copy(update={"data": data.model_copy(update={"args": args})})
+            object.__setattr__(self, "recipe", recipe)
 
     @cached_property
     def layers(self) -> Layers:
@@ -74,7 +87,7 @@ class Inputs:
         if (
             (role in self.paths and self.paths[role].is_dir())
             or role == "hub"
-            or _ARCHIVE_NAME.fullmatch(name)
+            or is_an_archive(name)
         ):
             return False
         return "." in name or role not in ("data", *sdks())
@@ -138,7 +151,7 @@ class Inputs:
         found = self.download(role)
         if found.path.is_dir() or role == "executorch":
             return found
-        is_named_so = _ARCHIVE_NAME.fullmatch(self.source(role).file_name)
+        is_named_so = is_an_archive(self.source(role).file_name)
         if sdk := sdks().get(role):
             return self.store.unpacked(role, found, partial(is_needed, sdk))
         if is_named_so or (not self._is_lone_file(role) and is_archive(found.path)):

@@ -5,9 +5,11 @@ from pathlib import Path
 
 from toolchain.environment.resolve import resolve_environment
 from toolchain.errors import UsageError
+from toolchain.pipeline import normalization
 from toolchain.pipeline.inputs import Inputs, named_wheel
 from toolchain.pipeline.repository_fit import require_fit, require_task
 from toolchain.recipe.load import RecipeFile
+from toolchain.recipe.loaders import Normalization, lacks_normalize
 from toolchain.recipe.lock import (
     HubFile,
     Lock,
@@ -46,6 +48,10 @@ def current_lock(
     _require_no_link_to(path, local)
     request = Request.of(loaded.recipe.full_toolchain)
     stale = list(_staleness(old, request, sources, local)) if old else []
+    normalize, data = normalization.of_local_weights(loaded, store), loaded.recipe.data
+    needs_one = lacks_normalize(data.loader, data.args)
+    if old and needs_one and (not old.normalize or normalize not in (None, old.normalize)):
+        stale.append("normalize: to be taken from the weights")
     if old and not stale:
         _require_a_fitting_repository(loaded, old, store)
         return old
@@ -55,6 +61,11 @@ def current_lock(
         raise UsageError(f"--locked, and {path} {state}Run `ptebuild lock` and commit the result.")
     lock = _new_lock(loaded, old, request, sources, local, store)
     _require_a_fitting_repository(loaded, lock, store)
+    if needs_one:
+        normalize = normalize or _normalize_of_a_download(loaded, lock, old, store)
+        mean, std = list(normalize.mean), normalize.std
+        store.progress.note(f"As the weights say, `normalize` is {{mean: {mean}, std: {std}}}.")
+    lock = lock.model_copy(update={"normalize": normalize})
     if write and not (loaded.is_shipped and old and path.parent == loaded.path.parent):
         write_whole(path, lock_text(lock))
         store.progress.note(f"Updated {path}:{listed}" if old else f"Wrote {path}.")
@@ -65,6 +76,15 @@ def _require_a_fitting_repository(loaded: RecipeFile, lock: Lock, store: SourceS
     inputs = Inputs(loaded.recipe, lock, {}, loaded.local_paths(), store)
     if loaded.recipe.model.hub and (files := inputs.repository_at_hand()) is not None:
         require_fit(loaded, files)
+
+
+def _normalize_of_a_download(
+    loaded: RecipeFile, lock: Lock, old: Lock | None, store: SourceStore
+) -> Normalization:
+    role = normalization.role_of_the_weights(loaded.recipe)
+    if old and old.normalize and old.sources.get(role) == lock.sources[role]:
+        return old.normalize
+    return normalization.of_remote_weights(loaded, Inputs(loaded.recipe, lock, {}, {}, store))
 
 
 def _require_no_link_to(lock: Path, local: dict[str, Fetched]) -> None:

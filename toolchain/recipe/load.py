@@ -14,7 +14,7 @@ from toolchain.backends import sdks
 from toolchain.errors import Problem, RecipeError, UsageError
 from toolchain.recipe.document import Document, inside_args, read_document
 from toolchain.recipe.fields import KeyPath, WrongAt
-from toolchain.recipe.loaders import HUB_LOADER_ARGS, LOADER_ARGS
+from toolchain.recipe.loaders import HOW_TO_NORMALIZE, HUB_LOADER_ARGS, LOADER_ARGS, lacks_normalize
 from toolchain.recipe.schema import Recipe
 from toolchain.recipe.shipped import shipped_recipes
 from toolchain.recipe.spelling import unknown
@@ -55,8 +55,12 @@ class RecipeFile:
         """This recipe and the ones that it extends."""
         return list(dict.fromkeys([self.path, *(it for it, _ in self.document.origins.values())]))
 
+    def as_written(self, key: KeyPath, path: str) -> Path:
+        """With its links not yet followed."""
+        return self.folder_of(key) / user_path(path.replace("\\", "/"))
+
     def locate(self, key: KeyPath, path: str) -> Path:
-        place = self.folder_of(key) / user_path(path.replace("\\", "/"))
+        place = self.as_written(key, path)
         try:
             resolved = place.resolve()
             resolved.exists()  # raises for a name that is too long
@@ -103,6 +107,10 @@ def load_recipe(name: str | os.PathLike[str]) -> RecipeFile:
         )
         recipe = recipe.model_copy(update={"data": data})
     _require_room_for_samples(recipe, document)
+    has_weights = recipe.model.weights or recipe.model.hub
+    if lacks_normalize(recipe.data.loader, recipe.data.args) and not has_weights:
+        message = f"only you know how the model's pixels are normalized. {HOW_TO_NORMALIZE}"
+        raise RecipeError(_problem(document, ("data", "args"), message))
     return RecipeFile(recipe, path, document, is_shipped=path == shipped_recipes().get(given))
 
 

@@ -11,13 +11,18 @@ _NORMALIZATIONS: dict[str, Any] = {
     "imagenet": {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]},
     "none": {"mean": [0, 0, 0], "std": [1, 1, 1]},
 }
+HOW_TO_NORMALIZE = (
+    "Add the line that fits its training to `data.args`:\n"
+    "  normalize: imagenet\n"
+    "  normalize: none  # pixels from 0 to 1\n"
+    "  normalize: {mean: [0.5, 0.5, 0.5], std: [0.5, 0.5, 0.5]}  # or your own numbers"
+)
 
 
 def _named_normalization(value: object) -> object:
-    if isinstance(value, dict):
+    if value is None or isinstance(value, dict):
         return value
-    name = "none" if value is None else str(value)
-    return _NORMALIZATIONS[one_of("normalization", _NORMALIZATIONS)(name)]
+    return _NORMALIZATIONS[one_of("normalization", _NORMALIZATIONS)(str(value))]
 
 
 def _inside_the_data(path: str) -> str:
@@ -45,9 +50,7 @@ class _Images(Section):
         tuple[PositiveInt, PositiveInt],
         BeforeValidator(lambda size: [size, size] if isinstance(size, int) else size),
     ]
-    normalize: Annotated[Normalization, BeforeValidator(_named_normalization)] = Field(
-        default=None, validate_default=True
-    )
+    normalize: Annotated[Normalization | None, BeforeValidator(_named_normalization)] = None
 
 
 class ImageFolder(_Images):
@@ -75,6 +78,11 @@ LOADER_ARGS: dict[str, type[Section]] = {
     "voc-segmentation": VocSegmentation,
     "tensors": Tensors,
 }
+
+
+def lacks_normalize(loader: str, args: dict[str, Any]) -> bool:
+    """Of checked arguments, which have every key that their loader takes."""
+    return loader in LOADER_ARGS and "normalize" in args and args["normalize"] is None
 
 
 class Text(Section):

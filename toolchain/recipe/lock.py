@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError, 
 from toolchain.errors import UsageError
 from toolchain.protocol import digest
 from toolchain.recipe import compat
+from toolchain.recipe.loaders import Normalization
 from toolchain.recipe.schema import Toolchain
 from toolchain.recipe.source import Source
 from toolchain.recipe.urls import public_url
@@ -115,6 +116,7 @@ class HubFile(_Entry):
 class Lock(ToolchainLock):
     sources: dict[str, LockedSource]
     hub_files: dict[Annotated[str, StringConstraints(pattern=f"^{HUB_FILE}$")], HubFile] = {}
+    normalize: Normalization | None = None  # what the weights say, for a recipe that does not
 
     @model_validator(mode="after")
     def _pins_the_hubs_files(self) -> Self:
@@ -150,7 +152,8 @@ def first_fault(error: Exception) -> str:
 
 
 def lock_text(lock: ToolchainLock) -> str:
-    values = {key: it for key, it in lock.model_dump().items() if it or key != "hub_files"}
+    optional = ("hub_files", "normalize")
+    values = {key: it for key, it in lock.model_dump().items() if it or key not in optional}
     return _one_entry_a_line(values, "") + "\n"
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from urllib.parse import urlsplit, urlunsplit
+from urllib.parse import unquote, urlsplit, urlunsplit
 
 from toolchain.errors import SourceError
 from toolchain.recipe.urls import HUB, public_url, web_address
@@ -62,6 +62,15 @@ def file_behind_page(url: str) -> str | None:
     """The URL of the file that a `/blob/` page shows."""
     match = _FILE.fullmatch(_path_on_hub(url) or "")
     return f"{HUB}{match[1]}/resolve/{match[3]}" if match and match[2] == "blob" else None
+
+
+def file_in_a_repository(url: str) -> tuple[str, str, str] | None:
+    """The model's repository, the revision and the path."""
+    match = _FILE.fullmatch(_path_on_hub(url) or "")
+    if not match or match[1].startswith(("/datasets/", "/spaces/")):
+        return None
+    revision, _, path = match[3].partition("/")
+    return (match[1][1:], unquote(revision), unquote(path)) if path else None
 
 
 def token() -> str:
