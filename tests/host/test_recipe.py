@@ -50,7 +50,7 @@ def load(folder, text, name="recipe.yaml"):
         ("seed:", "sede:", 2, "unknown key 'sede'; did you mean 'seed'?"),
         ("  factory:", "  factroy:", 6, "did you mean 'factory'?"),
         ("{path:", "{paht:", 8, "did you mean 'path'?"),
-        ("{size:", "{szie:", 10, "did you mean 'size'?"),
+        (" size:", " szie:", 10, "did you mean 'size'?"),
         ("max_size", "max_sise", 17, "did you mean 'max_size'?"),
         ("    precision:", "    precison:", 16, "did you mean 'precision'?"),
         ("SM8550", "sm8550", 15, "unknown SoC 'sm8550'; did you mean 'SM8550'?"),
