@@ -29,6 +29,7 @@ data:
       sha256: be50c3628f2bf5bb5e3a7f17b1f74611b2561a3a27eeab05e5aa30f411572037
   calibration: 40
   evaluation: 8
+  private: false # these samples are public
 
 targets:
   npu: {backend: qnn, soc: [SM8550], precision: 16a8w}

@@ -26,6 +26,7 @@ data:
   args: {split: val, size: [224, 224], normalize: imagenet}
   calibration: 100
   evaluation: 2
+  private: false # these samples are public
 
 targets:
   npu: {backend: qnn, soc: [SM8550], precision: 8a8w}

@@ -17,6 +17,7 @@ data:
   args: {tokens: 32}
   calibration: 20
   evaluation: 200
+  private: false # these samples are public
 
 targets:
   cpu: {backend: xnnpack, precision: 8da8w, embeddings: int8}

@@ -28,6 +28,7 @@ data:
     normalize: imagenet
   calibration: 12
   evaluation: 8
+  private: false # these samples are public
 
 targets:
   npu: {backend: qnn, soc: [SM8550], precision: 8a8w}

@@ -32,6 +32,7 @@ data:
   metric: silero/conversation.py:percent_right
   calibration: 18
   evaluation: 12
+  private: false # these samples are public
 
 targets:
   npu: {backend: qnn, soc: [SM8550], precision: fp16}

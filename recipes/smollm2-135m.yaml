@@ -17,6 +17,7 @@ data:
   args: {tokens: 64}
   calibration: 8
   evaluation: 32
+  private: false # these samples are public
 
 targets:
   cpu:

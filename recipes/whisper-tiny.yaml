@@ -16,6 +16,7 @@ data:
   loader: audio-folder
   calibration: 1
   evaluation: 4
+  private: false # these samples are public
 
 targets:
   cpu: {backend: xnnpack, precision: 8da8w, embeddings: int8}

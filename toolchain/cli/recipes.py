@@ -9,7 +9,6 @@ from toolchain.cli.console import say, say_json, table
 from toolchain.cli.display import Display
 from toolchain.cli.options import ExecutorOption, Json, Locked, Offline, Recipes, load_all
 from toolchain.errors import UsageError
-from toolchain.recipe.shipped import RECIPES
 
 
 def init(
@@ -22,7 +21,7 @@ def init(
     ] = None,
 ) -> None:
     """Write a recipe that builds as it is, to edit into your own."""
-    from toolchain.pipeline.starter import write_hub_recipe, write_new
+    from toolchain.pipeline.starter import write_hub_recipe, write_plain_recipe
 
     if path.is_dir():
         path /= "recipe.yaml"
@@ -33,7 +32,7 @@ def init(
     elif task:
         raise UsageError("--task needs --hub.")
     else:
-        write_new(path, (RECIPES / "resnet18.yaml").read_bytes())
+        write_plain_recipe(path)
     say(f"Wrote {path}. Build it with: ptebuild build {path}")
 
 

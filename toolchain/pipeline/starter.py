@@ -57,6 +57,12 @@ def write_new(path: Path, content: bytes) -> None:
         raise UsageError(f"{path} exists already; give another name.") from None
 
 
+def write_plain_recipe(path: Path) -> None:
+    """Without `private: false`, since the user's own samples will take the place of these."""
+    text = (RECIPES / "resnet18.yaml").read_text("utf-8")
+    write_new(path, re.sub(r"(?m)^  private:.*\n", "", text).encode())
+
+
 def write_hub_recipe(path: Path, given: str, chosen: str | None, progress: Progress) -> None:
     try:
         repository = TypeAdapter(Repository).validate_python(given)

@@ -3,11 +3,12 @@
 import os
 import typing
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from toolchain.backends import sdks
@@ -149,7 +150,16 @@ def _read_with_bases(path: Path, children: tuple[Path, ...]) -> Document:
             message = f"the chain of recipes loops, or is over {MAX_EXTENDS} long; cut it"
             raise RecipeError(_problem(own, ("extends",), message))
         base = _read_with_bases(found, children)
+        _keep_other_data_private(base.values.get("data"), own.values.get("data"))
     return Document(merge(base.values, own.values), base.origins | own.origins)
+
+
+def _keep_other_data_private(base: object, own: object) -> None:
+    """That one recipe's samples are public says nothing of those that replace them."""
+    if isinstance(base, dict) and isinstance(own, dict) and own.keys() & {"source", "files"}:
+        with suppress(ValidationError):
+            if not TypeAdapter(bool).validate_python(base.get("private")):
+                del base["private"]
 
 
 def merge(base: dict[str, Any], own: dict[str, Any], path: KeyPath = ()) -> dict[str, Any]:
