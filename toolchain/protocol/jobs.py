@@ -65,6 +65,7 @@ class Traced(TypedDict):
     orders: list[list[str]]  # in which the samples first call the methods
     sizes: dict[str, list[int]]
     constants: NotRequired[dict[str, Any]]  # that the model brings itself
+    size_limits: NotRequired[dict[str, str]]  # why a method has no one graph for all its sizes
 
 
 class Script(TypedDict):

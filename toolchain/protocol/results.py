@@ -34,6 +34,7 @@ class TraceResult(TypedDict):
     signatures: dict[str, Signature]
     orders: list[list[str]]
     constants: dict[str, Any]
+    size_limits: dict[str, str]
 
 
 class MethodRecord(TypedDict):

@@ -6,7 +6,7 @@ from itertools import takewhile
 import torch
 
 from toolchain.protocol.jobs import Traced
-from toolchain.protocol.size_limits import SizeLimits
+from toolchain.protocol.results import FAITHFUL_DB
 from toolchain.worker.calls import Call, Inputs, signature
 from toolchain.worker.driving.rehearsal import Rehearsal
 from toolchain.worker.driving.runs import Run, up_to_first
@@ -23,14 +23,12 @@ from toolchain.worker.measure.closeness import sqnr_db
 from toolchain.worker.runners import Runner
 from toolchain.worker.runners.graph import MethodsRunner
 
-_FAITHFUL_DB = 40.0
-
 
 def check_the_export(
     built: Built, rehearsal: Rehearsal, examples: dict[str, Inputs], traced: Traced, runs: list[Run]
-) -> SizeLimits:
-    """Raises for a fault that no target could avoid."""
-    limits: SizeLimits = {}
+) -> dict[str, str]:
+    """Says why each method needs a target's `sizes`. Raises where those would not help."""
+    limits: dict[str, str] = {}
     while left := {name: it for name, it in examples.items() if name not in limits}:
         cut = [
             Run(list(takewhile(lambda it: it.method in left, run.calls)), run.tag) for run in runs
@@ -120,4 +118,4 @@ def _shown(call: Call) -> str:
 def _is_faithful(wanted: torch.Tensor, got: torch.Tensor) -> bool:
     if wanted.shape != got.shape:
         return False
-    return sqnr_db(*(it.where(it == it, 0) for it in (wanted, got))) >= _FAITHFUL_DB
+    return sqnr_db(*(it.where(it == it, 0) for it in (wanted, got))) >= FAITHFUL_DB

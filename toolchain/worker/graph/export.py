@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 
 from toolchain.protocol.jobs import Graph, Traced
 from toolchain.protocol.signatures import FORWARD, varying_axes
-from toolchain.protocol.size_limits import TracedWithLimits
 from toolchain.worker.calls import ANOTHER, Call, Inputs, load_groups, plain, qualified
 from toolchain.worker.driving.shapes import at_size, resized
 from toolchain.worker.errors import InputError, lacked_memory
@@ -85,7 +84,7 @@ def _forms(first: Call, traced: Traced | None) -> dict[str, tuple[Inputs, Dynami
     signature = traced["signatures"][first.method]
     if sizes := traced["sizes"].get(first.method):
         return {it.method: (it.inputs, {}) for it in (at_size(first, signature, n) for n in sizes)}
-    if reason := cast(TracedWithLimits, traced).get("size_limits", {}).get(first.method):
+    if reason := traced.get("size_limits", {}).get(first.method):
         raise dynamic_shapes.DependsOnSize(first.method, reason)
     example = resized(first, signature, lambda size, *_: max(size, 2))  # torch fixes a size of 1
     dynamic = {(position, axis): bounds for position, axis, bounds in varying_axes(signature)}

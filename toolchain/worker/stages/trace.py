@@ -4,7 +4,6 @@ from toolchain.protocol import EXAMPLES_FILE, calls_file
 from toolchain.protocol.jobs import Traced, TraceJob
 from toolchain.protocol.results import TraceResult
 from toolchain.protocol.signatures import SAMPLES_WITH_EXTRA_RUNS
-from toolchain.protocol.size_limits import ResultWithLimits
 from toolchain.worker import speedups
 from toolchain.worker.calls import Call, load_groups, save_groups
 from toolchain.worker.data.samples import Samples
@@ -71,11 +70,12 @@ def run(job: TraceJob, context: Context) -> TraceResult:
         traced = Traced(signatures=rehearsal.signatures, orders=orders, sizes={})
         examples = load_groups(context.out / EXAMPLES_FILE)
         limits = check_the_export(built, rehearsal, examples, traced, to_check)
-    constants = task.constants if task else {}
-    result = ResultWithLimits(signatures=rehearsal.signatures, orders=orders, constants=constants)
-    if limits:
-        result["size_limits"] = limits
-    return result
+    return TraceResult(
+        signatures=rehearsal.signatures,
+        orders=orders,
+        constants=task.constants if task else {},
+        size_limits=limits,
+    )
 
 
 def _require_all_called(rehearsal: Rehearsal, methods: list[str], samples: int) -> None:
