@@ -70,7 +70,7 @@ def context_in(folder):
 def sampled(folder, count):
     context, data = (
         context_in(folder),
-        {"root": ".", "is_private": False, "loader": invocation("tests.fixtures.loaders:Noise")},
+        {"root": ".", "loader": invocation("tests.fixtures.loaders:Noise")},
     )
     samples = Samples(data, 0, context)
     calls = [samples.load(index).call for index in range(count)]

@@ -16,7 +16,7 @@ from toolchain.worker.calls import save_groups
 from toolchain.worker.process.diagnosis import HelperFailed
 from toolchain.worker.stages import calibrate, compare, draw, lower, run, trace
 
-DATA = {"root": ".", "is_private": False, "loader": invocation("tests.fixtures.loaders:Noise")}
+DATA = {"root": ".", "loader": invocation("tests.fixtures.loaders:Noise")}
 FIRST_SCORE = {"output": "step/scores", "axis": -1, "start": 0, "stop": 1}
 
 

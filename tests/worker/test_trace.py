@@ -57,7 +57,7 @@ def drive(model, frames):
 
 def _outcome(folder, methods, lengths, exported):
     context = context_in(folder)
-    data = {"root": ".", "is_private": False}
+    data = {"root": "."}
     data["loader"] = invocation("tests.fixtures.method_nets:rows", lengths=lengths)
     job = {"seed": 0, "data": data, "calibration": 2, "evaluation": 0, "shapes_may_differ": True}
     graph = graph_of(folder, f"{__name__}:Net") | {"examples": str(folder / EXAMPLES_FILE)}

@@ -17,13 +17,14 @@ from toolchain.pipeline.locking import current_lock
 from toolchain.pipeline.notes import notes_on
 from toolchain.pipeline.places import remember_place
 from toolchain.pipeline.plan import select_units
-from toolchain.pipeline.publishing import code_of, privacy_of
+from toolchain.pipeline.publishing import privacy_of
 from toolchain.pipeline.recording import record, run_facts
 from toolchain.pipeline.scheduler import Scheduler
 from toolchain.pipeline.stage_store import StageStore
 from toolchain.pipeline.worker_start import started_worker
 from toolchain.progress import Progress
 from toolchain.protocol import LOG_FILE
+from toolchain.recipe.code import collect_code
 from toolchain.recipe.load import RecipeFile
 from toolchain.record.manifest import MANIFEST_FILE, Manifest, read_manifest
 from toolchain.record.output import output_folders, publish, require_replaceable
@@ -118,7 +119,7 @@ def _gather(
     loaded: RecipeFile, options: BuildOptions, cache: Cache, progress: Progress, *, write_lock: bool
 ) -> tuple[Inputs, Manifest | None]:
     store = SourceStore(cache, progress, options.offline)
-    code = code_of(loaded, refuses_data=loaded.recipe.data.private is not False)
+    code = collect_code(loaded)
     baseline = _baseline(loaded, options.baseline, progress)
     lock = current_lock(loaded, store, locked=options.locked, write=write_lock)
     return Inputs(loaded.recipe, lock, code, loaded.local_paths(), store), baseline

@@ -1,16 +1,12 @@
 """What a build knows about its samples and its machine, so that its output can leave that out."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from toolchain.executors.base import PACKAGE
 from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.stages import DRAW
 from toolchain.pipeline.walk import Walk
-from toolchain.recipe.code import UserCode, collect_code
-from toolchain.recipe.fields import KeyPath
-from toolchain.recipe.load import RecipeFile
 from toolchain.record.machine_paths import HOME, MachinePaths
 from toolchain.record.privacy import Privacy
 
@@ -37,9 +33,3 @@ def privacy_of(
     samples = (it for drawn in draws for it in (*drawn["calibration"], *drawn["evaluation"]))
     positions = {it["id"]: it["index"] for it in samples}
     return Privacy(inputs.recipe.data.private, MachinePaths(named), positions, withheld)
-
-
-def code_of(loaded: RecipeFile, *, refuses_data: bool) -> dict[KeyPath, UserCode]:
-    """With `refuses_data`, an `include` may not copy a file of the data into the output."""
-    data = loaded.recipe.data.model_copy(update={"private": refuses_data})
-    return collect_code(replace(loaded, recipe=loaded.recipe.model_copy(update={"data": data})))

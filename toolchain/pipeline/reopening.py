@@ -12,8 +12,8 @@ from toolchain.pipeline.attempts import attempt_for
 from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.places import known_places, remember_place
 from toolchain.pipeline.plan import Unit, roles_for, select_units
-from toolchain.pipeline.publishing import code_of
 from toolchain.pipeline.stages import Attempt
+from toolchain.recipe.code import collect_code
 from toolchain.recipe.load import load_recipe
 from toolchain.recipe.lock import Lock, read_lock
 from toolchain.recipe.schema import Recipe
@@ -37,8 +37,7 @@ def reopen(
     recipe, lock = loaded.recipe, read_lock(folder / manifest.lock_file, Lock)
     units = select_units(recipe, [artifact.label for artifact in artifacts])
     paths = _find_paths(recipe, lock, roles_for(recipe, units), manifest, sources, store)
-    # The output's code holds no sample by now, and its data does not lie beside it.
-    code = code_of(loaded, refuses_data=False)
+    code = collect_code(loaded, is_recorded=True)
     return Inputs(with_real_data_name(recipe, paths), lock, code, paths, store), units
 
 

@@ -47,7 +47,7 @@ class UserCode:
             (folder / name).write_bytes(content)
 
 
-def collect_code(loaded: RecipeFile) -> dict[KeyPath, UserCode]:
+def collect_code(loaded: RecipeFile, *, is_recorded: bool = False) -> dict[KeyPath, UserCode]:
     """The code behind each key that names a file, or a module in `python_path`."""
     recipe = loaded.recipe
     references: dict[KeyPath, str | None] = {
@@ -58,7 +58,8 @@ def collect_code(loaded: RecipeFile) -> dict[KeyPath, UserCode]:
     }
     python_path = _python_path(loaded)
     included = included_files(loaded, list(python_path))
-    _require_no_private_data(loaded, included)
+    if recipe.data.private is not False and not is_recorded:  # an output holds no data beside it
+        _require_no_data(loaded, included)
     code = {
         key: _Collector(loaded, key, python_path, included).collect(reference)
         for key, reference in references.items()
@@ -91,9 +92,7 @@ def _python_path(loaded: RecipeFile) -> dict[Path, str]:
     return folders
 
 
-def _require_no_private_data(loaded: RecipeFile, included: dict[Path, Path]) -> None:
-    if not loaded.recipe.data.private:
-        return
+def _require_no_data(loaded: RecipeFile, included: dict[Path, Path]) -> None:
     sources = [path for role, path in loaded.local_paths().items() if role.startswith("data")]
     for file in included:
         if any(file.resolve().is_relative_to(source) for source in sources):

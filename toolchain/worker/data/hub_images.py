@@ -39,7 +39,7 @@ class HubImages(ImageFolder):
         if pixels == "uint8":
             as_bytes = HubBytes(processor)
             self._give_bytes(as_bytes, as_bytes.normalization)
-        folders, self.app_labels, self.labels_are_folders = self.app_labels, None, False
+        folders, self.app_labels = self.app_labels, None
         if not is_labelled:
             self._labels = {}
         if task == "image-classification":

@@ -44,7 +44,6 @@ class ImageFolder:
                     f"{file.id}: this image format is not supported. Convert such files to JPEG "
                     "or PNG, or leave them out with data.args.glob."
                 )
-        self.labels_are_folders = labels is None
         self._labels, self.app_labels = (
             _labels_from_folders(self._files)
             if labels is None
