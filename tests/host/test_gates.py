@@ -4,7 +4,7 @@ import pytest
 
 from tests.host.records import evaluation
 from tests.project import NPU
-from toolchain.pipeline.gates import blame, judge, suspects_an_op
+from toolchain.pipeline.gates import blame, judge, needs_every_sample, suspects_an_op
 from toolchain.recipe.targets import Gates, Target
 from toolchain.record.manifest import Artifact
 
@@ -25,9 +25,10 @@ def figures(sqnr_db, top1=80.0, count=50, **changes):
     }
 
 
-def judged(quantized, pte, gates, precision="8a8w"):
+def judged(quantized, pte, gates, precision="8a8w", **more):
     scores = {"samples": (quantized or pte)["samples"], "scored_samples": 50}
     accuracy = evaluation(quantized=quantized, pte=pte, float=scores | {"metrics": {"top1": 80}})
+    accuracy |= more
     names = {"file": "f.pte", "target": "t", "backend": "qnn", "soc": None, "precision": precision}
     artifact = Artifact(**names, status="error", bytes=1, partitions=1, evaluation=accuracy)
     artifact.gates = judge(artifact, Gates(**gates), None)
@@ -37,6 +38,11 @@ def judged(quantized, pte, gates, precision="8a8w"):
 
 GRAPH, FILE, DROP = "quantization", "lowering", "max_metric_drop"
 HALVED, DEAF = figures(20, 30), figures(70, varying_db=0)
+CLIPPED, DRIFTS = figures(30, peaks=14, lost_peaks=5), figures(30) | {"driven_db": 5}
+
+
+def with_regret(regret, most_drop):
+    return figures(20) | {"regret": regret, "drop_interval": [-1, most_drop]}
 
 
 @pytest.mark.parametrize(
@@ -69,6 +75,17 @@ HALVED, DEAF = figures(20, 30), figures(70, varying_db=0)
         (figures(30), figures(30, ruined_samples=13), {}, ["most_samples"], FILE),
         (figures(30), figures(30, other_decisions=3), {}, [], None),
         (figures(30), figures(30, other_decisions=4), {}, ["same_decisions"], FILE),
+        (CLIPPED, CLIPPED, {}, ["keeps_peaks"], GRAPH),
+        (figures(30), figures(30, peaks=15, lost_peaks=5), {}, [], None),
+        (figures(30), figures(30, peaks=2, lost_peaks=1), {}, [], None),
+        (figures(30), figures(30, peaks=1, lost_peaks=1), {}, ["keeps_peaks"], FILE),
+        (DRIFTS, DRIFTS, {}, ["free_running"], GRAPH),
+        (DRIFTS, DRIFTS, {DROP: 1}, [], None),
+        # Regret counts where the labels leave a larger drop open.
+        (None, with_regret(0.6, 4), {DROP: 1}, [DROP], FILE),
+        (None, with_regret(0.5, 4), {DROP: 1}, [], None),
+        (None, with_regret(0.6, 1), {DROP: 1}, [], None),
+        (None, with_regret(0.6, 1), {"max_regret": 0.5}, ["max_regret"], FILE),
         (figures(30), figures(20.5, graph_db=30), {}, [], None),
         (figures(30), figures(11, graph_db=30), {}, ["near_graph"], FILE),
         (figures(90), figures(60, graph_db=90), {}, [], None),
@@ -93,6 +110,35 @@ def test_a_float_file_has_a_floor_of_its_own():
     assert judged(None, figures(35), {}, "fp16").lost_in is None
 
 
+def test_a_file_is_held_to_its_graph_on_the_samples_that_were_picked():
+    sound, picked = figures(30), figures(11, count=4, graph_db=30)
+    assert judged(sound, sound, {}, picked=picked).lost_in == FILE
+    assert judged(sound, sound, {}, picked=figures(11, count=4, graph_db=12)).lost_in is None
+
+
+def test_an_export_that_is_not_the_module_is_blamed():
+    assert judged(figures(20), figures(20), {}, export_db=39).lost_in == "export"
+    assert judged(figures(20), figures(20), {}, export_db=40).lost_in is None
+
+
+@pytest.mark.parametrize(
+    ("graph_top1", "file_db", "gates", "expected"),
+    [
+        (80, 20, {DROP: 1}, False),
+        (70, 20, {DROP: 1}, False),
+        (80, 15, {DROP: 1}, True),  # the graph would pass a file that is worse than it
+        (80, 15, {}, False),
+        (70, 25, {DROP: 1}, True),  # and refuse one that is better
+        (80, 25, {DROP: 1}, False),
+    ],
+)
+def test_the_emulator_runs_every_sample_only_where_the_graph_cannot_stand_in(
+    graph_top1, file_db, gates, expected
+):
+    artifact = judged(figures(20, graph_top1, 200), figures(file_db, count=8, graph_db=20), gates)
+    assert needs_every_sample(artifact, Gates(**gates)) == expected
+
+
 def test_a_near_miss_starts_no_search_for_an_op():
     assert not suspects_an_op(judged(figures(21), figures(19, graph_db=21), {"min_sqnr_db": 20}))
     assert not suspects_an_op(judged(figures(7), figures(5, graph_db=7), {}))
@@ -114,8 +160,9 @@ def test_auto_skips_fp16_on_sm8350_unless_it_is_asked_for():
         ("0", {"kl": 0.06}, {"max_kl": 0.05}, ["max_kl"]),
         ("0", {"varying_db": 2}, {}, ["follows_input"]),
         # SmolLM2 at 4 bits has these on a lone first token, and a KL of 0.12 on text.
-        ("0[least]", {"varying_db": 2, "sqnr_db": 9.5}, {}, []),
-        ("0[least]", {"sqnr_db": 0}, {}, ["min_sqnr_db"]),
+        ("0[least]", {"varying_db": 2, "sqnr_db": 9.5, "run": "least"}, {}, []),
+        ("0[least]", {"sqnr_db": 0, "run": "least"}, {}, ["min_sqnr_db"]),
+        ("0[part]", {"kl": 0.06, "part_of": "0"}, {"max_kl": 0.05}, ["max_kl"]),
     ],
 )
 def test_a_model_that_writes_tokens(name, changes, gates, failed):

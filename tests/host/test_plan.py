@@ -41,8 +41,9 @@ def inputs_of(project, recipe):
 def keys_of(inputs):
     """With each stage's result held fixed, so that a key moves only by what the stage reads."""
     (unit,), keys = select_units(inputs.recipe), {}
-    values = {"calibration": [{}] * 4, "evaluation": [{}] * 4, "answered": 4, "methods": []}
-    values["normalization"] = None
+    samples = [{"index": it} for it in range(4)]
+    values = {"calibration": samples, "evaluation": samples, "answered": 4, "methods": []}
+    values |= {"normalization": None, "evaluated": 4, "unusual": [], "worst": []}
 
     def obtain(step):
         keys[step.stage] = stage_key(inputs.environment, step.stage, step.job)
@@ -53,31 +54,33 @@ def keys_of(inputs):
     return keys
 
 
-MODEL = {"calibrate", "lower", "compare"}
-DATA = {"draw", "calibrate", "run", "compare"}
+JUDGES = {"survey", "compare"}
+QUANTIZED = JUDGES | {"calibrate", "lower"}
+MODEL = QUANTIZED | {"reference"}
+DATA = JUDGES | {"draw", "calibrate", "reference", "run"}
 # A change to the recipe or to a file, and the stages that read it.
 CHANGES = [
     ({"seed": 1}, MODEL | DATA),
     ({"toolchain": {"packages": ["timm"]}}, MODEL | DATA),
     ({"toolchain": {"onednn": False}}, MODEL),
-    ({"toolchain": {"qnn": "2.47.0"}}, MODEL | {"run"}),
+    ({"toolchain": {"qnn": "2.47.0"}}, QUANTIZED | {"run"}),
     ({"model": {"args": {"classes": 3}}}, MODEL),
     ({"model": {"outputs": ["0"]}}, MODEL),
     ({"model": {"constants": {"get_size": 3}}}, {"lower"}),
-    ({"model": {"slices": {"part": {"stop": 1}}}}, {"compare"}),
+    ({"model": {"slices": {"part": {"stop": 1}}}}, JUDGES),
     ({"data": {"args": {"count": 9}}}, DATA),
     ({"data": {"calibration": 3}}, {"draw"}),
-    ({"data": {"pte_evaluation": 1}}, {"run"}),
-    ({"data": {"metric": "nets.py:negative_error"}}, {"compare"}),
+    ({"data": {"pte_evaluation": 1}}, {"run", "compare"}),
+    ({"data": {"metric": "nets.py:negative_error"}}, JUDGES),
     ({"targets": {"npu": {"soc": ["SM8650"]}}}, {"lower"}),
-    ({"targets": {"npu": {"precision": "16a8w"}}}, MODEL),
-    ({"targets": {"npu": {"observer": "histogram"}}}, MODEL),
-    ({"targets": {"npu": {"per_channel": False}}}, MODEL),
-    ({"targets": {"npu": {"overrides": [{"op": "linear", "precision": "16a8w"}]}}}, MODEL),
-    ({"targets": {"npu": {"repairs": {"casts": False}}}}, MODEL),
-    ({"targets": {"npu": {"repairs": {"masks": False}}}}, MODEL),
+    ({"targets": {"npu": {"precision": "16a8w"}}}, QUANTIZED),
+    ({"targets": {"npu": {"observer": "histogram"}}}, QUANTIZED),
+    ({"targets": {"npu": {"per_channel": False}}}, QUANTIZED),
+    ({"targets": {"npu": {"overrides": [{"op": "linear", "precision": "16a8w"}]}}}, QUANTIZED),
+    ({"targets": {"npu": {"repairs": {"casts": False}}}}, QUANTIZED),
+    ({"targets": {"npu": {"repairs": {"masks": False}}}}, QUANTIZED),
     ({"targets": {"npu": {"repairs": {"cpu_fallback": False}}}}, set()),
-    ({"targets": {"npu": {"repairs": {"biases": False}}}}, {"lower", "compare"}),
+    ({"targets": {"npu": {"repairs": {"biases": False}}}}, JUDGES | {"lower"}),
     ({"gates": {"max_size": "1MB"}}, set()),
     ({"limits": {"open_files": 256}}, set()),
     ("nets.py", MODEL),
@@ -100,7 +103,7 @@ def test_a_key_moves_exactly_when_what_its_stage_reads_does(tmp_path_factory, ch
     (project.folder / "nets.py").write_text("import helper\n")
     recipe = {
         "model": {"weights": {"path": "weights.bin"}},
-        "data": {"files": {"words": {"path": "vocabulary.txt"}}},
+        "data": {"files": {"words": {"path": "vocabulary.txt"}}, "pte_evaluation": 2},
         "targets": {"npu": NPU},
     }
     before = keys_of(inputs_of(project, project.recipe(**recipe)))
@@ -134,7 +137,7 @@ json_values = st.recursive(
 def test_the_recorded_recipe_gives_the_same_jobs(tmp_path_factory, value):
     folder = tmp_path_factory.mktemp("resolved")
     project = Project(folder / "project", folder / "cache")
-    inputs = inputs_of(project, project.recipe(targets={"npu": NPU}))
+    inputs = inputs_of(project, project.recipe(data={"evaluation": None}, targets={"npu": NPU}))
     inputs.recipe.model.args["value"] = value
     stranger = Project(folder / "stranger", folder / "cache")
     for name, content in recipe_folder(inputs.recipe, inputs.lock, inputs.code).items():
