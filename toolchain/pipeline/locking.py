@@ -20,7 +20,7 @@ from toolchain.recipe.lock import (
     read_lock,
     source_request,
 )
-from toolchain.recipe.schema import Model
+from toolchain.recipe.model import Model
 from toolchain.recipe.source import Source
 from toolchain.record.diff import changes
 from toolchain.sources import repository

@@ -13,7 +13,7 @@ from toolchain.errors import UsageError
 from toolchain.pipeline.repository_fit import require_task
 from toolchain.progress import Progress
 from toolchain.recipe.load import load_recipe
-from toolchain.recipe.schema import Repository
+from toolchain.recipe.model import Repository
 from toolchain.recipe.shipped import RECIPES
 from toolchain.recipe.spelling import unknown
 from toolchain.recipe.tasks import NAMES_FOR_PAIRS, TASKS, Task, packages_for

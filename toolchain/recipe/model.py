@@ -1,0 +1,164 @@
+"""The recipe's `model` section."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    Tag,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
+
+from toolchain.protocol.signatures import FORWARD
+from toolchain.recipe.fields import (
+    TEXT_OR_NUMBER,
+    Keyword,
+    Name,
+    Reference,
+    Section,
+    WrongAt,
+    matching,
+    one_of,
+)
+from toolchain.recipe.methods import Constant, Method, MethodName, OutputNames
+from toolchain.recipe.source import Source
+from toolchain.recipe.spelling import unknown
+from toolchain.recipe.tasks import TASKS, Task
+from toolchain.recipe.urls import HUB
+
+Repository = Annotated[
+    str,
+    BeforeValidator(
+        lambda it: it.removeprefix(f"{HUB}/").rstrip("/") if isinstance(it, str) else it
+    ),
+    matching(r"(\w[\w.-]*/)?\w[\w.-]*", "a repository such as openai/whisper-tiny, or {path: ...}"),
+]
+RepositoryOrFolder = Annotated[
+    Annotated[Repository, Tag("<version>")] | Annotated[Source, Tag("<source>")],
+    Discriminator(lambda value: "<source>" if isinstance(value, dict | Source) else "<version>"),
+]
+
+
+class Slice(Section):
+    output: Annotated[str, TEXT_OR_NUMBER] | None = None
+    """By default the first."""
+    axis: int = -1
+    start: int | None = None
+    stop: int | None = None
+
+
+class CallSection(Section):
+    args: dict[str, Any] = {}
+    files: dict[Keyword, Source] = {}
+    """Further sources, each passed as a keyword argument that is a Path."""
+
+    @model_validator(mode="after")
+    def _passes_each_name_once(self) -> Self:
+        for name in self.files:
+            if self.args.get(name) is not None:
+                raise WrongAt(f"{name!r} is also in `args`; keep one", "files", name)
+            if name == "source":
+                raise WrongAt("the name 'source' is taken; choose another", "files", name)
+        return self
+
+
+class Model(CallSection):
+    factory: Reference | None = None
+    exported: Source | None = None
+    """A .pt2 file, in place of a factory. It is trusted as code."""
+    hub: RepositoryOrFolder | None = None
+    """A repository on the Hugging Face Hub, or a source in the same layout."""
+    revision: (
+        Annotated[str, matching(r"\w[\w./-]*", "a branch, a tag or a commit"), TEXT_OR_NUMBER]
+        | None
+    ) = None
+    task: (
+        Annotated[str, AfterValidator(one_of("task", TASKS)), WithJsonSchema({"enum": list(TASKS)})]
+        | None
+    ) = None
+    weights: Source | None = None
+    outputs: OutputNames | None = None
+    """The outputs to keep, by key or position."""
+    slices: dict[Name, Slice] = {}
+    """Names for parts of an output. Each is judged on its own."""
+    methods: Annotated[dict[MethodName, Method], Field(min_length=1)] | None = None
+    """The module's methods that the file holds. By default, `forward` alone."""
+    driver: Reference | None = None
+    """Calls the methods as the app will, as driver(model, *inputs)."""
+    constants: dict[MethodName, Constant] = {}
+    """Further methods, which take nothing and return these values."""
+
+    @property
+    def hub_task(self) -> Task | None:
+        return TASKS[self.task] if self.task else None
+
+    @property
+    def hub_source(self) -> Source | None:
+        if not isinstance(self.hub, str):
+            return self.hub
+        return Source(url=[f"{HUB}/{self.hub}/tree/{self.revision or 'main'}"])
+
+    @property
+    def all_methods(self) -> dict[str, Method]:
+        if self.hub_task and self.hub_task.methods:
+            return self.hub_task.methods_for(self.args)
+        methods = self.methods or {FORWARD: Method()}
+        if self.outputs:
+            return {FORWARD: methods[FORWARD].model_copy(update={"outputs": self.outputs})}
+        return methods
+
+    @property
+    def has_a_driver(self) -> bool:
+        return bool(self.driver or (self.hub_task and self.hub_task.methods))
+
+    @property
+    def is_traced(self) -> bool:
+        """Whether the model has to run before its calls are known."""
+        return bool(self.has_a_driver or self.methods or self.exported)
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if sum(map(bool, (self.factory, self.exported, self.hub))) != 1:
+            raise ValueError("a model needs exactly one of `factory`, `exported` and `hub`")
+        if self.task and not self.hub:
+            raise WrongAt("only a model from the `hub` has a task; remove this", "task")
+        if self.revision and not isinstance(self.hub, str):
+            raise WrongAt("only a repository has a revision; remove this", "revision")
+        if self.hub:
+            self._check_hub()
+        if self.exported and (self.args or self.files or self.weights):
+            raise WrongAt("an exported model takes no `args`, `files` or `weights`", "exported")
+        return self
+
+    def _check_hub(self) -> None:
+        if not (task := self.hub_task):
+            raise WrongAt(f"this needs a `task`, one of: {', '.join(TASKS)}", "hub")
+        own = ("methods", "outputs") if task.methods else ()
+        for key in (it for it in ("weights", "files", "driver", *own) if getattr(self, it)):
+            raise WrongAt("the repository and its task decide this; remove it", key)
+        for key in self.args.keys() - task.args.model_fields.keys():
+            raise WrongAt(unknown("argument", key, task.args.model_fields), "args", key)
+        try:
+            task.filled_in(self.args)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            message = fault["msg"].removeprefix("Value error, ")
+            raise WrongAt(message, "args", *fault["loc"]) from None
+
+    @model_validator(mode="after")
+    def _can_call_each_method(self) -> Self:
+        for name, method in (self.methods or {}).items():
+            if name != FORWARD and self.exported:
+                raise WrongAt("a .pt2 holds `forward` alone; use a `factory`", "methods", name)
+            if name != FORWARD and not self.driver:
+                message = "nothing would call this method; add a `model.driver` that does"
+                raise WrongAt(message, "methods", name)
+            if self.outputs and (name != FORWARD or method.outputs):
+                raise WrongAt("move this under its method, in `methods`", "outputs")
+        for name in self.constants.keys() & self.all_methods.keys():
+            raise WrongAt("a method has this name; rename the constant", "constants", name)
+        return self
