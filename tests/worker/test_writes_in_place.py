@@ -17,6 +17,20 @@ def assigns(y, x):
     return y
 
 
+def outgrows_a_sigmoid(y, x):
+    y = y.sigmoid()
+    y[:, :2] *= 3
+    y[:, -1] += 1
+    y[:, 1::3] -= 0.5
+    return y
+
+
+def writes_unevenly(y, x):
+    y[:, 1::4] *= 2
+    y[..., -5:-1] += 1
+    return y
+
+
 def reads_an_earlier_view(y, x):
     part = y[:, :2]
     y.sigmoid_()
@@ -79,6 +93,8 @@ def ops_in_place(graph):
 
 THROUGH_VIEWS = [
     assigns,
+    outgrows_a_sigmoid,
+    writes_unevenly,
     reads_an_earlier_view,
     fills_a_new_tensor,
     writes_without_gradients,

@@ -17,8 +17,45 @@ def _copied(old: torch.Tensor, new: torch.Tensor, non_blocking: bool = False) ->
     return typed if str(new.shape) == str(old.shape) else typed.expand(old.shape)
 
 
-# A quantized `copy` comes out wrong on QNN, and it needs only the shape of the old values.
-REWRITES = {torch.ops.aten.copy.default: _copied}
+def _joined(
+    whole: torch.Tensor,
+    part: torch.Tensor,
+    dim: int = 0,
+    start: Any = None,
+    end: Any = None,
+    step: int = 1,
+) -> Any:
+    dim %= whole.dim()
+    if any(isinstance(it, torch.SymInt) for it in (whole.shape[dim], start, end, step)):
+        return NotImplemented
+    size = whole.shape[dim]
+    written = range(size)[start:end:step]
+    if not written:
+        return whole
+    if step == 1:
+        before = whole.narrow(dim, 0, written.start)
+        after = whole.narrow(dim, written.stop, size - written.stop)
+        parts = [it for it in (before, part, after) if it.shape[dim]]
+        return torch.cat(parts, dim) if len(parts) > 1 else part
+    if len(written) * step != size:
+        return NotImplemented
+    rows = whole.reshape(*whole.shape[:dim], len(written), step, *whole.shape[dim + 1 :])
+    return _joined_at(rows, part, dim + 1, written.start).reshape(whole.shape)
+
+
+def _joined_at(whole: torch.Tensor, part: torch.Tensor, dim: int, index: Any) -> Any:
+    if isinstance(index, torch.SymInt):
+        return NotImplemented
+    return _joined(whole, part.unsqueeze(dim), dim, index, (index + 1) or None)
+
+
+# A quantized `copy` comes out wrong on QNN. A scatter takes the range of the tensor that it writes
+# into, which after a sigmoid is 0 to 1 whatever is written.
+REWRITES = {
+    torch.ops.aten.copy.default: _copied,
+    torch.ops.aten.slice_scatter.default: _joined,
+    torch.ops.aten.select_scatter.default: _joined_at,
+}
 
 
 def written_by(node: Node) -> list[Node]:
