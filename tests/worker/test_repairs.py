@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from tests.worker.probing import Net, built, image
+from tests.worker.probing import Net, answers, built, image
 
 slow = pytest.mark.slow
 STATIC = {"8a8w": 25, "16a8w": 35, "int8": 25}  # and the least dB of a sound file
@@ -267,6 +267,22 @@ REWRITTEN = {
 )
 def test_an_op_that_the_backend_cannot_take_as_written(name, precision):
     require_repaired(REWRITTEN[name], precision, "rewrite", "rewrites")
+
+
+EXTREMES = {
+    "max": lambda net, x: tuple((x * 2).max(1)),
+    "min": lambda net, x: tuple((x * 2).min(-1, keepdim=True)),
+}
+
+
+@pytest.mark.parametrize(("name", "precision"), cases(EXTREMES, ["8a8w", "fp16"], {"max 8a8w"}))
+def test_an_extreme_with_its_index(name, precision):
+    """Without the repair the compiler crashes, and takes the test's process with it."""
+    result = built(lambda: Net(EXTREMES[name]), precision)
+    values, indices = answers([result.file], [sample := image().clamp(-2, 2)])[0]
+    wanted = EXTREMES[name](None, sample)
+    assert "rewrite" in result.repairs and torch.allclose(values, wanted[0], atol=0.1)
+    assert indices.dtype == torch.int64 and (indices == wanted[1]).float().mean() > 0.8
 
 
 SOUND = {

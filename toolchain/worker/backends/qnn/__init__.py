@@ -71,6 +71,8 @@ class Qnn(Backend):
             repairs += masks.make_masks_shallow(program)
         if "scales" in wanted:
             repairs += fold_scales(program, options)
+        if "rewrites" in wanted:
+            repairs += rewrites.state_strides(module) + rewrites.separate_values_and_indices(module)
         if "integers" in wanted:
             repairs += integers.keep_integers_exact(program)
         if "casts" in wanted:
@@ -83,8 +85,6 @@ class Qnn(Backend):
             repairs += separate_shared_weights(module, of_biased_convolutions=False)
         if "constants" in wanted:
             repairs += constants.split_joins_with_constants(module)
-        if "rewrites" in wanted:
-            repairs += rewrites.state_strides(module)
         if "rewrites" in wanted and options["kind"] == "static" and options["per_channel"]:
             repairs += rewrites.store_split_weights(module)
         return repairs

@@ -6,9 +6,33 @@ import torch
 from torch.fx import GraphModule
 
 from toolchain.protocol.results import Repair
-from toolchain.worker.graph.editing import add_constant, arguments_of
+from toolchain.worker.graph.editing import add_constant, add_op, arguments_of
 from toolchain.worker.graph.nodes import follows_inputs, repair_of
 from toolchain.worker.graph.static_values import constant_value
+
+_ATEN = torch.ops.aten
+_VALUES_AND_INDICES = {
+    _ATEN.max.dim: (_ATEN.amax.default, _ATEN.argmax.default),
+    _ATEN.min.dim: (_ATEN.amin.default, _ATEN.argmin.default),
+}
+
+
+def separate_values_and_indices(module: GraphModule) -> list[Repair]:
+    """The compiler crashes on `best, ids = scores.max(1)` if both are used."""
+    repairs = []
+    for node in [it for it in module.graph.nodes if it.target in _VALUES_AND_INDICES]:
+        if not any(it.args[1] == 1 and it.users for it in node.users):
+            continue
+        given, (values, indices) = arguments_of(node), _VALUES_AND_INDICES[node.target]
+        source, axis = given["self"], given["dim"] % given["self"].meta["val"].dim()
+        for result in list(node.users):
+            op, axes = (indices, axis) if result.args[1] else (values, [axis])
+            if result.users:
+                result.replace_all_uses_with(add_op(node, op, source, axes, given["keepdim"]))
+            module.graph.erase_node(result)
+        repairs.append(repair_of("rewrite", node, "its values and indices are found apart"))
+        module.graph.erase_node(node)
+    return repairs
 
 
 def state_strides(module: GraphModule) -> list[Repair]:
