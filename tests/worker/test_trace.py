@@ -69,6 +69,7 @@ def _outcome(folder, methods, lengths, exported):
         model = graph["model"] | {"methods": methods, "exported": exported}
         driver = driver and driver | {"constants": {"get_size": 3}, "most_calls": 50}
         job |= {"model": model, "driver": driver, "samples": samples, "recorded": 1}
+        job["most_bytes"] = None
         found = trace.run(job, context)
         return "\n".join(found.get("size_limits", {}).values()) or found["signatures"]
     except BaseException as error:

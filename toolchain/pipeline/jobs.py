@@ -16,7 +16,7 @@ from toolchain.recipe.loaders import HUB_LOADER_ARGS
 from toolchain.recipe.targets import Target
 
 _SAMPLES_TO_LOCATE = 3
-MOST_KEPT_BYTES = 2**29  # of one stage's answers, where the recipe leaves the samples open
+MOST_KEPT_BYTES = 2**29  # of one stage's calls or answers, where the recipe leaves the samples open
 _HUB_LOADERS = {
     "text": "toolchain.worker.data.text:Text",
     "audio-folder": "toolchain.worker.data.audio_folder:AudioFolder",
@@ -74,6 +74,10 @@ class Jobs:
             args=json.dumps(part.args),
             files={name: self.inputs.name(f"{section}.{name}") for name in part.files},
         )
+
+    @property
+    def _most_kept_bytes(self) -> int | None:
+        return MOST_KEPT_BYTES if self.inputs.recipe.data.evaluation is None else None
 
     def _data(self) -> jobs.Data:
         recipe, loader = self.inputs.recipe, self._invocation("data", "loader")
@@ -147,6 +151,7 @@ class Jobs:
             data=self._data(),
             samples=samples,
             recorded=recorded,
+            most_bytes=self._most_kept_bytes,
             checks_the_export=bool(recipe.evaluation_count or not recipe.model.hub),
         )
 
@@ -179,7 +184,7 @@ class Jobs:
             examples=examples,
             data=self._data(),
             samples=samples,
-            most_bytes=MOST_KEPT_BYTES if recipe.data.evaluation is None else None,
+            most_bytes=self._most_kept_bytes,
             spare=spare,
             in_a_row=[],
         )

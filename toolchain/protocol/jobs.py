@@ -159,6 +159,7 @@ class TraceJob(TypedDict):
     data: Data
     samples: list[Sample]
     recorded: int  # how many of the first have their calls kept
+    most_bytes: int | None  # of calls; the samples past that are left out
     checks_the_export: NotRequired[bool]
 
 

@@ -1,9 +1,11 @@
 """Run the model as the app will, to learn each method's inputs and to record its calls."""
 
+import math
+
 from toolchain.protocol import EXAMPLES_FILE, calls_file
 from toolchain.protocol.jobs import Traced, TraceJob
 from toolchain.protocol.results import TraceResult
-from toolchain.protocol.signatures import SAMPLES_WITH_EXTRA_RUNS
+from toolchain.protocol.signatures import FEW_SAMPLES, SAMPLES_WITH_EXTRA_RUNS
 from toolchain.worker import speedups
 from toolchain.worker.calls import Call, load_groups, save_groups
 from toolchain.worker.data.samples import Samples
@@ -35,10 +37,9 @@ def run(job: TraceJob, context: Context) -> TraceResult:
     samples, first_calls = Samples(job["data"], job["seed"], context), dict[str, Call]()
     samples_to_check = 1 if task else _SAMPLES_TO_CHECK
     orders, to_check = list[list[str]](), list[Run]()
+    recorded, room = job["recorded"], job["most_bytes"] or math.inf
     for position, loaded in enumerate(samples.each(job["samples"])):
-        if position >= max(job["recorded"], samples_to_check) and len(first_calls) == len(
-            built.methods
-        ):
+        if position >= max(recorded, samples_to_check) and len(first_calls) == len(built.methods):
             break
         # The check for state needs the globals as they were before the first call.
         untouched = Attributes(built.module, with_globals=True) if position == 0 else None
@@ -58,10 +59,12 @@ def run(job: TraceJob, context: Context) -> TraceResult:
         if is_thorough and (position < SAMPLES_WITH_EXTRA_RUNS or is_new):
             runs += rehearsal.at_other_sizes(calls, EXTREMES)
         to_check += runs if is_checked else []
-        if position < job["recorded"]:
+        if position < recorded:
             plain = [[[list(call) for call in it.calls], it.tag, it.lead] for it in runs]
-            save_tree(plain, context.out / calls_file(position))
-            context.messenger.progress(position + 1, job["recorded"])
+            save_tree(plain, file := context.out / calls_file(position))
+            if (room := room - file.stat().st_size) < 0:
+                recorded = min(recorded, max(position + 1, FEW_SAMPLES))
+            context.messenger.progress(position + 1, recorded)
     context.messenger.sample(None)
     _require_all_called(rehearsal, list(built.methods), len(job["samples"]))
     save_groups({it.method: it.inputs for it in first_calls.values()}, context.out / EXAMPLES_FILE)
