@@ -44,17 +44,15 @@ def parts_by_value(scales: Scales, shape: Sequence[int], known: Sequence[Part]) 
             form = [size if n == axis else 1 for n, size in enumerate(shape)]
             mask = torch.isin(torch.arange(shape[axis]), torch.tensor(places)).view(form)
             part = _part(mask, "values", len(known) + len(found) + 1)
-            if not any(_covers(it, part) for it in known):
+            if not known or any(_lies_inside(part, it) for it in known):
                 found.append(part)
     return found
 
 
-def _covers(known: Part, other: Part) -> bool:
+def _lies_inside(part: Part, known: Part) -> bool:
     """Scores that the graph shows need no further cutting: most classes are rare."""
-    if (known["axis"], known["sizes"]) != (other["axis"], other["sizes"]):
-        return False
-    is_inside = set(other["places"]) <= set(known["places"])
-    return is_inside and (known["kind"] != "values" or known["places"] == other["places"])
+    is_alike = all(part[it] == known[it] for it in ("axis", "sizes", "kind"))
+    return is_alike and set(part["places"]) < set(known["places"])
 
 
 def _part(mask: torch.Tensor, kind: OutputKindName, number: int) -> Part:
