@@ -1,5 +1,6 @@
 """The stages on a model with two methods, and on samples of several calls."""
 
+import dataclasses
 import json
 import sys
 
@@ -11,10 +12,17 @@ from torch import nn
 
 from tests.worker.forked import in_a_fork
 from tests.worker.lowering import IMAGE, context_in, graph_of, invocation, method, pte_of, sampled
-from toolchain.protocol import EXAMPLES_FILE, PTE_FILE, RANGES_FILE, answers_file, calls_file
+from toolchain.protocol import (
+    EXAMPLES_FILE,
+    PTE_FILE,
+    RANGES_FILE,
+    RESULT_FILE,
+    answers_file,
+    calls_file,
+)
 from toolchain.worker.calls import save_groups
 from toolchain.worker.process.diagnosis import HelperFailed
-from toolchain.worker.stages import calibrate, compare, draw, lower, run, trace
+from toolchain.worker.stages import calibrate, compare, draw, lower, reference, run, trace
 
 DATA = {"root": ".", "loader": invocation("tests.fixtures.loaders:Noise")}
 FIRST_SCORE = {"output": "step/scores", "axis": -1, "start": 0, "stop": 1}
@@ -47,20 +55,33 @@ def through_all_stages(folder, backend, soc):
     driver = {"code": invocation(f"{__name__}:encode_and_step")["code"]}
     driver |= {"constants": {}, "most_calls": 10}
     common = {"seed": 0, "data": DATA, "samples": samples}
-    traced = take(trace, model=graph["model"], driver=driver, recorded=3, **common) | {"sizes": {}}
+    traced = take(trace, model=graph["model"], driver=driver, recorded=3, most_bytes=None, **common)
+    traced["sizes"] = {}
     graph |= {"examples": EXAMPLES_FILE, "traced": traced}
-    script = {"driver": driver, "traced": traced, "recorded": list(map(calls_file, range(3)))}
+    recorded = {str(it["index"]): calls_file(position) for position, it in enumerate(samples)}
+    script = {"driver": driver, "traced": traced, "recorded": recorded}
     take(calibrate, graph=graph, data=DATA, samples=drawn["calibration"], driver=driver)
     calibrated = {"graph": graph, "ranges": RANGES_FILE, "repair_biases": True}
     lowered = take(lower, calibrated=calibrated, soc=soc)
-    common |= {"script": script}
-    take(run, pte=PTE_FILE, backend=graph["backend"], **common | {"samples": samples[:2]})
-    job = {"calibrated": calibrated, "metric": None, "slices": {"first": FIRST_SCORE}, **common}
-    return lowered, take(compare, **job, answers=[answers_file(0), answers_file(1)])
+    take(run, pte=PTE_FILE, backend=graph["backend"], script=script, **common)
+    job = in_a_fork(with_a_reference, folder, calibrated, common | {"script": script})
+    job |= {"slices": {"first": FIRST_SCORE}, "drawn": 2}
+    return lowered, take(compare, **job, answers=[answers_file(it["index"]) for it in samples])
+
+
+def with_a_reference(folder, calibrated, common):
+    """Runs that stage, and gives the job of a comparison with it, but for the file's answers."""
+    (out := folder / "reference").mkdir()
+    job = calibrated["graph"] | common | {"most_bytes": None, "spare": [], "in_a_row": []}
+    result = reference.run(job, dataclasses.replace(context_in(folder), out=out))
+    (out / RESULT_FILE).write_text(json.dumps(result))
+    references = [f"reference/{answers_file(it['index'])}" for it in common["samples"]]
+    job |= {"reference": f"reference/{RESULT_FILE}", "references": references}
+    return job | {"calibrated": calibrated, "metric": None, "slices": {}, "drawn": len(references)}
 
 
 def two_methods(folder, backend="qnn"):
-    graph = graph_of(folder, f"{__name__}:TwoMethods", backend=backend)
+    graph = graph_of(folder, f"{__name__}:TwoMethods", backend=backend, repairs=["shared_layers"])
     graph["model"]["methods"] = {"encode": method(), "step": method()}
     return graph
 
@@ -87,7 +108,7 @@ def test_every_stage_covers_every_method(tmp_path, backend, soc):
     assert lowered["outputs"] == names
     assert list(compared["pte"]["outputs"]) == [*names, "step/scores[first]"]
     assert compared["pte"]["sqnr_db"] > 20
-    assert (compared["pte"]["samples"], compared["quantized"]["samples"]) == (2, 3)
+    assert (compared["pte"]["samples"], compared["picked"]["samples"]) == (2, 1)
     assert {it["node"].partition("/")[0] for it in compared["layers"]} == {"encode", "step"}
     ranges = json.loads((tmp_path / RANGES_FILE).read_text())
     assert ranges["encode/inputs_0"][1] < 2 < 3 < ranges["step/inputs_0"][1]  # the second step's
@@ -106,7 +127,7 @@ def compared_without_a_file(folder):
     context, data, drawn, _ = sampled(folder, 2)
     graph = graph_of(folder, backend="xnnpack", precision="int8-dynamic")
     calibrated = {"graph": graph, "ranges": None, "repair_biases": False}
-    job = {"calibrated": calibrated, "data": data, "samples": drawn, "metric": None, "slices": {}}
+    job = with_a_reference(folder, calibrated, {"data": data, "samples": drawn})
     return compare.run(job | {"answers": []}, context)
 
 

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from toolchain.worker.measure import metrics
+from toolchain.worker.measure.totals import Totals
 from toolchain.worker.process.leaks import steady_growth
 from toolchain.worker.stages.draw import draw_indices
 
@@ -26,7 +27,7 @@ def test_top1_and_top5(seed):
         for row, label in zip(logits.tolist(), labels, strict=True)
     ]
     expected = {f"top{k}": 100 * sum(place < k for place in places) / 30 for k in (1, 5)}
-    assert metrics.total(rows) == pytest.approx(expected, abs=1e-3)
+    assert Totals(rows).metrics == pytest.approx(expected, abs=1e-3)
 
 
 @quick
@@ -43,12 +44,12 @@ def test_miou_pools_pixels_and_skips_255(seed):
     for label in range(6):
         guessed, true = ({it for it in counted if side[it] == label} for side in (guesses, truths))
         ious += [len(guessed & true) / len(guessed | true)] if guessed | true else []
-    assert metrics.total(rows)["miou"] == pytest.approx(100 * sum(ious) / len(ious), abs=1e-3)
+    assert Totals(rows).metrics["miou"] == pytest.approx(100 * sum(ious) / len(ious), abs=1e-3)
 
 
 def test_a_label_that_the_model_cannot_give_is_named_and_leaves_no_metric():
     rows = [metrics.score({"0": torch.zeros(1, 10)}, label, None) for label in (0, 10)]
-    assert "label is 10" in rows[1]["stray"][0] and metrics.total(rows) == {}
+    assert "label is 10" in rows[1]["stray"][0] and Totals(rows).metrics == {}
 
 
 @quick

@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+import safetensors
 import torch
 import transformers
 from executorch.backends.xnnpack.partition.graphs import bilinear_2d, sdpa
@@ -125,10 +126,11 @@ def test_the_xnnpack_patterns_that_are_left_out_could_change_nothing():
 def weights_from(folder, is_sped_up):
     from toolchain.worker.tasks import repository
 
+    transformers.modeling_utils.safe_open = safetensors.safe_open  # other tests load models too
     if not is_sped_up:
         speedups.FOR_HUB_MODELS = {}
     loaded = repository.model(folder, transformers.AutoModel).state_dict()
-    assert (f"{speedups.__name__}.unmapped_checkpoints" in sys.modules) == is_sped_up
+    assert (transformers.modeling_utils.safe_open is not safetensors.safe_open) == is_sped_up
     return {name: it.numpy().tobytes() for name, it in loaded.items()}
 
 

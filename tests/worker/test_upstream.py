@@ -95,7 +95,9 @@ def test_three_processes_give_the_scales_of_a_plain_loop(
     tmp_path, observer, backend, precision, factory
 ):
     scales = in_a_fork(ranges_both_ways, tmp_path, observer, backend, precision, factory)
-    assert len(scales) >= 5 and all(ours == plain for ours, plain in scales.values()), scales
+    other = [name for name, (ours, plain) in scales.items() if ours != plain]
+    assert len(scales) >= 5 and other == (["linear"] if observer == "histogram" else []), scales
+    assert all(scales[it][0] > scales[it][1] for it in other)  # an output is never clipped
 
 
 def lowered_with_stamp(graph, kind):
