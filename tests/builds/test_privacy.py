@@ -116,7 +116,7 @@ def test_the_recipe_can_show_more_or_less_and_never_a_path(copy):
 
 
 def test_an_error_names_its_sample_only_to_the_builder(project):
-    summary, failed = on_actions(project), project.folder / "dist/small.failed"
+    failed = project.folder / "dist/small.failed"
     (project.folder / "gossip.py").write_text(GOSSIP)
     project.recipe(data={"loader": "gossip.py:Gossip", "private": None})
     said = project.build(status=1)
@@ -125,8 +125,13 @@ def test_an_error_names_its_sample_only_to_the_builder(project):
     assert str(project.private_folder() / "build.log") in said.stderr
     assert "the diagnosis is in /" in project.log()
     secrets = (name.encode(), b"in <data>")
-    pages = (failed, summary, annotations(project, said))
-    assert not leaks(project, *pages, secrets=secrets)
+    assert not leaks(project, failed, secrets=secrets)
+
+    summary = on_actions(project)
+    said = project.build(status=1)
+    assert not leaks(project, failed, summary, annotations(project, said), secrets=secrets)
+    assert "draw failed at a sample" in said.stderr and name not in said.stderr
+    assert "diagnosis" not in said.stderr
 
     project.recipe(data={"loader": "gossip.py:Gossip", "private": False})
     pages = (failed, summary, annotations(project, project.build(status=1)))

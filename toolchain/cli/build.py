@@ -65,6 +65,7 @@ def build(
         offline=offline,
         no_cache=no_cache,
         baseline=baseline,
+        others_read_the_log=actions.is_running(),
     )
     loaded = load_all(recipes)
     require_distinct_names(loaded)

@@ -44,6 +44,7 @@ class BuildOptions:
     offline: bool = False
     no_cache: bool = False
     baseline: Path | None = None
+    others_read_the_log: bool = False
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ def build_recipe(loaded: RecipeFile, options: BuildOptions, progress: Progress) 
             "build did not make that. Build all targets, or give each build its own --out."
         )
     for note in notes_on(loaded, whole):
-        progress.note(note)
+        progress.note(privacy.sentence(note) if options.others_read_the_log else note)
     error = failure_of(built, own if privacy.hides_samples else folder)
     return BuildResult(folder, manifest, error, own / REPORT_FILE)
 
@@ -129,7 +130,15 @@ def _scheduler(
     inputs: Inputs, options: BuildOptions, cache: Cache, work: Path, progress: Progress, jobs: int
 ) -> Scheduler:
     store = StageStore(cache.folder("stages"), work)
-    return Scheduler(store, inputs.environment, progress, jobs=jobs, reuse=not options.no_cache)
+    names_samples = not options.others_read_the_log or inputs.recipe.data.private is False
+    return Scheduler(
+        store,
+        inputs.environment,
+        progress,
+        jobs=jobs,
+        reuse=not options.no_cache,
+        names_samples=names_samples,
+    )
 
 
 def _history(inputs: Inputs, cache: Cache) -> explain.History:

@@ -79,7 +79,14 @@ class _Cores:
 
 class Scheduler:
     def __init__(
-        self, store: StageStore, environment: str, progress: Progress, *, jobs: int, reuse: bool
+        self,
+        store: StageStore,
+        environment: str,
+        progress: Progress,
+        *,
+        jobs: int,
+        reuse: bool,
+        names_samples: bool = True,
     ) -> None:
         self.taken: list[Taken] = []
         self.withheld: dict[str, str] = {}  # each failure's message, and one without the sample
@@ -87,6 +94,7 @@ class Scheduler:
         self._environment = environment
         self._progress = progress
         self._reuse = reuse
+        self._names_samples = names_samples
         self._cores = _Cores(jobs)
         self._worker: Worker | None = None
         self._outcomes: dict[str, Outcome] = {}
@@ -143,8 +151,7 @@ class Scheduler:
                 worker.require_unchanged_sources()
                 self.taken.append(Taken(step, event.get("usage"), was_cached=False))
                 if failure := event["failure"]:
-                    sample = f" at sample {failure['sample']}" if failure.get("sample") else ""
-                    raise BuildError(f"{step.stage} failed{sample}: {failure['message']}")
+                    raise BuildError(self._message(step.stage, failure))
         except BuildError as error:  # raised so that the step is shown as stopped
             assert failure
             self.withheld[str(error)] = _without_the_sample(step.stage, failure)
@@ -158,6 +165,12 @@ class Scheduler:
             (out / NO_SAMPLES_FILE).touch()
         return _outcome_of(step, self._store.put(key, out, event["usage"]))
 
+    def _message(self, stage: StageName, failure: Failure) -> str:
+        sample = f" at sample {failure['sample']}" if failure.get("sample") else ""
+        if not self._names_samples and (sample or stage == "draw"):
+            return _without_the_sample(stage, failure)
+        return f"{stage} failed{sample}: {failure['message']}"
+
 
 def _without_the_sample(stage: StageName, failure: Failure) -> str:
     where = " at a sample" if failure.get("sample") else ""
@@ -165,7 +178,7 @@ def _without_the_sample(stage: StageName, failure: Failure) -> str:
         return f"{stage} failed{where}: {failure['message']}"
     return (
         f"{stage} {_ENDINGS.get(failure['kind'], 'failed')}{where}. The message may quote a "
-        "sample, so only the person who built this got it."
+        "sample, so only a build at a terminal shows it."
     )
 
 
