@@ -28,7 +28,6 @@ data:
       url: https://huggingface.co/sentence-transformers/all-MiniLM-L6-v2/resolve/main/tokenizer.json
       sha256: be50c3628f2bf5bb5e3a7f17b1f74611b2561a3a27eeab05e5aa30f411572037
   calibration: 40
-  evaluation: 8
   private: false # these samples are public
 
 targets:

@@ -16,7 +16,6 @@ data:
   loader: text
   args: {tokens: 32}
   calibration: 20
-  evaluation: 200
   private: false # these samples are public
 
 targets:

@@ -29,7 +29,6 @@ data:
     interpolation: bicubic
     normalize: imagenet
   calibration: 12
-  evaluation: 8
   private: false # these samples are public
 
 targets:

@@ -27,7 +27,6 @@ data:
     resize: 256
     normalize: imagenet
   calibration: 12
-  evaluation: 8
   private: false # these samples are public
 
 targets:

@@ -16,7 +16,6 @@ data:
   loader: text
   args: {tokens: 64}
   calibration: 8
-  evaluation: 32
   private: false # these samples are public
 
 targets:

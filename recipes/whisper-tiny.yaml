@@ -15,7 +15,6 @@ data:
   source: {path: whisper/clips}
   loader: audio-folder
   calibration: 1
-  evaluation: 4
   private: false # these samples are public
 
 targets:

@@ -137,7 +137,7 @@ json_values = st.recursive(
 def test_the_recorded_recipe_gives_the_same_jobs(tmp_path_factory, value):
     folder = tmp_path_factory.mktemp("resolved")
     project = Project(folder / "project", folder / "cache")
-    inputs = inputs_of(project, project.recipe(data={"evaluation": None}, targets={"npu": NPU}))
+    inputs = inputs_of(project, project.recipe(data={"pte_evaluation": 2}, targets={"npu": NPU}))
     inputs.recipe.model.args["value"] = value
     stranger = Project(folder / "stranger", folder / "cache")
     for name, content in recipe_folder(inputs.recipe, inputs.lock, inputs.code).items():

@@ -34,17 +34,16 @@ data:
   source: {source}
   loader: {loader}
 {args}  calibration: {calibration}
-  evaluation: {evaluation}
 
 targets:
   cpu: {{backend: xnnpack, precision: 8da8w, embeddings: int8}}
 """
 _NPU = "  # npu: {backend: qnn, soc: [SM8550], precision: auto}\n"
-# By loader: the shipped samples, their arguments, and how many calibrate and evaluate.
+# By loader: the shipped samples, their arguments, and how many calibrate.
 _SAMPLES = {
-    "text": ("smollm2/paragraphs.txt", "  args: {tokens: 64}\n", 36, 8),
-    "audio-folder": ("whisper/clips", "", 1, 4),
-    "image-folder": (None, "", 12, 8),
+    "text": ("smollm2/paragraphs.txt", "  args: {tokens: 64}\n", 36),
+    "audio-folder": ("whisper/clips", "", 1),
+    "image-folder": (None, "", 12),
 }
 
 
@@ -75,7 +74,7 @@ def write_hub_recipe(path: Path, given: str, chosen: str | None, progress: Progr
     task, config = _task(listing, chosen), listing.config(store)
     require_task(task, config, repository)
     packages = ", ".join(packages_for(config))
-    shipped, args, calibration, evaluation = _SAMPLES[task.loader]
+    shipped, args, calibration = _SAMPLES[task.loader]
     data = path.with_name(f"{path.stem}-data")
     source = {"path": data.name}
     if not shipped:
@@ -92,7 +91,6 @@ def write_hub_recipe(path: Path, given: str, chosen: str | None, progress: Progr
         loader=task.loader,
         args=args,
         calibration=calibration,
-        evaluation=evaluation,
     )
     write_new(path, (text + ("" if task.methods else _NPU)).encode())
     if shipped and (RECIPES / shipped).is_dir():

@@ -1,13 +1,14 @@
 """Taking one attempt through the stages, as far as there are results."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from toolchain.errors import UsageError
 from toolchain.pipeline.scheduler import Failed, Outcome, Step
-from toolchain.pipeline.stages import DRAW, STAGES, Attempt, Results, Stage
+from toolchain.pipeline.stages import DRAW, STAGES, Attempt, Results, Stage, evaluation_samples
 from toolchain.protocol.results import DrawResult
+from toolchain.protocol.signatures import FEW_SAMPLES
 
 Obtain = Callable[[Step], Outcome | None]
 """Gives none for a step that has yet to run."""
@@ -24,12 +25,14 @@ class Walk:
 
 def walk_stages(attempt: Attempt, obtain: Obtain) -> Walk:
     walk = Walk(attempt)
-    for stage in (it for it in STAGES if it.is_needed(attempt)):
+    for stage in (it for it in STAGES if it.is_needed(walk.attempt)):
         take(walk, stage, obtain)
         if walk.failed:
             break
         if stage is DRAW and DRAW in walk.results:
             _require_samples_for_gates(attempt, walk.results[DRAW].values)
+            if len(evaluation_samples(attempt.recipe, walk.results)) <= FEW_SAMPLES:
+                walk.attempt = replace(attempt, runs_on_all=True)
     return walk
 
 
