@@ -250,9 +250,15 @@ def test_a_uniform_constant_in_a_join(name, precision):
     require_repaired(JOINS[name], precision, "constant", "constants")
 
 
+def stacks_parts_of_a_sigmoid(net, x):
+    across, down, seen = x.sigmoid().chunk(3, 1)
+    return torch.stack([across * 3, down * 4, seen], -1)
+
+
 REWRITTEN = {
     "pool": lambda: Net(lambda net, x: functional.max_pool2d(x * 2, 2)),
     "clamp": lambda: Net(lambda net, x: (y := x * 2).clamp(-1, 0.5) * y.sigmoid()),
+    "stack": lambda: Net(stacks_parts_of_a_sigmoid),
     "cross-attention": lambda: Net(
         lambda net, x: net.layer(x[0], x[0] * 2, x[0] + 1)[0], layer=nn.MultiheadAttention(8, 2)
     ),
@@ -263,6 +269,7 @@ REWRITTEN = {
     ("name", "precision"),
     cases(["pool"], ["8a8w", "fp16"], {"pool fp16"})
     + cases(["clamp"], ["int8"], ())
+    + cases(["stack"], ["8a8w", "16a8w"], {"stack 8a8w"})
     + cases(["cross-attention"], ["8a8w", "16a8w"], ()),
 )
 def test_an_op_that_the_backend_cannot_take_as_written(name, precision):

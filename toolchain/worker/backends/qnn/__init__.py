@@ -73,6 +73,8 @@ class Qnn(Backend):
             repairs += fold_scales(program, options)
         if "rewrites" in wanted:
             repairs += rewrites.state_strides(module) + rewrites.separate_values_and_indices(module)
+        if "rewrites" in wanted and options["kind"] == "static":
+            repairs += rewrites.join_in_place_of_stacks(module)
         if "integers" in wanted:
             repairs += integers.keep_integers_exact(program)
         if "casts" in wanted:

@@ -3,14 +3,16 @@
 from operator import getitem
 
 import torch
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from toolchain.protocol.results import Repair
 from toolchain.worker.graph.editing import add_constant, add_op, arguments_of
-from toolchain.worker.graph.nodes import follows_inputs, repair_of
+from toolchain.worker.graph.joins import is_a_join, moves_values
+from toolchain.worker.graph.nodes import follows_inputs, op_name, repair_of
 from toolchain.worker.graph.static_values import constant_value
 
 _ATEN = torch.ops.aten
+_WITH_A_FIXED_RANGE = ("sigmoid", "hardsigmoid", "tanh")
 _VALUES_AND_INDICES = {
     _ATEN.max.dim: (_ATEN.amax.default, _ATEN.argmax.default),
     _ATEN.min.dim: (_ATEN.amin.default, _ATEN.argmin.default),
@@ -33,6 +35,25 @@ def separate_values_and_indices(module: GraphModule) -> list[Repair]:
         repairs.append(repair_of("rewrite", node, "its values and indices are found apart"))
         module.graph.erase_node(node)
     return repairs
+
+
+def join_in_place_of_stacks(module: GraphModule) -> list[Repair]:
+    """All that is stacked shares one range, which is 0 to 1 if a part is cut from a sigmoid."""
+    repairs = []
+    for node in module.graph.find_nodes(op="call_function", target=_ATEN.stack.default):
+        if len({_fixed_range_of(it) for it in node.args[0]}) > 1:
+            axis = arguments_of(node)["dim"] % node.meta["val"].dim()
+            parts = [add_op(node, _ATEN.unsqueeze.default, it, axis) for it in node.args[0]]
+            node.replace_all_uses_with(add_op(node, _ATEN.cat.default, parts, axis))
+            repairs.append(repair_of("rewrite", node, "it is a cat, with a range of its own"))
+            module.graph.erase_node(node)
+    return repairs
+
+
+def _fixed_range_of(node: Node) -> str | None:
+    while moves_values(node) and not is_a_join(node):
+        node = node.args[0]
+    return name if (name := op_name(node).removesuffix("_")) in _WITH_A_FIXED_RANGE else None
 
 
 def state_strides(module: GraphModule) -> list[Repair]:
