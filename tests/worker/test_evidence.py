@@ -9,11 +9,14 @@ from hypothesis import strategies as st
 from torch import nn
 from torchao.quantization.pt2e import MinMaxObserver
 
+from toolchain.worker.graph.ranked_rows import ranked_rows
 from toolchain.worker.graph.repairs.saturation import cut_ranges_at_saturation
 from toolchain.worker.measure import intervals
+from toolchain.worker.measure.closeness import sqnr_db
 from toolchain.worker.measure.peaks import Peaks
 from toolchain.worker.measure.rarity import usual_of
 from toolchain.worker.measure.regret import regret
+from toolchain.worker.measure.reordering import in_the_order_of
 from toolchain.worker.measure.scales import Scales, profile_of
 from toolchain.worker.measure.totals import Totals
 
@@ -114,6 +117,34 @@ def test_a_range_is_cut_to_what_its_readers_let_through(after, expected):
     observer(torch.tensor([-20.0, 9.0]))
     cut_ranges_at_saturation(module)
     assert [observer.min_val, observer.max_val] == expected
+
+
+def best_rows(candidates):
+    scores, places = candidates[..., 0].topk(20)
+    return [candidates[..., 1:].take_along_dim(places[..., None], 1), scores, candidates.sum()]
+
+
+def test_the_outputs_that_follow_a_ranking_are_found():
+    module = torch.export.export(Applies(best_rows), (torch.ones(2, 50, 5),)).module()
+    assert ranked_rows(module) == [([0, 1], 1)]
+
+
+@quick
+@given(seeds)
+def test_near_ties_may_change_places_and_wrong_rows_gain_nothing(seed):
+    candidates = torch.randn(2, 20, 5, generator=torch.manual_seed(seed))
+    candidates[:, 1, 0] = candidates[:, 0, 0] = 9
+    wanted = best_rows(candidates + torch.eye(20, 1) * 1e-3)[:2]
+    got = best_rows(candidates + torch.eye(20, 1) * -1e-3)[:2]
+    assert sqnr_db(wanted[0], got[0]) < 25 < 50 < sqnr_db(wanted[0], reordered(wanted, got)[0])
+    unrelated = [torch.randn(2, 20, 4), wanted[1]]
+    assert sqnr_db(wanted[0], reordered(wanted, unrelated)[0]) < 2
+    unsorted = [it.flip(1) for it in wanted]
+    assert reordered(wanted, unsorted)[1].equal(unsorted[1])
+
+
+def reordered(wanted, got):
+    return in_the_order_of(wanted, got, axis=1)
 
 
 class Applies(nn.Module):

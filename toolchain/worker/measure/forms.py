@@ -111,7 +111,11 @@ class Forms:
             self._files["quantized"][sample["index"]].unlink()
         for form, each in performed.items():
             self._require_alike(performed["float"], each, is_the_file=form == "pte")
-        return {form: self._views.of(it) for form, it in performed.items()}
+        views, reference = self._views, performed["float"]
+        return {
+            form: views.of(it if it is reference else views.reordered(reference, it))
+            for form, it in performed.items()
+        }
 
     def _require_alike(self, reference: Any, actual: Any, *, is_the_file: bool) -> None:
         calls = zip(self._views.calls(reference), self._views.calls(actual), strict=True)

@@ -11,8 +11,10 @@ from toolchain.protocol.signatures import sized_name
 from toolchain.worker.calls import qualified
 from toolchain.worker.graph.output_kinds import OutputKind, output_kinds
 from toolchain.worker.graph.program import Methods
+from toolchain.worker.graph.ranked_rows import ranked_rows
 from toolchain.worker.measure.metrics import Outputs
 from toolchain.worker.measure.parts import cut_out, is_the_slice
+from toolchain.worker.measure.reordering import in_the_order_of
 from toolchain.worker.measure.slices import slices_of
 
 
@@ -36,6 +38,7 @@ class Views:
             method: [qualified(method, name) for name in program.outputs]
             for method, program in methods.items()
         }
+        self._ranked = {method: ranked_rows(it.module) for method, it in methods.items()}
         self.kinds: dict[str, OutputKind] = {}
         for method, program in methods.items():
             self.kinds |= zip(self._names[method], output_kinds(program.module), strict=False)
@@ -56,6 +59,18 @@ class Views:
             names = self._names[method]
             # A file returns the inputs that it changed in place first.
             yield tag, dict(zip(names, answer[len(answer) - len(names) :], strict=True))
+
+    def reordered(self, reference: Mapping[str, Any], actual: Mapping[str, Any]) -> dict[str, Any]:
+        """`actual`, with ranked rows in the reference's order."""
+        answers = []
+        calls = zip(actual["judged"], self.calls(reference), self.calls(actual), strict=True)
+        for (method, _), (_, wanted), (_, got) in calls:
+            for positions, axis in self._ranked[method]:
+                names = [it for n, it in enumerate(got) if n in positions]
+                own, others = ([side[it] for it in names] for side in (wanted, got))
+                got |= zip(names, in_the_order_of(own, others, axis), strict=True)
+            answers.append(list(got.values()))
+        return {**actual, "answers": answers}
 
     def of(self, performed: Mapping[str, Any]) -> dict[str, View]:
         views: dict[str, View] = {}
