@@ -43,7 +43,8 @@ class Built:
     @property
     def ends_the_climb(self) -> bool:
         """After a crash or a timeout, another host might have shipped this very precision."""
-        is_final = self.walk.failed and self.walk.failed.kind not in ("error", "fault")
+        failed = self.walk.failed
+        is_final = failed and (failed.kind not in ("error", "fault") or failed.stage == "draw")
         return bool(self.artifact.status == "passed" or is_final or self.walk.missing)
 
 
