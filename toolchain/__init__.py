@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from toolchain.api import build, verify
 
 __all__ = ["__version__", "build", "verify"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 def __getattr__(name: str) -> object:
