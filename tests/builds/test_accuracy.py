@@ -66,6 +66,7 @@ def test_every_other_precision_and_option(warm):
     assert len(set(warm.hashes().values())) == len(targets)
 
 
+@pytest.mark.slow
 def test_one_targets_failure_does_not_stop_the_others(warm):
     typo = CPU | {"overrides": [{"module": "stme", "precision": "fp32"}]}
     warm.recipe(targets={"typo": typo, "npu": NPU})
@@ -95,6 +96,7 @@ def test_the_floor_stops_a_ruined_file_and_auto_climbs_past_it(project):
     assert "no precision passed" in said and "16a8w: min_sqnr_db" in said
 
 
+@pytest.mark.slow
 def test_saturating_biases_are_repaired(project):
     off = {"repairs": {"biases": False}}
     project.recipe(
@@ -134,11 +136,12 @@ def test_repairs_leave_a_sound_model_as_it_is(built, warm):
     assert warm.hashes().items() <= built.hashes().items()
 
 
+@pytest.mark.slow
 def test_joined_scores_do_not_pass_on_the_boxes_sqnr(project):
     model, gates = {"factory": "nets.py:Detector"}, {"min_sqnr_db": 25}
     project.recipe(
         model=model | {"slices": {"scores": {"axis": 1, "start": 4}}},
-        targets={"npu": NPU},
+        targets={"npu": NPU | {"repairs": {"parts": False}}},
         gates=gates,
     )
     assert "output 0[scores] has" in project.build(status=4).stderr
@@ -146,16 +149,18 @@ def test_joined_scores_do_not_pass_on_the_boxes_sqnr(project):
     assert outputs["0"]["sqnr_db"] > 25 and outputs["0[scores]"]["sqnr_db"] < 6
 
 
+@pytest.mark.slow
 def test_a_users_metric_gates_and_the_file_may_get_fewer_samples(warm):
     data = {"metric": "nets.py:negative_error", "evaluation": 5, "pte_evaluation": 3}
     warm.recipe(data=data, gates={"max_metric_drop": 0.5})
     warm.build()
-    assert warm.stages_run() == ["compare", "draw", "run"]
+    assert warm.stages_run() == ["compare", "draw", "reference", "run", "survey"]
     figures = warm.artifacts()["cpu"]["evaluation"]
     assert [figures[way]["samples"] for way in ("float", "quantized", "pte")] == [5, 5, 3]
     assert figures["pte"]["metrics"]["metric"] < 0
 
 
+@pytest.mark.slow
 def test_ops_left_on_the_cpu_are_listed_and_gated(project):
     targets = {"strict": FP32 | {"gates": {"allow_cpu_ops": False}}}
     targets["lenient"] = FP32 | {"gates": {"allow_cpu_ops": ["erf", "aten.mean.dim"]}}
@@ -169,7 +174,9 @@ def test_ops_left_on_the_cpu_are_listed_and_gated(project):
 @pytest.mark.parametrize(
     ("how", "status", "expected"),
     [
-        ("undelegated", 4, "min_partitions: nothing was delegated"),
+        pytest.param(
+            "undelegated", 4, "min_partitions: nothing was delegated", marks=pytest.mark.slow
+        ),
         ("no-kernel", 1, "aten::lgamma.out, and ExecuTorch's runtime has no kernel"),
         ("branches", 1, 'if self.how == "branches" and image.sum() > 0:'),
         ("downloads", 1, "Declare the file as a source"),

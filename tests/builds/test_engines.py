@@ -39,6 +39,7 @@ def containerd_engine(**options):
     return own_engine(settings=CONTAINERD, **options)
 
 
+@pytest.mark.slow
 def test_an_engine_that_sees_other_paths_is_passed_over(built, project):
     shutil.copy(built.folder / "small.yaml", project.folder)
     with own_engine(mounts=[f"-t tmpfs tmpfs {project.folder}"]) as engine:

@@ -66,6 +66,7 @@ def test_a_call_into_a_library_that_is_left_out_names_the_line_and_the_key(proje
 
 
 @docker_is_slow
+@pytest.mark.slow
 def test_packages_are_a_small_layer_that_is_installed_again_when_damaged(own_layers, executor):
     project = own_layers
     project.build(executor=executor)

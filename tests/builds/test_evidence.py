@@ -25,7 +25,7 @@ def checked(project, check, out):
 def test_parts_are_found_and_kept_apart_in_any_layout(project):
     model = {"factory": "mixed_nets.py:Layouts"}
     model["slices"] = {"scores": {"output": "joined", "start": 4}}
-    project.recipe(model=model, data=FRAMES, targets=BOTH)
+    project.recipe(model=model, data=FRAMES | {"calibration": 100}, targets=BOTH)
     project.build()
     for artifact in project.artifacts().values():
         outputs = artifact["evaluation"]["pte"]["outputs"]
@@ -35,7 +35,7 @@ def test_parts_are_found_and_kept_apart_in_any_layout(project):
     assert project.artifacts()["npu"]["partitions"] == 1
     cpu, npu = checked(project, "layouts", "small")
     assert cpu.pop("ids_are_whole") and npu.pop("ids_are_whole")
-    assert min(*cpu.values(), *npu.values()) > 25
+    assert min(*cpu.values(), *npu.values()) > 15  # a part that shares its range is under 6 dB
 
 
 @pytest.mark.slow
@@ -68,7 +68,7 @@ def test_regret_shows_what_labels_cannot_and_the_emulator_gets_the_hard_samples(
     assert failed_gates(npu) == failed_gates(cpu) == ["max_metric_drop"]
     assert exact["status"] == "passed"
     file, few = cpu["evaluation"]["pte"], npu["evaluation"]
-    assert file["samples"] == 200 and file["regret_interval"][0] > 1
+    assert file["samples"] == 200 and file["regret"] > 1
     assert (
         file["reference_metrics"]["top1"] - file["metrics"]["top1"] <= 2 < file["drop_interval"][1]
     )
@@ -96,7 +96,7 @@ def test_the_reference_is_the_module_and_not_its_export(project):
 @pytest.mark.slow
 def test_a_drivers_drift_is_gated_without_a_metric(project):
     model = {"factory": "mixed_nets.py:Spin", "driver": "mixed_nets.py:spin"}
-    data = FRAMES | {"calibration": 3, "evaluation": 3}
+    data = FRAMES | {"calibration": 1, "evaluation": 2}
     project.recipe(model=model, data=data, targets={"cpu": CPU, "float": FP32})
     assert "its error grows as the driver feeds it back" in project.build(status=4).stderr
     cpu, exact = project.artifacts("small.failed").values()

@@ -31,6 +31,7 @@ def test_a_descriptor_leak_is_stopped_with_its_rate_and_its_files(project, execu
     assert project.manifest("small.failed")["run"]["peak_open_files"] < 1024 / 3
 
 
+@pytest.mark.slow
 def test_a_bounded_cache_trips_no_guard(project):
     faulty(project, "bounded_cache", samples=150)
     project.build()
@@ -45,6 +46,7 @@ def test_a_bounded_cache_trips_no_guard(project):
     ],
 )
 @docker_is_slow
+@pytest.mark.slow
 def test_what_does_no_harm_yet_goes_on_the_record(project, executor, fault, pattern):
     faulty(project, fault)
     (project.folder / "nets.py").write_text("def small(): raise KeyError('the draw is enough')")
@@ -76,6 +78,7 @@ def test_a_hang_that_holds_the_gil_shows_every_thread(project, executor):
 
 
 @docker_is_slow
+@pytest.mark.slow
 def test_a_busy_stage_is_stopped_at_its_timeout(project, executor):
     faulty(project, "spin", stage_timeout="12s", stall_timeout="3s")
     said = project.build(executor=executor, status=1).stderr

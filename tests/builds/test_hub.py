@@ -26,11 +26,11 @@ def slow(*values):
     ("name", "task", "target", "least"),
     [
         ("bert-classifier", "text-classification", EIGHT, 25),
-        ("bert", "feature-extraction", FP32, 80),
-        ("vit", "image-classification", FP32, 80),
-        ("dinov2", "image-feature-extraction", EIGHT, 25),
+        slow("bert", "feature-extraction", FP32, 80),
+        slow("vit", "image-classification", FP32, 80),
+        slow("dinov2", "image-feature-extraction", EIGHT, 25),
         ("llama", "text-generation", FOUR, 12),
-        ("whisper", "automatic-speech-recognition", EIGHT, 25),
+        slow("whisper", "automatic-speech-recognition", EIGHT, 25),
         slow("bert-classifier", "text-classification", NPU | {"precision": "16a8w"}, 25),
         slow("bert", "feature-extraction", NPU | {"precision": "16a8w"}, 25),
         slow("vit", "image-classification", NPU | {"precision": "fp16"}, 25),
@@ -63,6 +63,22 @@ def test_a_tasks_file_does_what_transformers_does(
     if task in ("text-generation", "automatic-speech-recognition"):
         assert "custom_ops" in artifact["libraries"] and len(artifact["evaluation"]["texts"]) == 3
         assert any(it["gate"] == "same_tokens" for it in artifact["gates"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", [EIGHT, NPU | {"precision": "16a8w"}], ids=["cpu", "npu"])
+def test_a_file_for_pairs_takes_their_token_types(project, tiny, target):
+    model = {"factory": None, "hub": {"path": str(tiny / "bert-ranker")}}
+    data = TEXTS | {"source": {"path": str(tiny / "pairs.csv")}, "calibration": 9}
+    project.recipe(
+        model=model | {"task": "text-classification"}, data=data, targets={"one": target}
+    )
+    project.build()
+    output = project.folder / "dist/small"
+    (file,) = json.loads((output / "interface.json").read_text())["files"]
+    assert file["methods"]["forward"]["inputs"][2]["name"] == "token_type_ids"
+    checked = ("hub_checks.py", "pairs", tiny / "bert-ranker", output / file["file"])
+    assert float(in_python(project.folder, *checked)[-1]) > 25
 
 
 @pytest.mark.slow

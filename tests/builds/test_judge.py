@@ -4,7 +4,7 @@ import pytest
 
 from tests.project import CPU, FP32, NPU
 
-ROWS = {"loader": "faulty_nets.py:rows", "calibration": 40, "evaluation": None}
+ROWS = {"loader": "faulty_nets.py:rows", "calibration": 40, "evaluation": 8}
 
 
 def failed_gates(artifact):
@@ -80,9 +80,8 @@ def test_the_terminal_names_a_metric_at_chance_and_the_weights_left_in_float(war
     assert "min_metric: top1 is" in warm.build(status=4).stderr
 
 
-@pytest.mark.parametrize(
-    ("how", "op"), [("suppresses", "nms"), pytest.param("selects", "index", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("how", "op"), [("suppresses", "nms"), ("selects", "index")])
+@pytest.mark.slow
 def test_a_size_that_depends_on_the_data_is_named(project, how, op):
     unwell(project, how, {"cpu": CPU | {"precision": "auto", "ladder": ["int8", "int8-dynamic"]}})
     said = project.build(status=1).stderr

@@ -111,6 +111,7 @@ def test_shared_state_starts_right_and_stays_right(project, target, least):
     assert plainly(project, "echo")["one"]["db"] > least
 
 
+@pytest.mark.slow
 def test_state_without_a_driver_is_checked_over_several_calls(project):
     (project.folder / "level.py").write_text(
         "import method_nets\n\nclass Level(method_nets.Echo):\n    forward = method_nets.Echo.push"
@@ -177,7 +178,8 @@ def test_memory_does_not_grow_with_ten_times_the_samples(project):
     assert peaks[1] < 1.05 * peaks[0]
 
 
-@pytest.mark.parametrize("target", ["cpu", pytest.param("npu", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("target", ["cpu", "npu"])
+@pytest.mark.slow
 def test_the_manuals_encoder_and_decoder_build(project, target):
     for text in (
         *blocks(ROOT / "docs/methods.md", "python"),

@@ -77,7 +77,10 @@ def test_a_wheel_holds_the_code_the_recipes_and_the_toolchains(packaged, kind):
     (wheel,) = packaged.glob(f"{kind}/*.whl")
     with zipfile.ZipFile(wheel) as archive:
         found = {name for name in archive.namelist() if ".dist-info/" not in name}
-    source = files_in(packaged / "source") - {*JUNK, "images/relock.py", "images/stand_ins.py"}
+    source = files_in(packaged / "source") - {
+        *JUNK,
+        *(f"images/{it.name}" for it in ROOT.glob("images/*.py")),
+    }
     expected = {it for it in source if it.startswith(("toolchain/", "ptebuild/"))}
     expected |= {
         f"toolchain/shipped/{it}" for it in source if it.startswith(("recipes/", "images/"))

@@ -48,6 +48,7 @@ def test_verify_names_what_is_wrong(warm, expected):
     assert expected in warm.run("verify", "dist/small", status=5).stderr
 
 
+@pytest.mark.slow
 def test_a_copy_of_the_output_rebuilds_without_the_project(project, new_project, tmp_path):
     (project.folder / "parts").mkdir()
     (project.folder / "parts/__init__.py").touch()
@@ -80,7 +81,7 @@ from nets import Small
 
 def build(marker):
     exact, drift = calibrate._range_of, float(pathlib.Path(marker).read_text())
-    calibrate._range_of = lambda observer: [end * (1 + drift) for end in exact(observer)]
+    calibrate._range_of = lambda *given: [end * (1 + drift) for end in exact(*given)]
     return Small()
 """
 

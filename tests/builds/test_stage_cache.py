@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 
@@ -36,6 +37,7 @@ def test_a_new_soc_recalibrates_nothing(built, warm):
     assert warm.hashes()["npu:SM8550"] == built.hashes()["npu"] != warm.hashes()["npu:SM8750"]
 
 
+@pytest.mark.slow
 def test_a_new_metric_does_not_run_the_file_again(warm):
     warm.recipe(data={"metric": "nets.py:negative_error"}, targets={"npu": NPU})
     assert [step for step, it in explained(warm).items() if it[0] != "cached"] == [
@@ -57,6 +59,7 @@ def test_explain_names_what_changed(warm):
     assert explained(warm)["draw"][1].startswith("data.root: ")
 
 
+@pytest.mark.slow
 def test_damaged_entries_are_rebuilt(built, warm):
     for file in warm.cache.glob("stages/*/model.pte"):
         file.write_bytes(file.read_bytes()[:-1] + b"?")
@@ -68,9 +71,16 @@ def test_damaged_entries_are_rebuilt(built, warm):
 
 
 def test_the_cache_holds_plain_files_only(built):
-    names = {file.name for file in built.cache.glob("stages/*/*")}
-    tensors = {f"{name}.safetensors" for name in ("examples", "answers-0", "answers-1")}
-    assert names == {"entry.json", "result.json", "ranges.json", "model.pte", *tensors}
+    names = {re.sub(r"-\d+", "", file.name) for file in built.cache.glob("stages/*/*")}
+    tensors = {f"{name}.safetensors" for name in ("examples", "answers")}
+    assert names == {
+        "entry.json",
+        "result.json",
+        "ranges.json",
+        "model.pte",
+        "no-samples",
+        *tensors,
+    }
 
 
 @pytest.mark.slow
@@ -82,5 +92,5 @@ def test_a_killed_build_resumes_after_calibration(built, project):
         assert any(line.startswith("lower") for line in process.stderr)
         process.kill()
     project.build("--target", "npu")
-    assert project.stages_run() == ["compare", "lower", "run"]
+    assert project.stages_run() == ["compare", "lower", "reference", "run"]
     assert project.hashes()["npu"] == built.hashes()["npu"]

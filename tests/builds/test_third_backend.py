@@ -36,6 +36,7 @@ def build(project, monkeypatch):
     return build
 
 
+@pytest.mark.slow
 def test_a_toy_backend_builds_climbs_and_verifies(build, project, docker_engine, monkeypatch):
     strict = {"precision": "auto", "gates": {"min_sqnr_db": 100}}
     targets = {
