@@ -63,13 +63,17 @@ KEPT = {
     "infinite": lambda net, x: net.linear(x) * (net.g / 0),
     "written": lambda net, x: (net.linear(x) * net.g, net.g[:2].add_(1).clone()),
     "units of an output": lambda net, x: net.linear(x) / 10 ** torch.arange(6.0),
+    "means of an output": lambda net, x: net.linear(x) * net.g + 10 ** torch.arange(6.0),
 }
 STEPS = {"mul", "div", "add", "sub", "rsub", "batch_norm"}
 
 
 @pytest.mark.parametrize("name", FOLDED)
 def test_a_scale_and_a_shift_are_folded(name):
-    assert not STEPS & set(folded(FOLDED[name]))
+    def inside_a_model(net, x):
+        return torch.utils._pytree.tree_map(torch.tanh, FOLDED[name](net, x))
+
+    assert not STEPS & set(folded(inside_a_model))
 
 
 @pytest.mark.parametrize("name", KEPT)

@@ -77,9 +77,8 @@ class _Folder:
         if not (scaled.isfinite().all() and bias.isfinite().all()):
             return False
         is_wider = _spread(scaled, bias) > _MOST_ADDED_SPREAD * _spread(rows, old_bias)
-        # XNNPACK computes these in float, which keeps outputs of different units apart.
-        may_be_float = any(plain_name(it.node) in ("div", "sub", "rsub") for it in steps)
-        if is_wider and may_be_float and _is_an_output(steps[-1].node):
+        # Outputs of different units would share a range. Left unfolded, they are kept apart.
+        if is_wider and _is_an_output(steps[-1].node):
             return False
         if not scale.eq(1).all():
             given["weight"] = self._store(layer, "weight", _as_stored(layer, scaled, weight))
