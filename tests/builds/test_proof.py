@@ -81,7 +81,7 @@ from nets import Small
 
 def build(marker):
     exact, drift = calibrate._range_of, float(pathlib.Path(marker).read_text())
-    calibrate._range_of = lambda *given: [end * (1 + drift) for end in exact(*given)]
+    calibrate._range_of = lambda observer: [end * (1 + drift) for end in exact(observer)]
     return Small()
 """
 
@@ -92,7 +92,8 @@ def test_ranges_that_drift_are_never_called_plain_identical(project):
     marker.write_text("0")
     (project.folder / "drifting.py").write_text(DRIFTING)
     model = {"factory": "drifting.py:build", "args": {"marker": str(marker)}}
-    project.recipe(model=model, data={"evaluation": 0})
+    targets = {"cpu": CPU | {"observer": "min-max"}}
+    project.recipe(model=model, data={"evaluation": 0}, targets=targets)
     project.build()
     command = ("verify", "dist/small", "--rebuild", "--executor", "native")
     marker.write_text("2e-6")

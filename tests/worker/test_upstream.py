@@ -100,6 +100,26 @@ def test_three_processes_give_the_scales_of_a_plain_loop(
     assert all(scales[it][0] > scales[it][1] for it in other)  # an output is never clipped
 
 
+class Spiky(torch.nn.Module):
+    """Every sample has a few large features, and the answer follows them."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.features, self.score = torch.nn.Conv2d(3, 32, 3), torch.nn.Conv2d(32, 1, 1)
+        self.score.weight.data.fill_(1)
+
+    def forward(self, image):
+        return self.score((3 * self.features(image)).exp())
+
+
+def test_a_histogram_does_not_clip_what_leads_to_a_peak(tmp_path):
+    given = ("xnnpack", "int8", f"{__name__}:Spiky")
+    ours, plain = in_a_fork(ranges_both_ways, tmp_path, "histogram", *given)["exp"]
+    whole, _ = in_a_fork(ranges_both_ways, tmp_path, "min-max", *given)["exp"]
+    assert ours == whole and plain[0] < 0.95 * whole[0]
+
+
 def lowered_with_stamp(graph, kind):
     if kind == "clock":
         stamp.restamped = lambda payload: payload

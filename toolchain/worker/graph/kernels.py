@@ -24,7 +24,7 @@ Observe = Callable[[Node, torch.Tensor], None]
 
 
 class PinnedInterpreter(Interpreter):
-    """Observers pass their input through, after showing it to `observe`.
+    """Observers pass their input through, after showing it to `observe`, which may replace it.
 
     With `observe` there are many samples to come, so weights are kept in oneDNN's own layout too.
     """
@@ -47,8 +47,8 @@ class PinnedInterpreter(Interpreter):
     def run_node(self, node: Node) -> Any:
         if self._is_observer(node):
             value = self.env[node.args[0]]
-            if self._observe:
-                self._observe(node, value)
+            if self._observe and isinstance(other := self._observe(node, value), torch.Tensor):
+                value = other
             if node.args[0] in self._reordered:
                 self._reordered.add(node)
             return value

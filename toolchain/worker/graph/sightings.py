@@ -17,6 +17,8 @@ from toolchain.worker.graph.repairs.parts import Apart, Watched, tail_of, where_
 from toolchain.worker.measure.rarity import usual_of
 from toolchain.worker.measure.scales import Profile, Scales, joined, profile_of
 
+_HARMLESS = 0.05  # of a tensor's range
+
 Sighting = tuple[int, list[float], Profile]
 """An observer call's number, the least and the most that it saw, and in the tail the profile."""
 
@@ -71,19 +73,32 @@ class Sightings:
             for name, factors in where_scales_meet(program.module, seen).items()
         }
 
-    def never_to_clip(self) -> Mapping[int, list[float]]:
-        """By an observer's id: the model's answers, and all that leads to a rare one."""
+    def whole_ranges(self, *, of_the_tail: bool) -> Mapping[int, list[float]]:
+        """By an observer's id."""
+        found: dict[int, list[float]] = {}
+        for number in self._tail if of_the_tail else range(len(self.observers)):
+            for ends in self._ends(number):
+                low, high = found.get(key := id(self.observers[number]), ends)
+                found[key] = [min(low, ends[0]), max(high, ends[1])]
+        return found
+
+    def most_unusual(self, count: int) -> list[int]:
+        """The positions of the samples whose answers reach farthest."""
         usual = {number: usual_of(self._ends(number)) for number in self._tail}
-        kept: dict[int, list[float]] = {}
-        for sample in self._samples:
-            is_rare = any(
-                it and n in sample and it.excess(*sample[n]) > 1 for n, it in usual.items()
-            )
-            for number, ends in sample.items():
-                if is_rare or number in self._tail:
-                    low, high = kept.get(key := id(self.observers[number]), ends)
-                    kept[key] = [min(low, ends[0]), max(high, ends[1])]
-        return kept
+        excesses = [
+            max((it.excess(*sample[n]) for n, it in usual.items() if it and n in sample), default=0)
+            for sample in self._samples
+        ]
+        return sorted(sorted(range(len(excesses)), key=lambda it: -excesses[it])[:count])
+
+    def loses_a_peak(self, position: int, again: list[Sighting]) -> bool:
+        """Whether another run of that sample falls short in the tail."""
+        whole, first = self.whole_ranges(of_the_tail=True), self._samples[position]
+        for number, (low, high), _ in (it for it in again if it[0] in self._tail):
+            least, most = whole[id(self.observers[number])]
+            if max(low - first[number][0], first[number][1] - high) > _HARMLESS * (most - least):
+                return True
+        return False
 
 
 def _finite_ends(node: Node, tensor: torch.Tensor) -> list[float] | None:

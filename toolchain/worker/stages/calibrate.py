@@ -40,6 +40,7 @@ from toolchain.worker.runners import Runner
 from toolchain.worker.runners.graph import MethodsRunner
 from toolchain.worker.stages.set_up import backend_and_model
 
+_SAMPLES_TO_CLIP = 8
 _SAMPLES_FOR_SENSITIVITY = 8
 _CALLS_FOR_SENSITIVITY = 8  # of each method
 OBSERVERS = {
@@ -55,10 +56,7 @@ def run(job: CalibrateJob, context: Context) -> None:
     if "parts" in options["repairs"] and (apart := calibration.sightings.parts_to_keep_apart()):
         del calibration
         calibration = _calibrated(job, context, apart)
-    prepared, kept = calibration.prepared, calibration.sightings.never_to_clip()
-    ranges = {
-        name: _range_of(it, kept.get(id(it))) for name, it in prepared.range_observers().items()
-    }
+    prepared, ranges = calibration.prepared, calibration.ranges()
     ranges |= {f"{APART}{name}": factors for name, factors in apart.items()}
     if options.get("keep_at_8_bits"):
         calls = calibration.some_calls()
@@ -127,6 +125,30 @@ class _Calibration:
             self.context.messenger.progress(done, len(self.job["samples"]))
         self._require_all_called(called)
 
+    def ranges(self) -> dict[str, list[float]]:
+        """A histogram may clip outliers, but not the model's answers or what leads to a peak."""
+        observers = self.prepared.range_observers()
+        found = {id(it): _range_of(it) for it in observers.values()}
+        if self.job["graph"]["quantization"]["observer"] == "histogram":
+            found |= self.sightings.whole_ranges(of_the_tail=True)
+            if self._costs_a_peak(found):
+                found |= self.sightings.whole_ranges(of_the_tail=False)
+        # Adding zero turns -0.0 into 0.0.
+        return {name: [end + 0.0 for end in found[id(it)]] for name, it in observers.items()}
+
+    def _costs_a_peak(self, ranges: dict[int, list[float]]) -> bool:
+        def clip(node: Node, tensor: torch.Tensor) -> torch.Tensor:
+            observer = self.sightings.note(node, tensor)
+            return tensor.clamp(*ranges[id(observer)]) if observer else tensor
+
+        runner = MethodsRunner(self.methods, self.job["graph"]["onednn"], clip)
+        positions = self.sightings.most_unusual(_SAMPLES_TO_CLIP)
+        runs = self._each(runner, [self.job["samples"][it] for it in positions])
+        return any(
+            self.sightings.loses_a_peak(position, self.sightings.of_the_sample())
+            for position, _ in zip(positions, runs, strict=True)
+        )
+
     def some_calls(self) -> Iterator[Call]:
         """The first calls of each method in the first samples, with the state that they meet."""
         runner = MethodsRunner(self.methods, self.job["graph"]["onednn"])
@@ -173,11 +195,10 @@ class _Calibration:
             )
 
 
-def _range_of(observer: Any, kept: list[float] | None) -> list[float]:
+def _range_of(observer: Any) -> list[float]:
     ends = (observer.min_val, observer.max_val)
     if ends[0] > ends[1]:  # it only ever saw empty tensors
         return [0.0, 0.0]
     if isinstance(observer, HistogramObserver):
         ends = observer._non_linear_param_search()
-        ends = (min(ends[0], kept[0]), max(ends[1], kept[1])) if kept else ends
-    return [float(end) + 0.0 for end in ends]  # adding zero turns -0.0 into 0.0
+    return [float(end) for end in ends]
