@@ -12,6 +12,7 @@ from toolchain.worker.calls import Call, qualified
 from toolchain.worker.graph.kernels import PinnedInterpreter
 from toolchain.worker.graph.nodes import module_of, op_name
 from toolchain.worker.graph.observers import observer_calls
+from toolchain.worker.graph.repairs.saturation import range_that_counts
 from toolchain.worker.measure.closeness import sqnr_db
 
 WORST_LAYERS = 10
@@ -56,7 +57,7 @@ class _SideBySide(PinnedInterpreter):
             alone = self._run_alone(node, counterpart)
         result = super().run_node(node)
         if alone is not None and result.is_floating_point():
-            figure = sqnr_db(result, alone)
+            figure = sqnr_db(*(it.clamp(*range_that_counts(node)) for it in (result, alone)))
             self.rows.append(
                 Layer(module=module_of(node), node=node.name, op=op_name(node), sqnr_db=figure)
             )

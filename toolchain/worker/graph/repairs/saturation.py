@@ -21,10 +21,15 @@ def cut_ranges_at_saturation(module: GraphModule) -> None:
     calls = [(node, it) for node, it in observer_calls(module) if has_range(it)]
     uses = Counter(id(observer) for _, observer in calls)
     for node, observer in calls:
-        if uses[id(observer)] == 1 and (bounds := [_lets_through(it) for it in node.users]):
-            low, high = min(it[0] for it in bounds), max(it[1] for it in bounds)
+        if uses[id(observer)] == 1:
+            low, high = range_that_counts(node)
             observer.min_val = observer.min_val.clamp(low, high)
             observer.max_val = observer.max_val.clamp(low, high)
+
+
+def range_that_counts(node: Node) -> tuple[float, float]:
+    lows, highs = zip(*map(_lets_through, node.users or [node.graph.output_node()]), strict=True)
+    return min(lows), max(highs)
 
 
 def _lets_through(node: Node) -> tuple[float, float]:
