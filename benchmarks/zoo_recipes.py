@@ -130,6 +130,7 @@ def architectures(photos: Path) -> list[Entry]:
     for name, side in _TIMM_TRAINED.items():
         files = {"checkpoint": _on_the_hub(f"timm/{name}", "model.safetensors")}
         recipes[name] = _recipe("timm", {"name": name}, files, pictures(side))
+        del recipes[name]["data"]["evaluation"]  # choices need the default's evidence
     recipes["dinov2-small"] = _transformer("facebook/dinov2-small", "Dinov2Model", pictures(56))
     for repository, name in _TEXT.items():
         data = {
@@ -139,7 +140,7 @@ def architectures(photos: Path) -> list[Entry]:
         }
         recipes[repository.partition("/")[2]] = _transformer(repository, name, data)
     return [
-        Entry(name, ARCHITECTURES, recipe, "classes", {"npu": 16, "cpu": 64})
+        Entry(name, ARCHITECTURES, recipe, "classes", {"npu": 64, "cpu": 64})
         if name in _TIMM_TRAINED
         else Entry(name, ARCHITECTURES, recipe, "values", {"npu": 6, "cpu": 6})
         for name, recipe in recipes.items()

@@ -41,6 +41,10 @@ HALVED, DEAF = figures(20, 30), figures(70, varying_db=0)
 CLIPPED, DRIFTS = figures(30, peaks=14, lost_peaks=5), figures(30) | {"driven_db": 5}
 
 
+def classifier(regret, count):
+    return figures(20, count=count) | {"regret": regret, "is_of_classes": True}
+
+
 def with_regret(regret, most_drop):
     return figures(20) | {"regret": regret, "drop_interval": [-1, most_drop]}
 
@@ -81,6 +85,11 @@ def with_regret(regret, most_drop):
         (figures(30), figures(30, peaks=1, lost_peaks=1), {}, ["keeps_peaks"], FILE),
         (DRIFTS, DRIFTS, {}, ["free_running"], GRAPH),
         (DRIFTS, DRIFTS, {DROP: 1}, [], None),
+        (None, classifier(5.1, 200), {}, ["max_regret"], FILE),
+        (None, classifier(5, 200), {}, [], None),
+        (None, classifier(12, 8), {}, [], None),
+        (None, classifier(9, 200), {"max_regret": 10}, [], None),
+        (None, classifier(9, 200) | {"is_of_classes": False}, {}, [], None),
         # Regret counts where the labels leave a larger drop open.
         (None, with_regret(0.6, 4), {DROP: 1}, [DROP], FILE),
         (None, with_regret(0.5, 4), {DROP: 1}, [], None),

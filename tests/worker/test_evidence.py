@@ -15,7 +15,7 @@ from toolchain.worker.measure import intervals
 from toolchain.worker.measure.closeness import sqnr_db
 from toolchain.worker.measure.peaks import Peaks
 from toolchain.worker.measure.rarity import usual_of
-from toolchain.worker.measure.regret import regret
+from toolchain.worker.measure.regret import could_be_class_scores, regret
 from toolchain.worker.measure.reordering import in_the_order_of
 from toolchain.worker.measure.scales import Scales, profile_of
 from toolchain.worker.measure.totals import Totals
@@ -61,6 +61,13 @@ def test_regret_is_the_probability_that_the_files_choice_gives_up(seed, as_chanc
     lost = sum(max(row) - row[pick] for row, pick in zip(rows.tolist(), picks, strict=True))
     found = regret(chances if as_chances else logits, other)
     assert found == pytest.approx([100 * lost, len(rows)], abs=1e-3)
+
+
+def test_places_and_pictures_are_not_taken_for_class_scores():
+    scores = torch.randn(1, 34, generator=torch.manual_seed(0))
+    assert could_be_class_scores(5 * scores) and could_be_class_scores(scores[..., None, None])
+    assert not could_be_class_scores(100 * scores)
+    assert not could_be_class_scores(scores.view(1, 2, 17))
 
 
 def test_a_lone_score_stands_for_two_classes():

@@ -109,7 +109,7 @@ def suspects_an_op(artifact: Artifact) -> bool:
     file = artifact.evaluation["pte"]
     losses = map(floors.loss_in_lowering, floors.value_outputs(file).values())
     failed = {it.gate for it in artifact.gates if it.is_floor and not it.passed}
-    is_broken = failed - {"min_sqnr_db"} or (
+    is_broken = failed - {"min_sqnr_db", "max_regret"} or (
         _is_ruined(file) and not artifact.evaluation["quantized"]
     )
     return bool(is_broken) or max(losses, default=0) > floors.SOUND_LOSS_IN_LOWERING_DB

@@ -9,6 +9,7 @@ from toolchain.record.manifest import GateResult
 FLOOR_METRIC_SHARE = 0.5  # of the float model's top-1 or mIoU
 FLOOR_METRIC_SAMPLES = 20  # fewer say too little
 FLOOR_METRIC_AT_LEAST = 30.0  # a float model below this is guessing itself
+FLOOR_REGRET = 5.0  # about ten points of top-1
 REGRET_FOR_A_POINT = 0.5  # of top-1
 NO_METRIC = "there is no metric: give labels that fit the model, or set `data.metric`"
 
@@ -70,14 +71,17 @@ def min_metric(scores: Scores, gates: Gates) -> list[GateResult]:
 
 
 def _regret(figures: Comparison, gates: Gates) -> Iterator[GateResult]:
-    if (most := gates.max_regret) is None:
-        return
+    most, is_floor = gates.max_regret, gates.max_regret is None
+    if most is None:
+        if not figures.get("is_of_classes") or gates.waives_floors or gates.judges_a_metric:
+            return
+        most = max(FLOOR_REGRET, 100 / figures["samples"])  # one sample decides nothing
     if (regret := figures.get("regret")) is None:
         detail = "the first output holds no class scores; remove this gate, or reorder `outputs`"
         yield GateResult(gate="max_regret", passed=False, detail=detail)
         return
     detail = (
         f"regret is {regret:.3g} points{_between(figures.get('regret_interval'))} on "
-        f"{figures['samples']} samples; the most is {most:g}"
+        f"{figures['samples']} samples; the most is {most:.3g}"
     )
-    yield GateResult(gate="max_regret", passed=regret <= most, detail=detail)
+    yield GateResult(gate="max_regret", passed=regret <= most, detail=detail, is_floor=is_floor)

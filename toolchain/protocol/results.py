@@ -180,6 +180,8 @@ class Comparison(Scores):
     regret: NotRequired[float]
     """In points, reading the first output as class scores."""
     regret_interval: NotRequired[list[float]]
+    is_of_classes: NotRequired[bool]
+    """The first output has the shape and the spread of a classifier's."""
     driven_db: NotRequired[float]
     """The median SQNR when the driver runs freely on this form of the model."""
 

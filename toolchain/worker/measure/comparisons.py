@@ -1,7 +1,7 @@
 """The user's module, the quantized graph and the file against each other, over many samples."""
 
 from collections.abc import Iterator, Mapping
-from statistics import median
+from statistics import median, mode
 from typing import Any, Literal, NamedTuple
 
 from toolchain.protocol.results import Closeness, Comparison, Scores
@@ -23,11 +23,12 @@ _PAIRS: dict[Pair, tuple[Form, Form]] = {
 
 
 class Scored(NamedTuple):
-    """One form of the model on one sample. The last two are against the module."""
+    """One form of the model on one sample. Regret and drift are against the module."""
 
     score: Score
     regret: list[float] | None = None
     driven_db: float | None = None
+    could_be_classes: bool = False
 
 
 class _Output(NamedTuple):
@@ -103,6 +104,7 @@ class Comparisons:
         against_the_module = self._scored[actual] if reference == "float" else []
         if regrets := [{"regret": [it.regret]} for it in against_the_module if it.regret]:
             result["regret"] = (totals := Totals(regrets)).metrics["regret"]
+            result["is_of_classes"] = mode(it.could_be_classes for it in self._scored["float"])
             if interval := totals.interval("regret"):
                 result["regret_interval"] = interval
         if driven := [it.driven_db for it in against_the_module if it.driven_db is not None]:

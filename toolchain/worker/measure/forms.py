@@ -24,7 +24,7 @@ from toolchain.worker.measure.comparisons import Form, Scored
 from toolchain.worker.measure.drift import driven_db
 from toolchain.worker.measure.layers import layers_alone, without_observers, worst_of
 from toolchain.worker.measure.metrics import Score
-from toolchain.worker.measure.regret import regret
+from toolchain.worker.measure.regret import could_be_class_scores, regret
 from toolchain.worker.measure.views import View, Views
 from toolchain.worker.process.context import Context
 from toolchain.worker.runners.graph import MethodsRunner
@@ -97,7 +97,7 @@ class Forms:
             if self._task:
                 scored[form] = Scored(score | self._task.score(result, label, results["float"]))
             elif form == "float":
-                scored[form] = Scored(score)
+                scored[form] = Scored(score, could_be_classes=could_be_class_scores(result))
             else:
                 drift = (
                     driven_db(performed["float"], performed[form]) if self._has_a_driver else None

@@ -10,6 +10,16 @@ import torch
 
 from toolchain.worker.trees import named_tensors
 
+_WIDEST_LEAD = 40  # of the best logit over the median; places in pixels lie farther apart
+
+
+def could_be_class_scores(result: Any) -> bool:
+    """Whether its first tensor has a row of probabilities or plausible logits for each input."""
+    scores = next(iter(named_tensors(result).values()), torch.empty(0))
+    if scores.dim() < 2 or scores.shape[2:].numel() != 1 or scores.shape[1] < 2:
+        return False
+    return scores.is_floating_point() and bool(scores.max() - scores.median() <= _WIDEST_LEAD)
+
 
 def regret(reference: Any, actual: Any) -> list[float] | None:
     """The sum in points over a result's first tensor, and the number of choices in it."""
