@@ -164,13 +164,12 @@ def _accuracy(
     if gates.waives_floors:
         detail = f"waived, since `min_sqnr_db` is under {LEAST_SQNR_DB:g}"
         return [*results, GateResult(gate="floors", passed=True, detail=detail, is_floor=True)]
-    if _is_ruined(figures):  # noise fails every floor, and one line says so
-        return results
-    return [
-        *results,
-        *floors.output_floors(figures, least_as_float),
-        *floors.free_running(figures, gates),
-    ]
+    if not _is_ruined(figures):  # noise fails every floor, and one line says so
+        results += floors.output_floors(figures, least_as_float)
+        results += floors.free_running(figures, gates)
+    # Regret names no cause, so it adds nothing to another floor that fails.
+    others = [it for it in results if not (it.is_floor and it.gate == "max_regret")]
+    return others if any(it.is_floor and not it.passed for it in others) else results
 
 
 def _sqnr(figures: Comparison, gates: Gates) -> Iterator[GateResult]:
