@@ -75,6 +75,7 @@ def test_one_targets_failure_does_not_stop_the_others(warm):
     assert warm.artifacts("small.failed")["npu"]["status"] == "passed"
 
 
+@pytest.mark.slow
 def test_the_floor_stops_a_ruined_file_and_auto_climbs_past_it(project):
     project.recipe(
         model={"factory": "nets.py:Outliers"},
@@ -174,14 +175,13 @@ def test_ops_left_on_the_cpu_are_listed_and_gated(project):
 @pytest.mark.parametrize(
     ("how", "status", "expected"),
     [
-        pytest.param(
-            "undelegated", 4, "min_partitions: nothing was delegated", marks=pytest.mark.slow
-        ),
+        ("undelegated", 4, "min_partitions: nothing was delegated"),
         ("no-kernel", 1, "aten::lgamma.out, and ExecuTorch's runtime has no kernel"),
         ("branches", 1, 'if self.how == "branches" and image.sum() > 0:'),
         ("downloads", 1, "Declare the file as a source"),
     ],
 )
+@pytest.mark.slow
 def test_an_awkward_model_is_refused_by_name(warm, how, status, expected):
     model = {"factory": "nets.py:Awkward", "args": {"how": how}}
     warm.recipe(model=model, targets={"cpu": FP32})

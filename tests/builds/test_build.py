@@ -227,6 +227,7 @@ def test_the_manuals_own_model_builds(project):
 
 
 @docker_is_slow
+@pytest.mark.slow
 def test_eight_orientations_behind_links_give_one_digest(project, executor):
     """The links lead out of the source, as in Hugging Face's cache."""
     pixels = [[bytes([40 * x, 60 * y, x * y]) for x in range(6)] for y in range(4)]

@@ -58,6 +58,7 @@ def test_the_record_lists_just_what_is_installed(built):
 
 
 @pytest.mark.parametrize("loader", ["rows", "opening"])
+@pytest.mark.slow
 def test_a_call_into_a_library_that_is_left_out_names_the_line_and_the_key(project, loader):
     (project.folder / "calling.py").write_text(CALLING)
     project.recipe(data={"loader": f"calling.py:{loader}"})

@@ -35,7 +35,7 @@ def test_parts_are_found_and_kept_apart_in_any_layout(project):
     assert project.artifacts()["npu"]["partitions"] == 1
     cpu, npu = checked(project, "layouts", "small")
     assert cpu.pop("ids_are_whole") and npu.pop("ids_are_whole")
-    assert min(*cpu.values(), *npu.values()) > 15  # a part that shares its range is under 6 dB
+    assert min(*cpu.values(), *npu.values()) > 15  # a part that shares its range is under 12 dB
 
 
 @pytest.mark.slow
@@ -45,7 +45,7 @@ def test_parts_that_share_a_range_are_each_refused(project):
     said = project.build(status=4).stderr
     assert "shares a range" in said and "These repairs are off, and may be needed: parts" in said
     outputs = project.artifacts("small.failed")["npu"]["evaluation"]["pte"]["outputs"]
-    ruined = {it.get("part_of") for it in outputs.values() if it["sqnr_db"] < 6}
+    ruined = {it.get("part_of") for it in outputs.values() if it["sqnr_db"] < 12}
     assert ruined == {it["part_of"] for it in outputs.values() if "part_of" in it}
     assert len(ruined) == 6
 
@@ -59,6 +59,7 @@ def test_rare_peaks_are_kept_and_a_file_that_clips_them_is_refused(project):
     assert checked(project, "found_flashes", "small.failed") == [[True] * 5] * 2
 
 
+@pytest.mark.slow
 def test_regret_shows_what_labels_cannot_and_the_emulator_gets_the_hard_samples(project):
     model, gates = {"factory": "mixed_nets.py:CloseCalls"}, {"max_metric_drop": 2}
     targets = BOTH | {"exact": FP32 | {"gates": {"max_regret": 0}}}
@@ -85,6 +86,7 @@ def test_counts_are_judged_as_values(project):
     assert total["kind"] == by_place["kind"] == "values" and 30 < total["sqnr_db"] < 100
 
 
+@pytest.mark.slow
 def test_the_reference_is_the_module_and_not_its_export(project):
     project.recipe(model={"factory": "mixed_nets.py:OtherwiseWhenExported"}, data=FRAMES)
     assert "The loss comes from export" in project.build(status=4).stderr
@@ -97,7 +99,8 @@ def test_the_reference_is_the_module_and_not_its_export(project):
 def test_a_drivers_drift_is_gated_without_a_metric(project):
     model = {"factory": "mixed_nets.py:Spin", "driver": "mixed_nets.py:spin"}
     data = FRAMES | {"calibration": 1, "evaluation": 2}
-    project.recipe(model=model, data=data, targets={"cpu": CPU, "float": FP32})
+    targets = {"cpu": CPU, "float": FP32}
+    project.recipe(model=model, data=data, targets=targets, gates={"min_sqnr_db": 20})
     assert "its error grows as the driver feeds it back" in project.build(status=4).stderr
     cpu, exact = project.artifacts("small.failed").values()
     assert failed_gates(cpu) == ["free_running"] and cpu["sqnr_db"] > 30

@@ -32,6 +32,7 @@ def test_a_file_that_does_not_load_is_cured_or_refused_by_its_op_without_evaluat
     assert project.stages_run("small.failed") == []
 
 
+@pytest.mark.slow
 def test_wrong_answers_are_traced_to_one_op_and_the_cure_rebuilds(project):
     target = NPU | {"observer": "min-max", "repairs": UNREPAIRED}
     project.recipe(model={"factory": "faulty_nets.py:JoinsOnes"}, targets={"npu": target})

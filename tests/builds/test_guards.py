@@ -54,6 +54,7 @@ def test_what_does_no_harm_yet_goes_on_the_record(project, executor, fault, patt
     assert re.search(pattern, project.manifest("small.failed")["run"]["warnings"][0])
 
 
+@pytest.mark.slow
 def test_passing_the_memory_limit_stops_the_build(project, executor):
     faulty(project, "eat_memory", samples=200, memory="1.5GiB")
     said = project.build("--jobs", "1", executor=executor, status=1).stderr
@@ -87,6 +88,7 @@ def test_a_busy_stage_is_stopped_at_its_timeout(project, executor):
 
 
 @docker_is_slow
+@pytest.mark.slow
 def test_a_crash_names_the_signal_the_stage_and_the_sample(project, executor):
     faulty(project, "crash", in_stage=True, target=CPU | {"observer": "min-max"})
     said = project.build("--jobs", "2", executor=executor, status=1).stderr
@@ -101,6 +103,7 @@ def test_an_exception_keeps_its_class_and_its_errno(project):
     assert "Traceback" in (project.folder / "dist/small.failed/build.log").read_text()
 
 
+@pytest.mark.slow
 def test_a_loader_that_is_not_repeatable_is_refused(project):
     faulty(project, "depend_on_the_clock", target=CPU)
     assert "gave other tensors for this sample" in project.build(status=1).stderr

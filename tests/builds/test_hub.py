@@ -29,7 +29,7 @@ def slow(*values):
         slow("bert", "feature-extraction", FP32, 80),
         slow("vit", "image-classification", FP32, 80),
         slow("dinov2", "image-feature-extraction", EIGHT, 25),
-        ("llama", "text-generation", FOUR, 12),
+        slow("llama", "text-generation", FOUR, 12),
         slow("whisper", "automatic-speech-recognition", EIGHT, 25),
         slow("bert-classifier", "text-classification", NPU | {"precision": "16a8w"}, 25),
         slow("bert", "feature-extraction", NPU | {"precision": "16a8w"}, 25),

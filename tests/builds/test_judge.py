@@ -44,6 +44,7 @@ def test_a_few_loud_samples_do_not_carry_the_rest(project):
     assert output["worst_db"] <= output["median_db"] < 3 and output["sqnr_db"] > 15
 
 
+@pytest.mark.slow
 def test_ids_flags_and_pixels_are_each_judged_as_what_they_are(project):
     project.recipe(model={"factory": "faulty_nets.py:Ranks"}, data=ROWS, gates={"min_sqnr_db": 25})
     project.build()

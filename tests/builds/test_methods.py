@@ -102,6 +102,7 @@ def test_a_decoder_gives_the_same_record_under_any_jobs_and_rebuilds(project):
         pytest.param(WIDE, 20, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_shared_state_starts_right_and_stays_right(project, target, least):
     driver = "def drive(model, frames):\n    model.read()\n    return push_and_read(model, frames)"
     (project.folder / "app.py").write_text(f"from method_nets import push_and_read\n{driver}")

@@ -27,6 +27,7 @@ def test_nothing_runs_for_a_changed_gate_limit_name_or_comment(built, warm):
     assert warm.stages_run("other") == [] and warm.hashes("other") == built.hashes()
 
 
+@pytest.mark.slow
 def test_a_new_soc_recalibrates_nothing(built, warm):
     warm.recipe(targets={"npu": NPU | {"soc": ["SM8550", "SM8750"]}})
     plan = explained(warm)

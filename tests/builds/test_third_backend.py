@@ -75,6 +75,7 @@ def test_a_recipe_is_checked_against_the_description(build, target, message):
         build({"it": {"backend": "toy"} | target})
 
 
+@pytest.mark.slow
 def test_a_backend_that_no_target_uses_is_not_imported(project):
     (project.folder / "nosy.py").write_text(
         "import sys\n"

@@ -101,7 +101,9 @@ def plain_runtime_sqnr(file):
     return [float(20 * (it.norm() / (it - got).norm()).log10()) for it, got in pairs]
 
 
-@pytest.mark.parametrize(("backend", "soc"), [("qnn", "SM8550"), ("xnnpack", None)])
+@pytest.mark.parametrize(
+    ("backend", "soc"), [("qnn", "SM8550"), pytest.param("xnnpack", None, marks=pytest.mark.slow)]
+)
 def test_every_stage_covers_every_method(tmp_path, backend, soc):
     lowered, compared = through_all_stages(tmp_path, backend, soc)
     names = ["encode/0", "step/scores", "step/peak"]
