@@ -83,25 +83,19 @@ def verify(
     )
     if any(each.verdict == "different" for each in rebuilt):
         listed = "".join(f"\n  {it.file}: {it.verdict}. {it.detail}".rstrip() for it in rebuilt)
-        elsewhere = Path(folder).resolve().with_name(f"{Path(folder).resolve().name}-rebuilt")
-        command = [
-            "ptebuild",
-            "build",
-            str(Path(folder, manifest.recipe_file)),
-            "--out",
-            str(elsewhere),
-        ]
-        raise VerificationError(
-            f"{_other_release(manifest)}The rebuild does not match {folder}:{listed}\nTo see more, "
-            f"run `{shlex.join(command)}` and compare with `ptebuild diff`."
-        )
+        advice = _after_a_difference(Path(folder), manifest)
+        raise VerificationError(f"The rebuild does not match {folder}:{listed}\n{advice}")
     return Verification(manifest, rebuilt)
 
 
-def _other_release(manifest: Manifest) -> str:
-    if (version := manifest.builder["version"]) == __version__:
-        return ""
-    return (
-        f"ptebuild {version} made this output, and this is {__version__}, which may give other "
-        f"bytes. Install ptebuild=={version} and verify again.\n"
-    )
+def _after_a_difference(folder: Path, manifest: Manifest) -> str:
+    if (version := manifest.builder["version"]) != __version__:
+        same = ["pipx", "run", "--spec", f"ptebuild=={version}", "ptebuild"]
+        return (
+            f"ptebuild {version} made this output, and this is {__version__}, which may give other "
+            "bytes. To rebuild with that release, run "
+            f"`{shlex.join([*same, 'verify', str(folder), '--rebuild'])}`."
+        )
+    elsewhere = folder.resolve().with_name(f"{folder.resolve().name}-rebuilt")
+    command = ["ptebuild", "build", str(folder / manifest.recipe_file), "--out", str(elsewhere)]
+    return f"To see more, run `{shlex.join(command)}` and compare with `ptebuild diff`."

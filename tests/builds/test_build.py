@@ -12,6 +12,7 @@ import subprocess
 import jsonschema
 import pytest
 
+import ptebuild
 from tests.docs import ROOT, blocks
 from tests.marks import docker_is_slow
 from tests.project import CPU, FP32, NPU
@@ -180,8 +181,6 @@ def test_lambdas_and_random_transforms_give_the_same_under_any_jobs(project):
 
 @pytest.mark.slow
 def test_another_user_gives_the_same_bytes(built, project, docker_engine, monkeypatch):
-    import toolchain
-
     shutil.copy(built.folder / "small.yaml", project.folder)
     if os.getuid():
         pytest.skip("only root can hand the work folder to another user")
@@ -201,7 +200,7 @@ def test_another_user_gives_the_same_bytes(built, project, docker_engine, monkey
     monkeypatch.setenv("PTEBUILD_CACHE_DIR", str(project.cache))
     umask = os.umask(0)
     try:
-        result = toolchain.build(
+        result = ptebuild.build(
             project.folder / "small.yaml", out=project.folder / "dist", executor="docker"
         )
     finally:

@@ -11,7 +11,7 @@ import docker
 import pytest
 import yaml
 
-import toolchain
+import ptebuild
 from tests.project import CPU, NPU
 from toolchain.backends import BACKENDS
 from toolchain.backends.qnn import QNN, SDK
@@ -98,7 +98,7 @@ def test_executorch_1_4_builds_for_xnnpack_and_reaches_the_qnn_compiler(project,
     versions = {"executorch": "1.4.0", "qnn": "2.51.0"}
     recipe = project.recipe(toolchain=versions, targets={"cpu": CPU, "npu": NPU})
     with pytest.raises(BuildError, match="npu:SM8550: lower failed"):
-        toolchain.build(recipe, out=project.folder / "dist", executor="native")
+        ptebuild.build(recipe, out=project.folder / "dist", executor="native")
     assert project.manifest("small.failed")["toolchain"]["torch"] == "2.13.0"
     cpu, npu = project.artifacts("small.failed").values()
     assert cpu["status"] == "passed" and cpu["sqnr_db"] > 20 and "calibrate" in npu["stages"]

@@ -108,7 +108,7 @@ def test_the_installed_command_works_without_torch(install, route, project):
     run(
         venv / "bin/python",
         "-c",
-        "from toolchain import build; from ptebuild import verify",
+        "from ptebuild import build, verify",
         **place,
     )
     for words, offered in (("ptebuild ve", "verify"), ("ptebuild build resn", "resnet18")):

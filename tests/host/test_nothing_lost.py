@@ -25,16 +25,21 @@ def test_the_cache_removes_only_what_it_made(project, flags):
     assert [name for name in own + ours if (project.cache / name).exists()] == own
 
 
-def test_a_failed_rebuild_names_the_release_first_and_a_safe_command(tmp_path, monkeypatch):
-    folder = write_output(tmp_path / "my dist", manifest())
+@pytest.mark.parametrize("version", ["0.1.0", ptebuild.__version__])
+def test_a_failed_rebuild_gives_a_safe_command_for_its_release(tmp_path, monkeypatch, version):
+    builder = {"version": version, "worker_sha256": "7" * 64}
+    folder = write_output(tmp_path / "my dist", manifest(builder=builder))
     different = [Rebuilt("net-cpu.pte", "different", "other bytes")]
     monkeypatch.setattr(api, "rebuild_output", lambda *_, **__: different)
     with pytest.raises(ptebuild.VerificationError) as raised:
         ptebuild.verify(folder, rebuild=True)
-    first, *_, last = str(raised.value).splitlines()
-    assert first.startswith("ptebuild 0.1.0 made") and "ptebuild==0.1.0" in first
-    *_, flag, out = shlex.split(last.split("`")[1])
-    assert flag == "--out" and not Path(out).exists()
+    advice = str(raised.value).splitlines()[-1]
+    command = shlex.split(advice.split("`")[1])
+    if version == ptebuild.__version__:
+        assert command[-2] == "--out" and not Path(command[-1]).exists()
+    else:
+        assert advice.startswith("ptebuild 0.1.0 made this output")
+        assert command[-5:] == ["ptebuild==0.1.0", "ptebuild", "verify", str(folder), "--rebuild"]
 
 
 def test_builds_with_different_caches_take_turns_at_one_output(tmp_path):

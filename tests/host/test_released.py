@@ -59,8 +59,7 @@ def test_the_published_schema_has_todays_keys_and_can_fail():
         jsonschema.validate(damaged, PUBLISHED)
 
 
-def test_both_packages_give_the_same_public_names():
-    assert (toolchain.build, toolchain.verify) == (ptebuild.build, ptebuild.verify)
+def test_the_public_names_are_the_classes_that_are_raised():
     assert ptebuild.Progress is ptebuild.progress.Progress is toolchain.progress.Progress
     for name, error in vars(toolchain.errors).items():
         if name.endswith("Error"):

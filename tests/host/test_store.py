@@ -10,7 +10,7 @@ import unicodedata
 
 import pytest
 
-import toolchain
+import ptebuild
 from tests.host.fault_server import FaultServer
 from toolchain.backends.qnn import SDK
 from toolchain.environment.sdk import link_sdk
@@ -148,4 +148,4 @@ def test_other_platforms_are_told_what_works(project, monkeypatch, system, machi
     monkeypatch.setattr(platform, "system", lambda: system)
     monkeypatch.setattr(platform, "machine", lambda: machine)
     with pytest.raises(UsageError, match=f"this is {system} on {machine}. check, lock, verify"):
-        toolchain.build("resnet18", out=project.folder / "dist")
+        ptebuild.build("resnet18", out=project.folder / "dist")

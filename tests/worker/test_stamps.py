@@ -9,6 +9,7 @@ from torch import nn
 from tests.worker.forked import in_a_fork
 from tests.worker.lowering import ANYWHERE, IMAGE, graph_of
 from toolchain.protocol.signatures import FORWARD
+from toolchain.worker.backends.qnn.patches import stamp
 from toolchain.worker.calls import Call
 from toolchain.worker.graph.emit import emit
 from toolchain.worker.graph.output_forms import output_forms
@@ -29,7 +30,9 @@ class SharedBackbone(nn.Module):
         return self.head(self.backbone(image).erf())
 
 
-def file_of(graph):
+def file_of(graph, is_tied):
+    if not is_tied:
+        stamp.tie_to_the_file = lambda file, headers: file
     backend, exported = backend_and_model(graph, ANYWHERE)
     forms = output_forms(exported.methods)
     return emit(exported.methods, backend, graph["quantization"], "SM8550", forms).file
@@ -48,12 +51,10 @@ def second_answers_after_the_first_is_freed(files):
         return False
 
 
-@pytest.mark.parametrize("repairs", [["stamps"], pytest.param([], marks=pytest.mark.slow)])
-def test_freeing_one_file_leaves_the_other_whole(tmp_path, repairs):
+@pytest.mark.parametrize("is_tied", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_freeing_one_file_leaves_the_other_whole(tmp_path, is_tied):
     files = [tmp_path / "first.pte", tmp_path / "second.pte"]
     for seed, file in enumerate(files):
-        graph = graph_of(
-            tmp_path, f"{__name__}:SharedBackbone", seed, precision="fp16", repairs=repairs
-        )
-        file.write_bytes(in_a_fork(file_of, graph))
-    assert in_a_fork(second_answers_after_the_first_is_freed, files) == bool(repairs)
+        graph = graph_of(tmp_path, f"{__name__}:SharedBackbone", seed, precision="fp16")
+        file.write_bytes(in_a_fork(file_of, graph, is_tied))
+    assert in_a_fork(second_answers_after_the_first_is_freed, files) == is_tied

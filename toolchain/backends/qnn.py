@@ -144,7 +144,6 @@ QNN = Backend(
         "saturation": ("static",),
         "scales": ("static", "float"),
         "shared_layers": ("static",),
-        "stamps": ("static", "float"),
     },
     sdk=SDK,
     is_emulated=True,

@@ -21,14 +21,14 @@ BYTES_WITH_CUDA = 53 * 10**8
 
 @dataclass(frozen=True)
 class Layer:
-    kind: Literal["toolchain", "packages", "whole"]  # 0.1.0 installed a lock whole
+    kind: Literal["toolchain", "packages"]
     digest: str
     wheels: list[Wheel]
     stand_ins: StandIns | None = None
 
     @property
     def name(self) -> str:
-        return self.digest[:24] if self.kind == "whole" else f"{self.kind}-{self.digest[:24]}"
+        return f"{self.kind}-{self.digest[:24]}"
 
     def folder(self, cache: Cache) -> Path:
         return cache.folder("environments") / self.name
@@ -58,9 +58,6 @@ class Layers:
 
     def bare(self) -> "Layers":
         return Layers(self.locked, self.toolchain)
-
-    def whole(self) -> "Layers":
-        return Layers(self.locked, Layer("whole", self.locked.digest, self.locked.wheels))
 
 
 def layers_of(environment: Environment, asked: Toolchain) -> Layers:

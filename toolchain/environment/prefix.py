@@ -53,7 +53,7 @@ class Installer:
         folder = layer.folder(self.store.cache)
         if not folder.is_dir():
             return False
-        if not (damage := layer.kind != "whole" and find_damage(folder)):
+        if not (damage := find_damage(folder)):
             return True
         found = f"The environment {folder} is damaged: {damage}."
         if self.store.offline:

@@ -11,7 +11,7 @@ _ON_A_PEDESTAL_DB = 20  # between an output's SQNR and that of what varies in it
 
 
 def advice_on(artifact: Artifact, target: Target, gates: Gates) -> Iterator[str]:
-    is_off = [name for name, is_on in target.repairs if not is_on]
+    is_off = [name for name, is_on in target.repairs if not is_on and name != "stamps"]
     if artifact.culprits:
         tried = "" if "cpu_fallback" in is_off else "Leaving it on the CPU was not enough. "
         yield f"{tried}Write that step in another way, or move it into the app."

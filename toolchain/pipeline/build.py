@@ -64,7 +64,6 @@ def build_recipe(loaded: RecipeFile, options: BuildOptions, progress: Progress) 
     jobs = options.jobs or available_cores()
     cache = Cache.default()
     inputs, baseline = _gather(loaded, options, cache, progress, write_lock=True)
-    inputs = inputs.usable_by(executor)
     with cache.scratch() as work:
         scheduler = _scheduler(inputs, options, cache, work, progress, jobs)
         chains = [partial(build_unit, inputs, unit, scheduler.obtain, baseline) for unit in units]

@@ -4,7 +4,7 @@ import os
 import re
 import zipfile
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from email.parser import BytesParser
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,7 +14,6 @@ from toolchain.environment.layers import Layers, layers_of
 from toolchain.environment.prefix import Installer
 from toolchain.environment.sdk import is_needed, link_sdk
 from toolchain.errors import SourceError, UsageError
-from toolchain.executors.base import Executor
 from toolchain.pipeline.repository_fit import files_in
 from toolchain.recipe.code import UserCode
 from toolchain.recipe.fields import KeyPath
@@ -45,7 +44,6 @@ class Inputs:
     code: dict[KeyPath, UserCode]
     paths: dict[str, Path]  # of the sources that are on this machine
     store: SourceStore
-    is_installed_whole: bool = False
 
     def __post_init__(self) -> None:
         """The stages and the recorded recipe get the `normalize` that the lock has pinned."""
@@ -57,20 +55,12 @@ class Inputs:
 
     @cached_property
     def layers(self) -> Layers:
-        layers = layers_of(self.lock.environment, self.recipe.full_toolchain)
-        return layers.whole() if self.is_installed_whole else layers
+        return layers_of(self.lock.environment, self.recipe.full_toolchain)
 
     @property
     def environment(self) -> str:
         """The digest of what the worker runs in."""
         return self.layers.digest
-
-    def usable_by(self, executor: Executor) -> "Inputs":
-        """Without a network, an environment that 0.1.0 installed serves in place of the layers."""
-        cache = self.store.cache
-        if self.store.offline and not executor.is_ready(self.layers, cache):
-            return replace(self, is_installed_whole=executor.is_ready(self.layers.whole(), cache))
-        return self
 
     def source(self, role: str) -> Source:
         return self.recipe.sources()[role][1]

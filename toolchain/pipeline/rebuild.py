@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from toolchain import __version__
 from toolchain.errors import BuildError
 from toolchain.executors.base import Executor
 from toolchain.executors.choose import ExecutorName, available_cores, choose_executor, tried_out
@@ -15,7 +14,7 @@ from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.plan import Unit
 from toolchain.pipeline.reopening import recorded_attempt, reopen
 from toolchain.pipeline.scheduler import Scheduler
-from toolchain.pipeline.stage_store import StageStore, adopt, worker_digest
+from toolchain.pipeline.stage_store import StageStore, adopt
 from toolchain.pipeline.stages import DRAW
 from toolchain.pipeline.walk import Obtain
 from toolchain.pipeline.worker_start import started_worker
@@ -54,10 +53,7 @@ def rebuild(
     store = SourceStore(cache, progress, offline)
     inputs, units = reopen(folder, manifest, manifest.artifacts, sources, store)
     chosen = choose_executor(executor, progress)
-    inputs = inputs.usable_by(chosen)
     chosen = tried_out(chosen, executor, inputs.layers, cache, inputs.paths.values(), progress)
-    if _is_of_another_release(manifest):
-        progress.note(f"Another ptebuild ({manifest.builder['version']}) made this output.")
     with cache.scratch() as work:
         (work / "stages").mkdir()
         stages = StageStore(work / "stages", work)
@@ -66,10 +62,6 @@ def rebuild(
         rebuilder = _Rebuilder(inputs, scheduler.obtain, folder, manifest, work)
         chains = [partial(rebuilder.rebuild, unit) for unit in units]
         return scheduler.with_worker(started_worker(inputs, units, chosen, cache, work), chains)
-
-
-def _is_of_another_release(manifest: Manifest) -> bool:
-    return manifest.builder != {"version": __version__, "worker_sha256": worker_digest()}
 
 
 @dataclass(frozen=True)
@@ -98,14 +90,8 @@ class _Rebuilder:
             return different(f"the same ranges lower to {hashes}")
         detail = describe_shifts(shifts, total)
         if max(shifts.values()) > RANGE_TOLERANCE:
-            if not _is_of_another_release(self.manifest):
-                return different(f"{detail}; the tolerance is {RANGE_TOLERANCE:g}")
-            version = self.manifest.builder["version"]
-            detail = f"another ptebuild ({version}) chose the ranges in its own way: {detail}"
-        try:
-            again = self._build(unit, recorded, adopt(recorded_ranges, self.work)).artifact
-        except BuildError as error:  # as when this release quantizes other nodes
-            return different(f"{detail}; the recorded ranges do not lower: {error}")
+            return different(f"{detail}; the tolerance is {RANGE_TOLERANCE:g}")
+        again = self._build(unit, recorded, adopt(recorded_ranges, self.work)).artifact
         if again.sha256 != recorded.sha256:
             return different(f"even the recorded ranges lower to sha256 {again.sha256}")
         return _with_accuracy(recorded, again, "identical from recorded ranges", detail)
@@ -118,17 +104,8 @@ class _Rebuilder:
         return built
 
 
-def _worst_db(artifact: Artifact, other: Artifact) -> float | None:
-    """Of the outputs that both have, since releases differ in the parts that they find."""
-    own, others = (it.evaluation and it.evaluation["pte"] for it in (artifact, other))
-    if not own:
-        return None
-    outputs = own["outputs"].items()
-    return min(it["sqnr_db"] for name, it in outputs if not others or name in others["outputs"])
-
-
 def _with_accuracy(recorded: Artifact, fresh: Artifact, verdict: Verdict, detail: str) -> Rebuilt:
-    before, now = _worst_db(recorded, fresh), _worst_db(fresh, recorded)
+    before, now = recorded.sqnr_db, fresh.sqnr_db
     if before is not None and (
         now is None
         or abs(min(before, _SQNR_CEILING_DB) - min(now, _SQNR_CEILING_DB)) > SQNR_TOLERANCE_DB

@@ -82,7 +82,7 @@ class Remote:
         """Takes each file as far as its recorded calls. A worker starts only if one is needed."""
         store, units = self.inputs.store, {unit.label: unit for unit in self.units}
         executor = choose_executor(self.executor, store.progress)
-        inputs = _evaluating(self.inputs).usable_by(executor)
+        inputs = _evaluating(self.inputs)
         with store.cache.scratch() as work:
             stages, jobs = StageStore(store.cache.folder("stages"), work), available_cores()
             scheduler = Scheduler(stages, inputs.environment, store.progress, jobs=jobs, reuse=True)

@@ -36,18 +36,14 @@ def reopen(
     loaded = load_recipe(folder / manifest.recipe_file)
     recipe, lock = loaded.recipe, read_lock(folder / manifest.lock_file, Lock)
     units = select_units(recipe, [artifact.label for artifact in artifacts])
-    paths = _find_paths(recipe, lock, roles_for(recipe, units), manifest, sources, store)
+    paths = _find_paths(recipe, lock, roles_for(recipe, units), sources, store)
     code = collect_code(loaded, is_recorded=True)
     return Inputs(with_real_data_name(recipe, paths), lock, code, paths, store), units
 
 
 def recorded_attempt(inputs: Inputs, unit: Unit, recorded: Artifact) -> Attempt:
-    # A recorded recipe states every repair that its release had, so any other was not made.
-    repairs = unit.target.repairs
-    newer = dict.fromkeys(type(repairs).model_fields.keys() - repairs.model_fields_set, False)
-    target = unit.target.model_copy(update={"repairs": repairs.model_copy(update=newer)})
     return replace(
-        attempt_for(inputs, replace(unit, target=target), recorded.precision),
+        attempt_for(inputs, unit, recorded.precision),
         on_cpu=tuple(it["node"] for it in recorded.repairs if it["repair"] == CPU_REPAIR),
     )
 
@@ -56,7 +52,6 @@ def _find_paths(
     recipe: Recipe,
     lock: Lock,
     roles: list[str],
-    manifest: Manifest,
     given: Mapping[str, Path],
     store: SourceStore,
 ) -> dict[str, Path]:
@@ -73,14 +68,13 @@ def _find_paths(
         if role in paths:
             store.local(role, paths[role], sha256)
         else:
-            recorded = (manifest.run.get("source_paths") or {}).get(role)
-            places = [*known_places(store.cache, sha256), *map(Path, filter(None, [recorded]))]
-            paths[role] = _search(role, source.file_name, sha256, places, store)
+            paths[role] = _search(role, source.file_name, sha256, store)
         remember_place(store.cache, sha256, paths[role])
     return paths
 
 
-def _search(role: str, name: str, sha256: str, places: list[Path], store: SourceStore) -> Path:
+def _search(role: str, name: str, sha256: str, store: SourceStore) -> Path:
+    places = known_places(store.cache, sha256)
     # A shipped recipe's files lie wherever this ptebuild is installed.
     for place in [*places, *RECIPES.rglob(glob.escape(name))]:
         with suppress(SourceError, OSError):

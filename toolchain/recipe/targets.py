@@ -119,7 +119,7 @@ class Repairs(Section):
     saturation: bool = True
     """Cut the range before an activation to what the activation lets through."""
     stamps: bool = True
-    """Keep two QNN files with an equal partition apart when an app loads both."""
+    """Has no effect: every QNN file gets stamps of its own."""
     cpu_fallback: bool = True
     """Leave an op that the backend is found to get wrong on the CPU, and build again."""
 

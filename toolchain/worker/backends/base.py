@@ -33,8 +33,6 @@ class Lowered:
 
 
 class Backend(ABC):
-    takes_buffers = False  # it leaves a written buffer to ExecuTorch, which clears it at first
-
     @abstractmethod
     def quantizer(
         self, options: Quantization, observer: Any, overrides: Overrides, soc: str | None

@@ -37,7 +37,6 @@ class _Seen:
     outputs: list[str] = field(default_factory=list)
     written: set[str] = field(default_factory=set)
     sets_attributes: bool = False
-    writes_gradients: bool = False
     watch: GuardWatch = field(default_factory=GuardWatch)
 
 
@@ -54,7 +53,6 @@ def export_methods(built: Built, examples: Mapping[str, Inputs], traced: Traced 
             methods[name], seen = _export(built, buffers, method, example, dynamic, [])
             origins[name] = method, seen.written | state.used_buffers(methods[name].module, buffers)
             written |= seen.written
-            is_simple = not (traced or seen.writes_gradients)
             if seen.sets_attributes and not traced:
                 earlier = Call(method, examples.get(ANOTHER, example))
                 require_no_hidden_state(EagerRunner(built), [earlier], [Call(method, example)])
@@ -68,8 +66,6 @@ def export_methods(built: Built, examples: Mapping[str, Inputs], traced: Traced 
             methods[name], _ = _export(
                 built, buffers, method, program.example, program.dynamic, kept
             )
-            if is_simple and not any(buffers[it].any() for it in kept):
-                methods[name] = replace(methods[name], with_buffers=program.module)
         elif not program.outputs:
             subject = "the model" if method == FORWARD else method
             raise InputError(f"{subject} returns no tensor, and writes no buffer")
@@ -182,7 +178,6 @@ class _FlatOutputs(torch.nn.Module):
                 with buffers.noting_writes(seen.written), seen.watch.watching(inputs, built.module):
                     outputs = built.outputs(method, built.call(model, method, inputs[:own]))
                 seen.outputs, seen.sets_attributes = list(outputs), bool(attributes.changed())
-                seen.writes_gradients = any(buffers[it].requires_grad for it in seen.written)
                 return (*outputs.values(), *(buffers[name] for name in kept))
             finally:
                 attributes.restore()

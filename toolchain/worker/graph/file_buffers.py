@@ -36,7 +36,7 @@ def keep_state_in_buffers(
     for name, program in methods.items():
         lowered = edge.exported_program(name)
         unseen = list(lowered.graph_signature.buffers_to_mutate.values())
-        if unseen and not (program.with_buffers or program.caches):
+        if unseen and not program.caches:
             raise InputError(f"{name} writes {unseen[0]} in a way that cannot be followed. {CURE}")
         if program.state:
             _take_state_in(lowered, program)

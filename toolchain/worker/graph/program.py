@@ -22,8 +22,6 @@ class Program:
     state: list[str] = field(default_factory=list)  # the buffers that it reads or writes
     writes: list[str] = field(default_factory=list)
     initializes: list[str] = field(default_factory=list)  # as it is loaded
-    # The same method with its buffers left in, where ExecuTorch lowers that rightly by itself.
-    with_buffers: torch.fx.GraphModule | None = None
     caches: list[str] = field(default_factory=list)  # buffers that stay in, as in a TokenTask
     token_outputs: list[str] = field(default_factory=list)
     guards: Guards = field(default_factory=Guards)

@@ -4,8 +4,7 @@ import importlib
 import mmap
 from pathlib import Path
 
-# First: the order in which these libraries load moves a file's answers, and so recorded figures.
-import executorch.kernels.quantized  # noqa: F401  # isort: split
+import executorch.kernels.quantized  # noqa: F401
 import torch
 from executorch.runtime import Runtime
 

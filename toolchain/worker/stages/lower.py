@@ -27,9 +27,6 @@ def run(job: LowerJob, context: Context) -> LowerResult:
     options = graph["quantization"]
     backend, exported = backend_and_model(graph, context.work)
     records = [_record(name, program) for name, program in exported.methods.items()]
-    if backend.takes_buffers and not (job["calibrated"]["ranges"] or options["on_cpu"]):
-        # Such a file was right in 0.1.0, so it keeps its bytes.
-        exported.methods.update({name: _as_written(it) for name, it in exported.methods.items()})
     unused_weights, floats = exported.built.unused_weights, exported.methods
     del exported  # so that the float weights can go once they are rounded
     gc.collect()
@@ -55,13 +52,6 @@ def run(job: LowerJob, context: Context) -> LowerResult:
         idle_overrides=idle_overrides(untouched, backend, options),
         traffic=emitted.traffic,
     )
-
-
-def _as_written(program: Program) -> Program:
-    if not (module := program.with_buffers):
-        return program
-    example = program.example[: len(program.inputs)]
-    return Program(module, example, program.outputs, program.inputs, with_buffers=module)
 
 
 def _record(name: str, program: Program) -> MethodRecord:

@@ -143,10 +143,7 @@ class Qnn(Backend):
                 modules_of(methods), examples, traffic.talkative(specs)
             )
         traffic.put_back(specs, edge)
-        headers = stamp.replace_clock_stamps(edge)
-        finish = partial(
-            stamp.tie_to_the_file, headers=headers if "stamps" in options["repairs"] else []
-        )
+        finish = partial(stamp.tie_to_the_file, headers=stamp.replace_clock_stamps(edge))
         refused = f"the HTP backend refused it; {lack}" if lack else "the HTP backend refused it"
         refusals = {
             match[1]: refused if match[2] == "False" else match[2]

@@ -46,8 +46,6 @@ _SMALLEST_FOLDED_SCALE = 2**-32
 
 
 class Xnnpack(Backend):
-    takes_buffers = True
-
     def set_up(self, sdk: LockedSdk | None) -> None:
         apply_speedups(speedups.__name__, speedups.MADE_FOR)
 
@@ -121,9 +119,7 @@ class Xnnpack(Backend):
     def lower(self, methods: Methods, options: Quantization, soc: str | None) -> Lowered:
         for program in methods.values():
             shared_dynamic_input.separate_readers(program.module)
-        programs = {name: program.exported() for name, program in methods.items()}
-        if "group_size" in options:
-            programs = {name: _decomposed_at_once(program) for name, program in programs.items()}
+        programs = {name: _decomposed_at_once(it.exported()) for name, it in methods.items()}
         with (
             captured_log("executorch.backends.xnnpack.partition") as lines,
             weight_names.named_by_their_packing("shared_layers" in options["repairs"]) as repairs,
@@ -139,7 +135,7 @@ class Xnnpack(Backend):
 
 
 def _decomposed_at_once(program: ExportedProgram) -> ExportedProgram:
-    """ExecuTorch takes three traces for this. Files of other precisions keep the bytes of those."""
+    """ExecuTorch takes three traces for this."""
     table = _default_decomposition_table()
     for op in XnnpackPartitioner().ops_to_not_decompose(program)[0]:
         if op is not torch.ops.aten.silu.default:  # XNNPACK takes that only in fp16

@@ -139,8 +139,7 @@ def round_weights(
         if count:
             module.graph.eliminate_dead_code()
             module = GraphModule(module, module.graph)  # which lets go of the float weights
-        with_buffers = program.with_buffers and module
-        result[name] = replace(program, module=module, with_buffers=with_buffers)
+        result[name] = replace(program, module=module)
     return result, repairs
 
 
