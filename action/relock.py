@@ -4,7 +4,7 @@ import tempfile
 import tomllib
 from pathlib import Path
 
-from toolchain.sources.uv import run_uv
+from toolchain.store.uv import run_uv
 
 ACTION = Path(__file__).resolve().parent
 HEADER = "# What install.sh installs, for every Python. `make relock-action` writes this file.\n"

@@ -8,20 +8,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from toolchain.backends import sdks
+from toolchain.catalog.backends import sdks
 from toolchain.cli.console import show_error
 from toolchain.cli.options import load_all
 from toolchain.errors import PtebuildError, UsageError
 from toolchain.machine.housekeeping import trim_cache
+from toolchain.output.manifest import MANIFEST_FILE
 from toolchain.pipeline.locking import current_lock
 from toolchain.pipeline.scheduler import NO_SAMPLES_FILE
 from toolchain.progress import Progress
 from toolchain.protocol import digest
 from toolchain.recipe.load import RecipeFile
 from toolchain.recipe.units import parse_size
-from toolchain.record.manifest import MANIFEST_FILE
-from toolchain.sources.cache import Cache, read_entry, remove_tree
-from toolchain.sources.store import SourceStore
+from toolchain.store.cache import Cache, read_entry, remove_tree
+from toolchain.store.sources import SourceStore
 
 
 @dataclass(frozen=True)

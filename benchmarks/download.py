@@ -19,7 +19,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from toolchain.progress import Progress
-from toolchain.sources.download import download
+from toolchain.store.download import download
 
 BLOCK = random.Random(0).randbytes(1_000_000)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.workbench import DEEPLAB, Workbench
-from toolchain.sources.cache import Cache
+from toolchain.store.cache import Cache
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -21,7 +21,7 @@ from toolchain.pipeline.fetch import fetch_recipe
 from toolchain.progress import Progress
 from toolchain.recipe.load import load_recipe
 from toolchain.recipe.shipped import RECIPES
-from toolchain.sources.cache import Cache
+from toolchain.store.cache import Cache
 
 PEERS = Path(__file__).resolve().with_name("language_peers")
 PTEBUILD = [sys.executable, "-m", "toolchain.cli"]

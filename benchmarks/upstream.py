@@ -16,7 +16,7 @@ from typing import NamedTuple
 from benchmarks.measuring import Measured
 from benchmarks.workbench import DEEPLAB, Workbench
 from toolchain.recipe.load import merge
-from toolchain.sources.cache import Cache
+from toolchain.store.cache import Cache
 
 SOCS = ["SM8550", "SM8650", "SM8750"]
 

@@ -12,14 +12,14 @@ import yaml
 
 from benchmarks.measuring import Measured, measure
 from tests.voc_tree import noise_png
-from toolchain.backends.qnn import SDK
+from toolchain.catalog.backends.qnn import SDK
 from toolchain.executors.container import DockerExecutor
 from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.locking import current_lock
 from toolchain.progress import Progress
 from toolchain.recipe.load import load_recipe, merge
-from toolchain.sources.cache import Cache
-from toolchain.sources.store import SourceStore
+from toolchain.store.cache import Cache
+from toolchain.store.sources import SourceStore
 
 WEIGHTS = "torch/hub/checkpoints/deeplabv3_resnet101_coco-586e9e4e.pth"
 VOC = "upstream/voc_image"

@@ -27,7 +27,7 @@ from benchmarks.zoo_results import RAW, WRONG, Outcome, Results, report
 from tests.in_environment import locked_environment
 from toolchain.executors.choose import available_cores
 from toolchain.recipe.load import load_recipe
-from toolchain.sources.cache import Cache
+from toolchain.store.cache import Cache
 
 
 def run_zoo(

@@ -5,16 +5,16 @@ Run it as `make relock`. It installs each toolchain with CUDA once, which takes 
 
 from stand_ins import list_stand_ins
 
+from toolchain.catalog.toolchains import TOOLCHAINS
 from toolchain.environment.layers import layers_of
 from toolchain.environment.prefix import Installer
 from toolchain.environment.resolve import resolve_anew
 from toolchain.progress import Progress
-from toolchain.recipe.compat import TOOLCHAINS
 from toolchain.recipe.lock import Environment, Request, ToolchainLock, lock_text
 from toolchain.recipe.schema import Toolchain
 from toolchain.recipe.shipped import IMAGES
-from toolchain.sources.cache import Cache
-from toolchain.sources.store import SourceStore
+from toolchain.store.cache import Cache
+from toolchain.store.sources import SourceStore
 
 
 def write_stand_ins(environment: Environment, store: SourceStore) -> None:

@@ -12,10 +12,10 @@ from toolchain.errors import (
     UsageError,
     VerificationError,
 )
+from toolchain.output.manifest import Artifact, Manifest
 from toolchain.pipeline.build import BuildResult
 from toolchain.pipeline.rebuild import Rebuilt
 from toolchain.progress import Progress
-from toolchain.record.manifest import Artifact, Manifest
 
 __all__ = [
     "Artifact", "BuildError", "BuildResult", "GateError", "Manifest", "Progress", "PtebuildError",

@@ -17,9 +17,9 @@ from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.locking import current_lock
 from toolchain.progress import Progress
 from toolchain.recipe.load import load_recipe
-from toolchain.sources.cache import Cache
-from toolchain.sources.store import SourceStore
-from toolchain.sources.uv import run_uv
+from toolchain.store.cache import Cache
+from toolchain.store.sources import SourceStore
+from toolchain.store.uv import run_uv
 
 
 @contextmanager

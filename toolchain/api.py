@@ -9,13 +9,13 @@ from pathlib import Path
 from toolchain import __version__
 from toolchain.errors import UsageError, VerificationError
 from toolchain.executors.choose import ExecutorName
+from toolchain.output.manifest import Manifest
+from toolchain.output.verify import verify_folder
 from toolchain.pipeline.build import BuildOptions, BuildResult, build_recipe
 from toolchain.pipeline.rebuild import Rebuilt
 from toolchain.pipeline.rebuild import rebuild as rebuild_output
 from toolchain.progress import Progress
 from toolchain.recipe.load import load_recipe, user_path
-from toolchain.record.manifest import Manifest
-from toolchain.record.verify import verify_folder
 
 _Path = str | os.PathLike[str]
 

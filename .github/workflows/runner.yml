@@ -35,7 +35,7 @@ jobs:
           persist-credentials: false
       - name: Download the pinned QNN SDK, for its headers
         run: |
-          pin='from toolchain.backends.qnn import SDK
+          pin='from toolchain.catalog.backends.qnn import SDK
           print(*map(SDK.releases["2.51.0.260929"].get, ("url", "sha256")))'
           read -r url sha256 < <(python3 -c "$pin")
           curl --fail --location --retry 5 --output "$RUNNER_TEMP/qnn.zip" "$url"

@@ -11,7 +11,7 @@ from tests.builds.hub_recipes import DATA, in_python
 from tests.project import CPU, FP32, NPU, Project
 from toolchain.environment.prefix import host_problem
 from toolchain.errors import BuildError
-from toolchain.sources.cache import Cache
+from toolchain.store.cache import Cache
 
 SHARED_PARTS = ("environments", "qnn", "downloads", "hashes", "mutexes")
 

@@ -17,7 +17,7 @@ from tests.docs import ROOT, blocks
 from tests.marks import docker_is_slow
 from tests.project import CPU, FP32, NPU
 from tests.voc_tree import png, write_voc
-from toolchain.sources.cache import Cache
+from toolchain.store.cache import Cache
 
 VOC_ARGS = {"split": "val", "size": [16, 16], "normalize": "imagenet"}
 

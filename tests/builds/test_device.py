@@ -19,9 +19,9 @@ from tests.phone.programs import link_runner, unpack_adb, why_not_here
 from tests.phone.stand_in import PORT, stand_in, wait_until
 from tests.project import COMMAND, CPU, FP32
 from tests.voc_tree import noise_png
-from toolchain.phone.tools import RUNNER_FILE
-from toolchain.record.manifest import read_manifest
-from toolchain.record.output import publish
+from toolchain.devices.tools import RUNNER_FILE
+from toolchain.output.folder import publish
+from toolchain.output.manifest import read_manifest
 
 pytestmark = pytest.mark.slow
 NPU_FILE, CPU_FILE = "small-npu-SM8550.pte", "small-cpu.pte"

@@ -10,8 +10,8 @@ from tests.marks import docker_is_slow
 from tests.project import CPU, FP32, NPU
 from toolchain.environment.prefix import Installer
 from toolchain.progress import Progress
-from toolchain.sources.cache import Cache
-from toolchain.sources.store import SourceStore
+from toolchain.store.cache import Cache
+from toolchain.store.sources import SourceStore
 
 REARRANGING = """
 import einops.layers.torch, torch

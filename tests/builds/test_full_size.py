@@ -13,8 +13,8 @@ import yaml
 
 import ptebuild
 from tests.project import CPU, NPU
-from toolchain.backends import BACKENDS
-from toolchain.backends.qnn import QNN, SDK
+from toolchain.catalog.backends import BACKENDS
+from toolchain.catalog.backends.qnn import QNN, SDK
 from toolchain.environment.image import layer_of_a_prefix
 from toolchain.environment.layers import layers_of
 from toolchain.environment.prefix import Installer
@@ -27,8 +27,8 @@ from toolchain.recipe.load import load_recipe
 from toolchain.recipe.lock import ToolchainLock, read_lock
 from toolchain.recipe.schema import Toolchain
 from toolchain.recipe.shipped import IMAGES
-from toolchain.sources.cache import Cache
-from toolchain.sources.store import SourceStore
+from toolchain.store.cache import Cache
+from toolchain.store.sources import SourceStore
 
 pytestmark = pytest.mark.slow
 

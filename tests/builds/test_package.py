@@ -86,7 +86,7 @@ def test_a_wheel_holds_the_code_the_recipes_and_the_toolchains(packaged, kind):
         f"toolchain/shipped/{it}" for it in source if it.startswith(("recipes/", "images/"))
     }
     assert found == expected
-    assert {"toolchain/py.typed", "toolchain/record/report.html.jinja"} <= found
+    assert {"toolchain/py.typed", "toolchain/output/report.html.jinja"} <= found
 
 
 def test_the_sdist_holds_the_project_and_no_junk(packaged):

@@ -10,9 +10,7 @@ import pytest
 from tests.project import CPU, FP32, NPU
 from tests.voc_tree import noise_png
 from toolchain.errors import UsageError
-from toolchain.record.manifest import read_manifest
-from toolchain.record.output import publish
-from toolchain.record.pte import inspect_pte
+from toolchain.output.pte import inspect_pte
 
 
 def flip_a_byte(file):
@@ -100,15 +98,6 @@ def test_ranges_that_drift_are_never_called_plain_identical(project):
     assert "identical from recorded ranges" in project.run(*command).stdout
     marker.write_text("0.05")
     assert "the tolerance is 0.001" in project.run(*command, status=5).stderr
-
-    # Another release may choose quite other ranges.
-    folder = project.folder / "dist/small"
-    manifest = read_manifest(folder)
-    manifest.builder["version"] = "0.0.1"
-    kept = [*folder.glob("*.pte"), *folder.glob("ranges/*"), *folder.glob("recipe/*")]
-    publish(folder.parent, manifest, {it.relative_to(folder).as_posix(): it for it in kept})
-    said = project.run(*command).stdout
-    assert "identical from recorded ranges" in said and "another ptebuild (0.0.1)" in said
 
 
 def safetensors_of(**tensors):

@@ -6,8 +6,8 @@ import pytest
 
 import ptebuild
 from tests.project import FIXTURES, FP32
-from toolchain.backends import BACKENDS
-from toolchain.backends.description import Backend, Device, Precision
+from toolchain.catalog.backends import BACKENDS
+from toolchain.catalog.backends.description import Backend, Device, Precision
 
 TOY = Backend(
     name="toy",

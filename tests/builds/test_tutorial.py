@@ -10,7 +10,7 @@ from toolchain.environment.layers import layers_of
 from toolchain.recipe.lock import Lock, read_lock
 from toolchain.recipe.schema import Toolchain
 from toolchain.recipe.shipped import RECIPES
-from toolchain.sources.cache import Cache
+from toolchain.store.cache import Cache
 
 PAGE = ROOT / "docs/tutorial.md"
 

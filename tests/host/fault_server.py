@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from toolchain.progress import Progress
-from toolchain.sources import download as download_module
-from toolchain.sources.certificates import CA_VARIABLES
+from toolchain.store import download as download_module
+from toolchain.store.certificates import CA_VARIABLES
 
 DATA = random.Random(0).randbytes(400_000)
 HALF = len(DATA) // 2

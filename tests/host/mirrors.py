@@ -15,7 +15,7 @@ import rattler
 from tests.host.fault_server import Behaviour, FaultServer, Request, isolate, sha256
 from toolchain.environment.conda import CHANNEL
 from toolchain.recipe.lock import CondaPackage
-from toolchain.sources.uv import resolve_packages
+from toolchain.store.uv import resolve_packages
 
 
 @contextmanager

@@ -2,9 +2,9 @@
 
 import hashlib
 
+from toolchain.output.folder import publish
+from toolchain.output.manifest import Manifest
 from toolchain.recipe.lock import Lock, lock_text
-from toolchain.record.manifest import Manifest
-from toolchain.record.output import publish
 
 PTE = b"stands for a program"
 JPEG = "/9j/4AAQSkZJRg=="

@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from tests.workflow_tools import ROOT, copy_of_checkout
-from toolchain.sources.uv import run_uv
+from toolchain.store.uv import run_uv
 
 PINS = ROOT / "action/requirements.txt"
 ENTRIES = PINS.read_text().replace("\\\n", "").splitlines()[1:]

@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.host import records
-from toolchain.phone import bundle
-from toolchain.phone.choice import fits
+from toolchain.devices import bundle
+from toolchain.devices.choice import fits
 
 SOCS = ("SM8550", "SM8750", "QCM6490", "SA8255", "SXR2230P")
 PHONES = {

@@ -12,7 +12,7 @@ from tests.host import mirrors
 from tests.host.fault_server import DATA, FaultServer, fetch
 from toolchain.environment.conda import install_conda, solve_conda
 from toolchain.errors import SourceError
-from toolchain.sources.certificates import ca_bundle, rustls_variables
+from toolchain.store.certificates import ca_bundle, rustls_variables
 
 NEW_KEY = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
 

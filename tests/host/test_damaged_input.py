@@ -16,7 +16,7 @@ from tests.host.records import places, replaced
 from tests.project import NPU, SMALL, Project
 from toolchain.cli.commands import app
 from toolchain.errors import PtebuildError
-from toolchain.sources.hashing import sha256_of
+from toolchain.store.hashing import sha256_of
 
 RELEASED = Path(__file__).with_name("released") / "format-1"
 GONE = object()

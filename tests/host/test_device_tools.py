@@ -7,14 +7,14 @@ import pytest
 
 from tests.host import records
 from tests.host.test_android import npu
+from toolchain.devices.results import Results
+from toolchain.devices.tools import runner_at, tools_for
 from toolchain.errors import UsageError
-from toolchain.phone.results import Results
-from toolchain.phone.tools import runner_at, tools_for
+from toolchain.output.manifest import Artifact
 from toolchain.progress import Progress
 from toolchain.recipe.source import Source
-from toolchain.record.manifest import Artifact
-from toolchain.sources.cache import Cache
-from toolchain.sources.store import SourceStore
+from toolchain.store.cache import Cache
+from toolchain.store.sources import SourceStore
 
 FOR_ANDROID = b"\x7fELF".ljust(18, b"\0") + (183).to_bytes(2, "little")
 ON_THE_CPU = ["libQnnHtp.so", "libQnnSystem.so", "libQnnHtpV73Stub.so", "libQnnHtpV75Stub.so"]

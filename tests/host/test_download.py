@@ -27,7 +27,7 @@ from tests.host.fault_server import (
 )
 from toolchain.errors import SourceError
 from toolchain.progress import Progress
-from toolchain.sources import download, transfer
+from toolchain.store import download, transfer
 
 FLIPPED = DATA[:1000] + bytes([DATA[1000] ^ 1]) + DATA[1001:]
 OTHER = DATA[::-1]

@@ -10,7 +10,7 @@ import requests
 
 from tests.host.fault_server import DATA, FaultServer, Notes, drop, fetch, first, isolate
 from toolchain.errors import SourceError
-from toolchain.sources import credentials
+from toolchain.store import credentials
 
 SECRET = "s3cret"
 

@@ -18,7 +18,7 @@ CHILD = """
 import resource, signal, sys
 from pathlib import Path
 from toolchain.progress import Progress
-from toolchain.sources.download import download
+from toolchain.store.download import download
 
 class Printing(Progress):
     def note(self, text):

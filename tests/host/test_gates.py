@@ -4,9 +4,9 @@ import pytest
 
 from tests.host.records import evaluation
 from tests.project import NPU
-from toolchain.pipeline.gates import blame, judge, needs_every_sample, suspects_an_op
+from toolchain.judge.gates import blame, judge, needs_every_sample, suspects_an_op
+from toolchain.output.manifest import Artifact
 from toolchain.recipe.targets import Gates, Target
-from toolchain.record.manifest import Artifact
 
 SOUND = {"cosine": 1, "nan": 0, "inf": 0, "kind": "values", "reference_nan": 0, "median_db": 30}
 SOUND |= {"worst_db": 20, "ruined_samples": 0, "varying_db": 20}

@@ -8,11 +8,11 @@ import pytest
 import yaml
 
 from tests.project import SMALL
+from toolchain.output.resolved import recipe_folder
 from toolchain.recipe.code import collect_code
 from toolchain.recipe.load import load_recipe
 from toolchain.recipe.lock import Lock, read_lock
 from toolchain.recipe.shipped import RECIPES
-from toolchain.record.resolved import recipe_folder
 
 RELATIVE = "from .parts import ANSWER\ndef build(): return ANSWER"
 PARTS = "ANSWER = 42"

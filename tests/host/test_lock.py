@@ -10,11 +10,11 @@ import pytest
 
 from tests.host.fault_server import FaultServer
 from tests.project import NPU
+from toolchain.catalog.toolchains import TOOLCHAINS
 from toolchain.environment.prefix import host_problem
-from toolchain.recipe.compat import TOOLCHAINS
 from toolchain.recipe.lock import ToolchainLock, read_lock
 from toolchain.recipe.shipped import IMAGES, shipped_recipes
-from toolchain.sources.hashing import sha256_of
+from toolchain.store.hashing import sha256_of
 
 TESTED = read_lock(IMAGES / "executorch-1.6.0.lock", ToolchainLock).environment
 

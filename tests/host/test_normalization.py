@@ -10,13 +10,13 @@ import yaml
 from tests.host.fault_server import sha256
 from tests.host.stand_in_hub import COMMIT
 from toolchain.errors import UsageError
+from toolchain.output.resolved import recipe_folder
 from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.locking import current_lock
 from toolchain.progress import Progress
 from toolchain.recipe.load import load_recipe
-from toolchain.record.resolved import recipe_folder
-from toolchain.sources.cache import Cache
-from toolchain.sources.store import SourceStore
+from toolchain.store.cache import Cache
+from toolchain.store.sources import SourceStore
 
 OWN = {"mean": [0.1, 0.2, 0.3], "std": [0.4, 0.5, 0.6]}
 NONE = {"mean": [0, 0, 0], "std": [1, 1, 1]}

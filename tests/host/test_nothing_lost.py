@@ -9,9 +9,9 @@ import pytest
 import ptebuild
 from tests.host.records import artifact, manifest, write_output
 from toolchain import api
+from toolchain.output.folder import require_replaceable
+from toolchain.output.verify import verify_folder
 from toolchain.pipeline.rebuild import Rebuilt
-from toolchain.record.output import require_replaceable
-from toolchain.record.verify import verify_folder
 
 
 @pytest.mark.parametrize("flags", [("--clear", "all"), ("--trim", "1")])

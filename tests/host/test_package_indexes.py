@@ -14,9 +14,9 @@ from tests.host.mirrors import only_loopback, package_index, resolved_version, r
 from toolchain.errors import SourceError
 from toolchain.progress import Progress
 from toolchain.recipe.source import Source
-from toolchain.sources.cache import Cache
-from toolchain.sources.store import SourceStore
-from toolchain.sources.uv import run_uv
+from toolchain.store.cache import Cache
+from toolchain.store.sources import SourceStore
+from toolchain.store.uv import run_uv
 
 SECRET = "s3cret"
 PIP_SYSTEM, PIP_OLD, PIP_USER = "etc/pip/pip.conf", ".pip/pip.conf", ".config/pip/pip.conf"

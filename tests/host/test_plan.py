@@ -8,23 +8,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.project import CPU, FP32, NPU, Project
-from toolchain.backends.qnn import SOCS
+from toolchain.catalog.backends.qnn import SOCS
 from toolchain.errors import UsageError
+from toolchain.output.folder import require_replaceable
+from toolchain.output.resolved import recipe_folder
 from toolchain.pipeline.attempts import attempt_for
 from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.locking import current_lock
-from toolchain.pipeline.plan import select_units
 from toolchain.pipeline.shards import matrix_jobs
 from toolchain.pipeline.stage_store import stage_key
 from toolchain.pipeline.stages import STAGES
+from toolchain.pipeline.units import select_units
 from toolchain.pipeline.walk import walk_stages
 from toolchain.progress import Progress
 from toolchain.recipe.code import collect_code
 from toolchain.recipe.load import load_recipe, merge
-from toolchain.record.output import require_replaceable
-from toolchain.record.resolved import recipe_folder
-from toolchain.sources.cache import Cache
-from toolchain.sources.store import SourceStore
+from toolchain.store.cache import Cache
+from toolchain.store.sources import SourceStore
 
 
 def inputs_of(project, recipe):

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.host.records import artifact, evaluation, manifest
-from toolchain.record.machine_paths import HOME, MachinePaths, up_to_a_path
-from toolchain.record.privacy import Privacy
+from toolchain.output.machine_paths import HOME, MachinePaths, up_to_a_path
+from toolchain.output.privacy import Privacy
 
 PATHS = MachinePaths(
     {Path("/home/ann"): HOME, Path("/home/ann/My Scans"): "data", Path("/data"): "weights"}

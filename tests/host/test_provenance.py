@@ -22,9 +22,9 @@ from tests.host.records import (
     write_output,
 )
 from toolchain.errors import VerificationError
+from toolchain.output.folder import derived_files
+from toolchain.output.verify import verify_folder
 from toolchain.pipeline.shards import merge_shards
-from toolchain.record.output import derived_files
-from toolchain.record.verify import verify_folder
 
 MANIFEST, PROVENANCE, SBOM = "manifest.json", "provenance.intoto.json", "sbom.cdx.json"
 INTERFACE, REPORT, LOCK_FILE = "interface.json", "report.html", "recipe/net.lock"
@@ -173,7 +173,7 @@ def test_three_merged_shards_equal_one_build(tmp_path):
 
 def test_verify_imports_no_template_engine_or_validator(folder):
     code = (
-        "import sys, pathlib; from toolchain.record.verify import verify_folder;"
+        "import sys, pathlib; from toolchain.output.verify import verify_folder;"
         "verify_folder(pathlib.Path(sys.argv[1]));"
         "print({'jinja2', 'cyclonedx', 'in_toto_attestation'} & set(sys.modules))"
     )
@@ -246,7 +246,7 @@ def test_an_unreadable_file_is_a_failed_verification(folder, monkeypatch):
     def refuse(path):
         raise PermissionError(13, "Permission denied", str(path))
 
-    monkeypatch.setattr("toolchain.record.verify.sha256_of", refuse)
+    monkeypatch.setattr("toolchain.output.verify.sha256_of", refuse)
     with pytest.raises(VerificationError, match="PermissionError"):
         verify_folder(folder)
 

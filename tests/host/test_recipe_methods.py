@@ -5,10 +5,10 @@ import pytest
 from tests.host.records import artifact
 from tests.project import CPU, NPU
 from toolchain.errors import RecipeError
-from toolchain.pipeline.gates import judge
+from toolchain.judge.gates import judge
+from toolchain.output.manifest import Artifact
 from toolchain.recipe.load import load_recipe
 from toolchain.recipe.targets import Gates
-from toolchain.record.manifest import Artifact
 
 DRIVEN = {"driver": "nets.py:drive"}
 VARYING = {"methods": {"forward": {"inputs": ["ids"], "dynamic": {"ids": {1: [2, 64]}}}}}

@@ -11,9 +11,9 @@ import pytest
 import ptebuild
 import toolchain
 from tests.docs import ROOT
-from toolchain.record.diff import compare_outputs
-from toolchain.record.manifest import manifest_schema
-from toolchain.record.pte import inspect_pte
+from toolchain.output.diff import compare_outputs
+from toolchain.output.manifest import manifest_schema
+from toolchain.output.pte import inspect_pte
 
 OUTPUTS = sorted(Path(__file__).with_name("released").iterdir())
 PUBLISHED = json.loads((ROOT / "docs/manifest.schema.json").read_text())

@@ -7,8 +7,8 @@ import pytest
 from pydantic import ValidationError
 
 from tests.host.records import JPEG, artifact, evaluation, manifest, places, replaced
-from toolchain.record.manifest import Manifest
-from toolchain.record.report import render_report
+from toolchain.output.manifest import Manifest
+from toolchain.output.report import render_report
 
 MARKUP = "\"'><script src=//example.org>{{ 7 * 7 }}</script>"
 RUNG = {"precision": "8a8w", "status": "gate-failed", "bytes": 2000, "sqnr_db": 3.0}

@@ -12,16 +12,16 @@ import pytest
 
 import ptebuild
 from tests.host.fault_server import FaultServer
-from toolchain.backends.qnn import SDK
+from toolchain.catalog.backends.qnn import SDK
 from toolchain.environment.sdk import link_sdk
 from toolchain.errors import SourceError, UsageError
 from toolchain.executors.choose import available_cores
 from toolchain.machine.housekeeping import trim_cache
 from toolchain.progress import Progress
 from toolchain.recipe.source import Source
-from toolchain.sources import hashing
-from toolchain.sources.cache import Cache
-from toolchain.sources.store import SourceStore
+from toolchain.store import hashing
+from toolchain.store.cache import Cache
+from toolchain.store.sources import SourceStore
 
 
 @pytest.fixture
@@ -86,7 +86,7 @@ def test_damaged_downloads_and_trees_are_made_again(store):
 
 def test_a_dead_processs_scratch_is_swept_and_a_live_ones_is_not(store):
     program = (
-        "import os, pathlib, sys; from toolchain.sources.cache import Cache\n"
+        "import os, pathlib, sys; from toolchain.store.cache import Cache\n"
         "with Cache(pathlib.Path(sys.argv[1])).scratch(): os._exit(0)"
     )
     with store.cache.scratch() as live:

@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 
 from toolchain.errors import SourceError
 from toolchain.progress import Progress
-from toolchain.sources import unpack as module
-from toolchain.sources.unpack import is_archive, unpack
+from toolchain.store import unpack as module
+from toolchain.store.unpack import is_archive, unpack
 
 NOISE = random.Random(0).randbytes(3000)
 FILES = {"a.bin": NOISE, "données/猫 1.txt": b"cat", "données/deep/empty": b""}

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torchao.quantization.pt2e import MinMaxObserver
 
-from toolchain.backends import BACKENDS
+from toolchain.catalog.backends import BACKENDS
 from toolchain.protocol.signatures import FORWARD
 from toolchain.worker.calls import inputs_digest, save_groups
 from toolchain.worker.data.samples import Samples

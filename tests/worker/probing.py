@@ -10,7 +10,7 @@ from torch import nn
 
 from tests.worker.forked import in_a_fork
 from tests.worker.lowering import ANYWHERE, method
-from toolchain.backends import BACKENDS
+from toolchain.catalog.backends import BACKENDS
 from toolchain.protocol.signatures import FORWARD
 from toolchain.worker import speedups
 from toolchain.worker.calls import Call

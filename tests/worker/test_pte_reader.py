@@ -12,8 +12,8 @@ from executorch.exir.tensor import get_scalar_type
 
 from tests.worker.forked import in_a_fork
 from tests.worker.lowering import graph_of, pte_of
-from toolchain.backends.qnn import PERFORMANCE_MODES
-from toolchain.record.pte import inspect_pte
+from toolchain.catalog.backends.qnn import PERFORMANCE_MODES
+from toolchain.output.pte import inspect_pte
 
 
 def value_facts(value, is_constant=False):

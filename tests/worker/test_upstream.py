@@ -12,7 +12,7 @@ from torchao.quantization.pt2e import MinMaxObserver
 
 from tests.worker.forked import in_a_fork
 from tests.worker.lowering import ANYWHERE, IMAGE, graph_of, pte_of, sampled
-from toolchain.backends.qnn import QNN, SOCS
+from toolchain.catalog.backends.qnn import QNN, SOCS
 from toolchain.protocol.signatures import FORWARD
 from toolchain.worker.backends import qnn
 from toolchain.worker.backends.qnn.patches import node_order, stamp

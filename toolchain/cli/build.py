@@ -24,9 +24,9 @@ from toolchain.errors import PtebuildError
 from toolchain.recipe.units import format_size
 
 if TYPE_CHECKING:
+    from toolchain.output.manifest import Manifest
     from toolchain.pipeline.build import BuildOptions, BuildResult
     from toolchain.recipe.load import RecipeFile
-    from toolchain.record.manifest import Manifest
 
 
 def build(
@@ -54,7 +54,7 @@ def build(
 ) -> None:
     """Lock, fetch, calibrate, lower, run, compare and record."""
     from toolchain.pipeline.build import BuildOptions, build_recipe
-    from toolchain.pipeline.plan import select_units
+    from toolchain.pipeline.units import select_units
 
     options = BuildOptions(
         out=out,
@@ -96,8 +96,8 @@ def build(
 
 
 def artifact_rows(manifest: "Manifest") -> list[list[str]]:
-    from toolchain.record.interface import least_sdks
-    from toolchain.record.interface_tables import sdk_words
+    from toolchain.output.interface import least_sdks
+    from toolchain.output.interface_tables import sdk_words
 
     rows = [
         [

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from toolchain.cli import actions
 from toolchain.errors import BuildError, PtebuildError, RecipeError, SourceError
-from toolchain.record.machine_paths import up_to_a_path
+from toolchain.output.machine_paths import up_to_a_path
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 

@@ -14,7 +14,7 @@ from toolchain.recipe.units import format_size, parse_size
 def doctor(as_json: Json = False) -> None:
     """Check the architecture, the engine, the cache and the disk. Exits 1 if no build can run."""
     from toolchain.machine.doctor import examine
-    from toolchain.sources.cache import Cache
+    from toolchain.store.cache import Cache
 
     findings = examine(Cache.default())
     if as_json:
@@ -42,7 +42,7 @@ def cache(
 ) -> None:
     """Show where the cache is and what it holds."""
     from toolchain.machine.housekeeping import cache_sizes, clear_cache, trim_cache
-    from toolchain.sources.cache import Cache
+    from toolchain.store.cache import Cache
 
     folder = Cache.default()
     if clear:

@@ -22,8 +22,8 @@ from toolchain.errors import UsageError, VerificationError
 from toolchain.recipe.units import format_size
 
 if TYPE_CHECKING:
-    from toolchain.record.manifest import Artifact
-    from toolchain.record.pte_facts import MethodFacts
+    from toolchain.output.manifest import Artifact
+    from toolchain.output.pte_facts import MethodFacts
 
 
 def verify(
@@ -68,7 +68,7 @@ def verify(
 
 def diff(first: Output, second: Output, as_json: Json = False) -> None:
     """Name the first thing that differs between two outputs. Exits 5 if their files differ."""
-    from toolchain.record.diff import compare_outputs
+    from toolchain.output.diff import compare_outputs
 
     comparison = compare_outputs(first, second)
     differences = comparison.differences
@@ -110,7 +110,7 @@ def inspect(
     file: Annotated[Path, typer.Argument(metavar="FILE.pte")], as_json: Json = False
 ) -> None:
     """Show what any .pte file takes, gives and needs."""
-    from toolchain.record.pte import inspect_pte
+    from toolchain.output.pte import inspect_pte
 
     facts = inspect_pte(file)
     if as_json:

@@ -14,7 +14,7 @@ from toolchain.errors import PtebuildError, UsageError
 from toolchain.recipe.units import format_size
 
 if TYPE_CHECKING:
-    from toolchain.phone.verdict import Checked, Verdict
+    from toolchain.devices.verdict import Checked, Verdict
 
 _Targets = Annotated[
     list[str] | None, typer.Option(metavar="NAME[:SOC]", help="Take only this; may be repeated.")
@@ -29,7 +29,7 @@ def android(
     as_json: Json = False,
 ) -> None:
     """Write what an Android app needs in order to load an output's files."""
-    from toolchain.phone.android import write_for_android
+    from toolchain.devices.android import write_for_android
 
     written = write_for_android(folder, out, Display(), targets=target or (), package=package)
     if as_json:
@@ -66,7 +66,7 @@ def device(
     as_json: Json = False,
 ) -> None:
     """Run an output on a device over adb, and judge it. This runs the output's code."""
-    from toolchain.phone.check import DeviceCheck, DeviceOptions
+    from toolchain.devices.check import DeviceCheck, DeviceOptions
 
     if (bundle and (results or max_latency)) or ((bundle or results) and (serial or clean)):
         raise UsageError(

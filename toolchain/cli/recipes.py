@@ -40,8 +40,8 @@ def schema(
     of: Annotated[Literal["recipe", "manifest"], typer.Argument(help="Which file's.")] = "recipe",
 ) -> None:
     """Print the JSON Schema of a recipe, for editors, or of a manifest."""
+    from toolchain.output.manifest import manifest_schema
     from toolchain.recipe.json_schema import json_schema
-    from toolchain.record.manifest import manifest_schema
 
     say_json(json_schema() if of == "recipe" else manifest_schema())
 
@@ -51,8 +51,8 @@ def check(recipes: Recipes, as_json: Json = False) -> None:
     from toolchain.pipeline.normalization import of_local_weights
     from toolchain.pipeline.repository_fit import files_in, require_fit
     from toolchain.recipe.code import collect_code
-    from toolchain.sources.cache import Cache
-    from toolchain.sources.store import SourceStore
+    from toolchain.store.cache import Cache
+    from toolchain.store.sources import SourceStore
 
     found = []
     for given, loaded in load_all(recipes).items():
@@ -74,8 +74,8 @@ def lock(
 ) -> None:
     """Pin the toolchain and every source by hash, in <recipe>.lock."""
     from toolchain.pipeline.locking import current_lock, lock_path
-    from toolchain.sources.cache import Cache
-    from toolchain.sources.store import SourceStore
+    from toolchain.store.cache import Cache
+    from toolchain.store.sources import SourceStore
 
     store, found = SourceStore(Cache.default(), Display(), offline), []
     for loaded in load_all(recipes).values():

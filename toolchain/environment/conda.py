@@ -11,7 +11,7 @@ from toolchain.environment.silence import folder_size, unless_silent
 from toolchain.errors import SourceError
 from toolchain.recipe.lock import CondaPackage
 from toolchain.recipe.urls import without_credentials
-from toolchain.sources.certificates import CHECK_CA, rustls_variables
+from toolchain.store.certificates import CHECK_CA, rustls_variables
 
 if TYPE_CHECKING:
     import rattler

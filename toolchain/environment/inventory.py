@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from toolchain.sources.cache import read_entry
+from toolchain.store.cache import read_entry
 
 INVENTORY_FILE = "inventory.json"
 _CLOCK_SLACK_NS = 10**9  # file systems keep a coarser time than the clock

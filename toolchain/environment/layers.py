@@ -13,7 +13,7 @@ from toolchain.protocol import digest
 from toolchain.recipe.lock import Environment, ToolchainLock, Wheel, read_lock
 from toolchain.recipe.schema import Toolchain
 from toolchain.recipe.shipped import IMAGES
-from toolchain.sources.cache import Cache
+from toolchain.store.cache import Cache
 
 BYTES_WITHOUT_CUDA = 21 * 10**8
 BYTES_WITH_CUDA = 53 * 10**8

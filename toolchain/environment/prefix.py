@@ -13,9 +13,9 @@ from toolchain.environment.inventory import find_damage, take_inventory
 from toolchain.environment.layers import Layer, Layers
 from toolchain.errors import SourceError, UsageError
 from toolchain.recipe.units import format_size
-from toolchain.sources.cache import discard, move_whole, remove_tree
-from toolchain.sources.store import SourceStore, missing_offline
-from toolchain.sources.uv import PLATFORM, run_uv
+from toolchain.store.cache import discard, move_whole, remove_tree
+from toolchain.store.sources import SourceStore, missing_offline
+from toolchain.store.uv import PLATFORM, run_uv
 
 HOME_IN_IMAGE = "/opt/ptebuild"
 GLIBC = "x86_64-conda-linux-gnu/sysroot/lib64"

@@ -13,8 +13,8 @@ from toolchain.errors import SourceError
 from toolchain.recipe.lock import Environment, Request, ToolchainLock, Wheel, read_lock
 from toolchain.recipe.shipped import IMAGES, RECIPES
 from toolchain.recipe.source import Source
-from toolchain.sources.store import SourceStore, missing_offline
-from toolchain.sources.uv import package_files, resolve_packages
+from toolchain.store.sources import SourceStore, missing_offline
+from toolchain.store.uv import package_files, resolve_packages
 
 
 def resolve_environment(

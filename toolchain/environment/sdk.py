@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from toolchain.backends.description import Sdk
+from toolchain.catalog.backends.description import Sdk
 from toolchain.errors import UsageError
 
 

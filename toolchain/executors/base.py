@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from toolchain.backends import sdks
+from toolchain.catalog.backends import sdks
 from toolchain.environment.layers import Layer, Layers
 from toolchain.environment.prefix import Installer
 from toolchain.protocol.events import Settings
-from toolchain.sources.cache import Cache
+from toolchain.store.cache import Cache
 
 PACKAGE = Path(__file__).resolve().parents[1]
 WORKER_ARGUMENTS = ("-B", "-m", "toolchain.worker")

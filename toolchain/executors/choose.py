@@ -13,7 +13,7 @@ from toolchain.errors import BuildError, UsageError
 from toolchain.executors.base import Executor
 from toolchain.executors.native import NativeExecutor
 from toolchain.progress import Progress
-from toolchain.sources.cache import Cache
+from toolchain.store.cache import Cache
 
 ExecutorName = Literal["auto", "docker", "native"]
 

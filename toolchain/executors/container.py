@@ -29,7 +29,7 @@ from toolchain.executors.images import LOAD_TIMEOUT, add_image, find_image
 from toolchain.executors.probe import probe
 from toolchain.protocol import LOG_FILE
 from toolchain.recipe.units import format_size
-from toolchain.sources.cache import Cache
+from toolchain.store.cache import Cache
 
 
 @dataclass

@@ -21,7 +21,7 @@ from toolchain.executors.base import (
     worker_variables,
 )
 from toolchain.protocol import LOG_FILE
-from toolchain.sources.cache import Cache
+from toolchain.store.cache import Cache
 
 
 def locked_python(prefix: Path, version: str, library_path: str) -> list[str]:

@@ -13,7 +13,7 @@ from toolchain.environment.image import layer_of_a_program
 from toolchain.executors.engine import Traits, confinement
 from toolchain.executors.images import add_image, find_image
 from toolchain.protocol import digest
-from toolchain.sources.cache import Cache
+from toolchain.store.cache import Cache
 
 # `probe OUT PATH...` opens each path, and writes statfs() of its own disk to OUT.
 _INSTRUCTIONS = [

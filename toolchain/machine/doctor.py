@@ -10,7 +10,7 @@ from toolchain.environment.layers import BYTES_WITHOUT_CUDA
 from toolchain.environment.prefix import host_problem
 from toolchain.errors import BuildError
 from toolchain.recipe.units import format_size
-from toolchain.sources.cache import Cache
+from toolchain.store.cache import Cache
 
 BUILD_BYTES = 10**9
 

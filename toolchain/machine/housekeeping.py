@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from toolchain.backends import sdks
+from toolchain.catalog.backends import sdks
 from toolchain.errors import UsageError
 from toolchain.recipe.spelling import unknown
-from toolchain.sources.cache import DRAFT_PREFIX, LOG_SUFFIX, Cache, discard
+from toolchain.store.cache import DRAFT_PREFIX, LOG_SUFFIX, Cache, discard
 
 PARTS = (
     "downloads",

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from toolchain.pipeline.gates import blame, judge, needs_every_sample, suspects_an_op
+from toolchain.judge.gates import blame, judge, needs_every_sample, suspects_an_op
+from toolchain.output.manifest import CPU_REPAIR, Artifact, Manifest, Rung
+from toolchain.output.pte import inspect_pte
+from toolchain.output.pte_facts import delegates_of, libraries_of
 from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.jobs import Jobs
-from toolchain.pipeline.plan import Unit
 from toolchain.pipeline.scheduler import Failed
 from toolchain.pipeline.stage_store import StageResult
 from toolchain.pipeline.stages import (
@@ -19,12 +21,10 @@ from toolchain.pipeline.stages import (
     accuracy_of,
     ranges_of,
 )
+from toolchain.pipeline.units import Unit
 from toolchain.pipeline.walk import Obtain, Walk, take, walk_stages
 from toolchain.protocol import PTE_FILE
 from toolchain.protocol.results import Culprit, LowerResult, Repair
-from toolchain.record.manifest import CPU_REPAIR, Artifact, Manifest, Rung
-from toolchain.record.pte import inspect_pte
-from toolchain.record.pte_facts import delegates_of, libraries_of
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,10 @@ from pathlib import Path
 from toolchain.errors import PtebuildError, UsageError
 from toolchain.executors.base import Executor
 from toolchain.executors.choose import ExecutorName, available_cores, choose_executor, tried_out
+from toolchain.output.folder import output_folders, publish, require_replaceable
+from toolchain.output.manifest import MANIFEST_FILE, Manifest, read_manifest
+from toolchain.output.private_report import keep_private_report
+from toolchain.output.report import REPORT_FILE
 from toolchain.pipeline import explain
 from toolchain.pipeline.attempts import build_unit
 from toolchain.pipeline.failure import failure_of
@@ -16,22 +20,18 @@ from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.locking import current_lock
 from toolchain.pipeline.notes import notes_on
 from toolchain.pipeline.places import remember_place
-from toolchain.pipeline.plan import select_units
 from toolchain.pipeline.publishing import privacy_of
 from toolchain.pipeline.recording import record, run_facts
 from toolchain.pipeline.scheduler import Scheduler
 from toolchain.pipeline.stage_store import StageStore
+from toolchain.pipeline.units import select_units
 from toolchain.pipeline.worker_start import started_worker
 from toolchain.progress import Progress
 from toolchain.protocol import LOG_FILE
 from toolchain.recipe.code import collect_code
 from toolchain.recipe.load import RecipeFile
-from toolchain.record.manifest import MANIFEST_FILE, Manifest, read_manifest
-from toolchain.record.output import output_folders, publish, require_replaceable
-from toolchain.record.private_report import keep_private_report
-from toolchain.record.report import REPORT_FILE
-from toolchain.sources.cache import Cache
-from toolchain.sources.store import SourceStore
+from toolchain.store.cache import Cache
+from toolchain.store.sources import SourceStore
 
 
 @dataclass(frozen=True, kw_only=True)

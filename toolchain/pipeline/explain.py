@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from toolchain.output.diff import changes
 from toolchain.pipeline.scheduler import Step, Taken
 from toolchain.pipeline.stage_store import worker_digest
 from toolchain.pipeline.walk import Walk
 from toolchain.protocol import digest
-from toolchain.record.diff import changes
-from toolchain.sources.cache import read_entry, write_whole
+from toolchain.store.cache import read_entry, write_whole
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from toolchain.errors import BuildError, GateError, PtebuildError, UsageError
-from toolchain.pipeline.advice import advice_on
+from toolchain.judge.advice import advice_on
 from toolchain.pipeline.attempts import Built
 from toolchain.protocol import LOG_FILE
 

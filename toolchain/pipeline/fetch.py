@@ -7,12 +7,12 @@ from toolchain.executors.base import is_on_disk
 from toolchain.executors.choose import ExecutorName, choose_executor, tried_out
 from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.locking import current_lock
-from toolchain.pipeline.plan import roles_for, select_units
+from toolchain.pipeline.units import roles_for, select_units
 from toolchain.progress import Progress
 from toolchain.recipe.load import RecipeFile
 from toolchain.recipe.spelling import unknown
-from toolchain.sources.cache import Cache
-from toolchain.sources.store import SourceStore
+from toolchain.store.cache import Cache
+from toolchain.store.sources import SourceStore
 
 
 def fetch_recipe(

@@ -9,7 +9,7 @@ from email.parser import BytesParser
 from functools import cached_property, partial
 from pathlib import Path
 
-from toolchain.backends import sdks
+from toolchain.catalog.backends import sdks
 from toolchain.environment.layers import Layers, layers_of
 from toolchain.environment.prefix import Installer
 from toolchain.environment.sdk import is_needed, link_sdk
@@ -21,9 +21,9 @@ from toolchain.recipe.loaders import lacks_normalize
 from toolchain.recipe.lock import Lock
 from toolchain.recipe.schema import Recipe
 from toolchain.recipe.source import Source
-from toolchain.sources.hashing import link_covered_files
-from toolchain.sources.repository import fetch_files
-from toolchain.sources.store import Fetched, SourceStore, missing_offline
+from toolchain.store.hashing import link_covered_files
+from toolchain.store.repository import fetch_files
+from toolchain.store.sources import Fetched, SourceStore, missing_offline
 
 _ARCHIVE_NAME = re.compile(
     # model_best.pth.tar is a checkpoint, by a habit from PyTorch's own examples.
@@ -136,7 +136,7 @@ class Inputs:
         return self.store.remote(role, self.source(role), locked.sha256, locked.size)
 
     def fetch(self, role: str) -> Fetched:
-        from toolchain.sources.unpack import is_archive
+        from toolchain.store.unpack import is_archive
 
         found = self.download(role)
         if found.path.is_dir() or role == "executorch":

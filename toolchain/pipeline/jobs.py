@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from toolchain.backends.description import Backend
-from toolchain.pipeline.floors import CLOSE_ENOUGH_DB
+from toolchain.catalog.backends.description import Backend
+from toolchain.judge.floors import CLOSE_ENOUGH_DB
 from toolchain.pipeline.inputs import Inputs, backend_code
-from toolchain.pipeline.plan import Unit
 from toolchain.pipeline.stage_store import StageResult
+from toolchain.pipeline.units import Unit
 from toolchain.protocol import RESULT_FILE, answers_file, jobs
 from toolchain.protocol.results import ReferenceResult
 from toolchain.recipe.loaders import HUB_LOADER_ARGS

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from toolchain.environment.resolve import resolve_environment
 from toolchain.errors import UsageError
+from toolchain.output.diff import changes
 from toolchain.pipeline import normalization
 from toolchain.pipeline.inputs import Inputs, named_wheel
 from toolchain.pipeline.repository_fit import require_fit, require_task
@@ -22,10 +23,9 @@ from toolchain.recipe.lock import (
 )
 from toolchain.recipe.model import Model
 from toolchain.recipe.source import Source
-from toolchain.record.diff import changes
-from toolchain.sources import repository
-from toolchain.sources.cache import Cache, write_whole
-from toolchain.sources.store import Fetched, SourceStore
+from toolchain.store import repository
+from toolchain.store.cache import Cache, write_whole
+from toolchain.store.sources import Fetched, SourceStore
 
 
 def lock_path(loaded: RecipeFile, cache: Cache) -> Path:

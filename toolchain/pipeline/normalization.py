@@ -5,8 +5,8 @@ from toolchain.pipeline.inputs import Inputs, is_an_archive
 from toolchain.recipe.load import RecipeFile
 from toolchain.recipe.loaders import HOW_TO_NORMALIZE, Normalization, lacks_normalize
 from toolchain.recipe.schema import Recipe
-from toolchain.sources import stated_normalization as stated
-from toolchain.sources.store import SourceStore
+from toolchain.store import stated_normalization as stated
+from toolchain.store.sources import SourceStore
 
 _SAME_WITHIN = 1e-6
 

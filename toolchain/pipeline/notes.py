@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterator
 
-from toolchain.pipeline.floors import value_outputs
+from toolchain.judge.floors import value_outputs
+from toolchain.output.manifest import CPU_REPAIR, Artifact, Manifest
 from toolchain.protocol.results import Accuracy
 from toolchain.protocol.signatures import CALLS_WITHOUT_A_DRIVER
 from toolchain.recipe.load import RecipeFile
 from toolchain.recipe.targets import Gates
 from toolchain.recipe.units import format_size
-from toolchain.record.manifest import CPU_REPAIR, Artifact, Manifest
 
 
 def notes_on(loaded: RecipeFile, manifest: Manifest) -> list[str]:

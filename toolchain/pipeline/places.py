@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from toolchain.sources.cache import Cache, read_entry, write_whole
+from toolchain.store.cache import Cache, read_entry, write_whole
 
 _MOST_PLACES = 8
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from toolchain.executors.base import PACKAGE
+from toolchain.output.machine_paths import HOME, MachinePaths
+from toolchain.output.privacy import Privacy
 from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.stages import DRAW
 from toolchain.pipeline.walk import Walk
-from toolchain.record.machine_paths import HOME, MachinePaths
-from toolchain.record.privacy import Privacy
 
 
 def privacy_of(

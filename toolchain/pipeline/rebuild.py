@@ -9,20 +9,20 @@ from typing import Literal
 from toolchain.errors import BuildError
 from toolchain.executors.base import Executor
 from toolchain.executors.choose import ExecutorName, available_cores, choose_executor, tried_out
+from toolchain.output.manifest import Artifact, Manifest
+from toolchain.output.ranges import describe_shifts, range_shifts
 from toolchain.pipeline.attempts import Built, build_attempt
 from toolchain.pipeline.inputs import Inputs
-from toolchain.pipeline.plan import Unit
 from toolchain.pipeline.reopening import recorded_attempt, reopen
 from toolchain.pipeline.scheduler import Scheduler
 from toolchain.pipeline.stage_store import StageStore, adopt
 from toolchain.pipeline.stages import DRAW
+from toolchain.pipeline.units import Unit
 from toolchain.pipeline.walk import Obtain
 from toolchain.pipeline.worker_start import started_worker
 from toolchain.progress import Progress
-from toolchain.record.manifest import Artifact, Manifest
-from toolchain.record.ranges import describe_shifts, range_shifts
-from toolchain.sources.cache import Cache
-from toolchain.sources.store import SourceStore
+from toolchain.store.cache import Cache
+from toolchain.store.sources import SourceStore
 
 RANGE_TOLERANCE = 1e-3  # of a range's width: a quarter of one 8-bit step
 SQNR_TOLERANCE_DB = 0.5

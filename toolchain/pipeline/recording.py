@@ -8,19 +8,9 @@ from pathlib import Path
 from typing import cast
 
 from toolchain import __version__
-from toolchain.backends import sdks
+from toolchain.catalog.backends import sdks
 from toolchain.executors.base import Executor
-from toolchain.pipeline.attempts import Built
-from toolchain.pipeline.inputs import Inputs
-from toolchain.pipeline.plan import select_units
-from toolchain.pipeline.scheduler import Taken
-from toolchain.pipeline.stage_store import worker_digest
-from toolchain.pipeline.stages import DRAW, REFERENCE, evaluation_samples
-from toolchain.protocol import ASSET_PREFIX, digest
-from toolchain.protocol.jobs import Sample
-from toolchain.protocol.results import DrawResult
-from toolchain.recipe.lock import LockedSource
-from toolchain.record.manifest import (
+from toolchain.output.manifest import (
     ASSETS_FOLDER,
     RECIPE_FOLDER,
     Drawn,
@@ -28,8 +18,18 @@ from toolchain.record.manifest import (
     Manifest,
     SourceFacts,
 )
-from toolchain.record.resolved import recipe_folder
-from toolchain.record.run import Run, StageRun
+from toolchain.output.resolved import recipe_folder
+from toolchain.output.run import Run, StageRun
+from toolchain.pipeline.attempts import Built
+from toolchain.pipeline.inputs import Inputs
+from toolchain.pipeline.scheduler import Taken
+from toolchain.pipeline.stage_store import worker_digest
+from toolchain.pipeline.stages import DRAW, REFERENCE, evaluation_samples
+from toolchain.pipeline.units import select_units
+from toolchain.protocol import ASSET_PREFIX, digest
+from toolchain.protocol.jobs import Sample
+from toolchain.protocol.results import DrawResult
+from toolchain.recipe.lock import LockedSource
 
 
 def record(

@@ -10,9 +10,9 @@ from typing import TypeVar
 
 from toolchain.errors import BuildError, UsageError
 from toolchain.executors.choose import ExecutorName, available_cores, choose_executor, tried_out
-from toolchain.pipeline.gates import judge_accuracy
+from toolchain.judge.gates import judge_accuracy
+from toolchain.output.manifest import Artifact, GateResult
 from toolchain.pipeline.inputs import Inputs
-from toolchain.pipeline.plan import Unit
 from toolchain.pipeline.publishing import privacy_of
 from toolchain.pipeline.reopening import recorded_attempt
 from toolchain.pipeline.scheduler import Scheduler
@@ -30,13 +30,13 @@ from toolchain.pipeline.stages import (
     Results,
     accuracy_of,
 )
+from toolchain.pipeline.units import Unit
 from toolchain.pipeline.walk import Obtain, Walk, take
 from toolchain.pipeline.worker_start import started_worker
 from toolchain.protocol import DEVICE_CALLS_FILE, LOG_FILE, PTE_FILE, RESULT_FILE
 from toolchain.protocol.events import Usage
 from toolchain.protocol.results import Accuracy
-from toolchain.record.manifest import Artifact, GateResult
-from toolchain.sources.cache import LOG_SUFFIX, Cache
+from toolchain.store.cache import LOG_SUFFIX, Cache
 
 _Value = TypeVar("_Value")
 _METRIC_GATES = ("max_metric_drop", "min_metric", "max_regret")

@@ -8,11 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from toolchain.errors import SourceError, UsageError
+from toolchain.output.manifest import CPU_REPAIR, Artifact, Manifest
+from toolchain.output.resolved import with_real_data_name
 from toolchain.pipeline.attempts import attempt_for
 from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.places import known_places, remember_place
-from toolchain.pipeline.plan import Unit, roles_for, select_units
 from toolchain.pipeline.stages import Attempt
+from toolchain.pipeline.units import Unit, roles_for, select_units
 from toolchain.recipe.code import collect_code
 from toolchain.recipe.load import load_recipe
 from toolchain.recipe.lock import Lock, read_lock
@@ -20,9 +22,7 @@ from toolchain.recipe.schema import Recipe
 from toolchain.recipe.shipped import RECIPES
 from toolchain.recipe.spelling import unknown
 from toolchain.recipe.urls import without_credentials
-from toolchain.record.manifest import CPU_REPAIR, Artifact, Manifest
-from toolchain.record.resolved import with_real_data_name
-from toolchain.sources.store import SourceStore
+from toolchain.store.sources import SourceStore
 
 
 def reopen(

@@ -11,8 +11,8 @@ from packaging.utils import canonicalize_name
 from toolchain.errors import RecipeError, UsageError
 from toolchain.recipe.load import RecipeFile
 from toolchain.recipe.tasks import TASKS, Task, packages_for
-from toolchain.sources.checkpoints import is_lfs_pointer, json_object, safetensors_header
-from toolchain.sources.repository import is_a_setting, weights_among
+from toolchain.store.checkpoints import is_lfs_pointer, json_object, safetensors_header
+from toolchain.store.repository import is_a_setting, weights_among
 
 # These may have one row for each of a few classes by chance.
 _NO_CLASS_HEAD = re.compile(r"embed|seq_relationship|qa_outputs|cls_token")

@@ -16,7 +16,7 @@ from toolchain.pipeline.stage_store import StageResult, StageStore, stage_key
 from toolchain.progress import Progress
 from toolchain.protocol.events import Failure, FailureKind, Task, Usage
 from toolchain.protocol.jobs import Job, StageName
-from toolchain.sources.cache import remove_tree
+from toolchain.store.cache import remove_tree
 
 _Value = TypeVar("_Value")
 _FAULT_FILE = "fault.json"

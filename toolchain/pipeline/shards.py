@@ -4,22 +4,22 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from toolchain.errors import UsageError, VerificationError
-from toolchain.pipeline.jobs import quantization_of
-from toolchain.pipeline.plan import select_units
-from toolchain.protocol import digest
-from toolchain.recipe.load import RecipeFile
-from toolchain.record.diff import changes
-from toolchain.record.machine_paths import MachinePaths
-from toolchain.record.manifest import (
+from toolchain.output.diff import changes
+from toolchain.output.folder import publish
+from toolchain.output.machine_paths import MachinePaths
+from toolchain.output.manifest import (
     ASSETS_FOLDER,
     MANIFEST_FILE,
     RECIPE_FOLDER,
     Artifact,
     Manifest,
 )
-from toolchain.record.output import publish
-from toolchain.record.run import Run
-from toolchain.record.verify import verify_folder
+from toolchain.output.run import Run
+from toolchain.output.verify import verify_folder
+from toolchain.pipeline.jobs import quantization_of
+from toolchain.pipeline.units import select_units
+from toolchain.protocol import digest
+from toolchain.recipe.load import RecipeFile
 
 MAX_JOBS = 256  # GitHub's limit for one matrix
 

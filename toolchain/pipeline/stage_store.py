@@ -15,8 +15,8 @@ from toolchain.executors.base import PACKAGE
 from toolchain.protocol import RESULT_FILE, digest
 from toolchain.protocol.events import Usage
 from toolchain.protocol.jobs import Job, StageName
-from toolchain.sources.cache import discard, move_whole, read_entry
-from toolchain.sources.hashing import sha256_of
+from toolchain.store.cache import discard, move_whole, read_entry
+from toolchain.store.hashing import sha256_of
 
 _ENTRY_FILE = "entry.json"
 _Values = TypeVar("_Values")
@@ -29,7 +29,7 @@ def worker_digest() -> str:
         PACKAGE / "executors/base.py",
         *(
             it
-            for part in ("backends", "protocol", "worker")
+            for part in ("catalog", "protocol", "worker")
             for it in PACKAGE.glob(f"{part}/**/*.py")
         ),
     ]

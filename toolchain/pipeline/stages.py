@@ -9,8 +9,8 @@ from typing import Any, Generic, TypeVar, cast
 
 from toolchain.errors import UsageError
 from toolchain.pipeline.jobs import Jobs, quantization_of
-from toolchain.pipeline.plan import Unit
 from toolchain.pipeline.stage_store import StageResult
+from toolchain.pipeline.units import Unit
 from toolchain.protocol import EXAMPLES_FILE, PTE_FILE, RANGES_FILE, answers_file, calls_file
 from toolchain.protocol.jobs import (
     Calibrated,

@@ -17,9 +17,9 @@ from toolchain.recipe.model import Repository
 from toolchain.recipe.shipped import RECIPES
 from toolchain.recipe.spelling import unknown
 from toolchain.recipe.tasks import NAMES_FOR_PAIRS, TASKS, Task, packages_for
-from toolchain.sources.cache import Cache
-from toolchain.sources.repository import Listing, describe
-from toolchain.sources.store import SourceStore
+from toolchain.store.cache import Cache
+from toolchain.store.repository import Listing, describe
+from toolchain.store.sources import SourceStore
 
 _RECIPE = """\
 version: 1

@@ -7,11 +7,11 @@ from pathlib import Path
 from toolchain.executors.base import Executor, Launch
 from toolchain.executors.session import open_session
 from toolchain.pipeline.inputs import Inputs, backend_code
-from toolchain.pipeline.plan import Unit, roles_for
 from toolchain.pipeline.scheduler import Worker
+from toolchain.pipeline.units import Unit, roles_for
 from toolchain.protocol.events import Limits, Settings
 from toolchain.recipe import schema
-from toolchain.sources.cache import Cache
+from toolchain.store.cache import Cache
 
 
 @contextmanager

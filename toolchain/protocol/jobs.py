@@ -6,7 +6,7 @@ digest of a job covers all that its stage reads.
 
 from typing import Any, Literal, NotRequired, TypedDict
 
-from toolchain.backends.description import Kind
+from toolchain.catalog.backends.description import Kind
 from toolchain.protocol.signatures import Signature
 
 StageName = Literal[

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
-from toolchain.backends import sdks
+from toolchain.catalog.backends import sdks
 from toolchain.errors import Problem, RecipeError, UsageError
 from toolchain.recipe.document import Document, inside_args, read_document
 from toolchain.recipe.fields import KeyPath, WrongAt

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError, model_validator
 
+from toolchain.catalog import toolchains
 from toolchain.errors import UsageError
 from toolchain.protocol import digest
-from toolchain.recipe import compat
 from toolchain.recipe.loaders import Normalization
 from toolchain.recipe.schema import Toolchain
 from toolchain.recipe.source import Source
@@ -76,7 +76,7 @@ class Request(_Entry):
         own_torch = toolchain.torch is not None and (not tested or toolchain.torch != tested.torch)
         return Request(
             executorch="wheel" if is_wheel else str(toolchain.executorch_version),
-            python=toolchain.python or compat.DEFAULT_PYTHON,
+            python=toolchain.python or toolchains.DEFAULT_PYTHON,
             torch=toolchain.torch or (tested.torch if tested else None),
             torchvision=toolchain.torchvision
             or (tested.torchvision if tested and not own_torch else None),

@@ -15,9 +15,9 @@ from pydantic import (
     model_validator,
 )
 
-from toolchain.backends import sdks
-from toolchain.backends.description import Sdk, release_of
-from toolchain.recipe import compat
+from toolchain.catalog import toolchains
+from toolchain.catalog.backends import sdks
+from toolchain.catalog.backends.description import Sdk, release_of
 from toolchain.recipe.fields import (
     REFERENCE,
     Duration,
@@ -66,7 +66,7 @@ def _format_version(value: object) -> int:
 
 
 class Toolchain(Section):
-    executorch: VersionOrSource = compat.DEFAULT_EXECUTORCH
+    executorch: VersionOrSource = toolchains.DEFAULT_EXECUTORCH
     """A version, or a source that is a wheel."""
     python: Version | None = None
     torch: Version | None = None
@@ -93,8 +93,8 @@ class Toolchain(Section):
         return (self.executorch_version or "").partition("+")[0]
 
     @property
-    def tested(self) -> compat.TestedToolchain | None:
-        return compat.TOOLCHAINS.get(self._release)
+    def tested(self) -> toolchains.TestedToolchain | None:
+        return toolchains.TOOLCHAINS.get(self._release)
 
     def _stated(self, sdk: Sdk) -> str | Source | None:
         return getattr(self, sdk.name, None)
@@ -103,7 +103,7 @@ class Toolchain(Section):
         if isinstance(stated := self._stated(sdk), Source):
             return stated
         defaults = sdk.default_versions
-        version = stated or defaults.get(self._release) or defaults[compat.DEFAULT_EXECUTORCH]
+        version = stated or defaults.get(self._release) or defaults[toolchains.DEFAULT_EXECUTORCH]
         return Source.model_validate({**sdk.releases[version], "version": version})
 
     @model_validator(mode="after")
@@ -114,7 +114,7 @@ class Toolchain(Section):
                 message = unknown(f"{sdk.title} version", stated, sdk.releases)
                 raise WrongAt(f"{message}, or a source that also has `version`", sdk.name)
             if isinstance(stated, Source) and not re.fullmatch(_SDK_VERSION, stated.version or ""):
-                example = sdk.default_versions[compat.DEFAULT_EXECUTORCH]
+                example = sdk.default_versions[toolchains.DEFAULT_EXECUTORCH]
                 message = f"a {sdk.title} source also needs `version`, such as {example}"
                 raise WrongAt(message, sdk.name)
         return self

@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Discriminator, Field, Tag, WithJsonSchema, model_validator
 
-from toolchain.backends import BACKENDS
-from toolchain.backends.description import OBSERVERS, Backend
+from toolchain.catalog.backends import BACKENDS
+from toolchain.catalog.backends.description import OBSERVERS, Backend
 from toolchain.protocol.signatures import sizes_by_method
 from toolchain.recipe.fields import (
     TEXT_OR_NUMBER,

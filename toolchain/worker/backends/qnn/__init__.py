@@ -16,7 +16,7 @@ from executorch.backends.qualcomm.utils.check_qnn_version import get_sdk_build_i
 from executorch.exir import ExecutorchBackendConfig
 from torch.fx import GraphModule, Node
 
-from toolchain.backends.qnn import PERFORMANCE_MODES, QNN
+from toolchain.catalog.backends.qnn import PERFORMANCE_MODES, QNN
 from toolchain.protocol.jobs import LockedSdk, Quantization
 from toolchain.protocol.results import Repair
 from toolchain.worker.backends.base import Backend, Lowered, captured_log

@@ -22,7 +22,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 from torchao.quantization.pt2e.quantizer import ComposableQuantizer
 
-from toolchain.backends.xnnpack import XNNPACK
+from toolchain.catalog.backends.xnnpack import XNNPACK
 from toolchain.protocol.jobs import LockedSdk, Quantization
 from toolchain.protocol.results import Repair
 from toolchain.worker.backends.base import Backend, Lowered, captured_log

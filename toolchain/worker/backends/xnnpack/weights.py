@@ -15,7 +15,7 @@ from torch.fx import GraphModule, Node
 from torch.multiprocessing.reductions import StorageWeakRef
 from torchao.quantization import quant_primitives
 
-from toolchain.backends.xnnpack import XNNPACK
+from toolchain.catalog.backends.xnnpack import XNNPACK
 from toolchain.protocol.jobs import Quantization
 from toolchain.protocol.results import Repair
 from toolchain.worker.graph.editing import add_constant, add_op

@@ -1,0 +1,1 @@
+"""Descriptions that the host and the worker both read. Standard library only."""

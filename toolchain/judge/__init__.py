@@ -1,0 +1,1 @@
+"""Gates and floors: typed figures in, verdicts out."""

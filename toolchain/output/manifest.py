@@ -1,0 +1,215 @@
+"""manifest.json. All that may differ between two builds of one recipe is under `run`."""
+
+import json
+from math import nan
+from pathlib import Path
+from typing import Annotated, Any, Literal, NotRequired
+
+from pydantic import BaseModel, ConfigDict, StringConstraints
+from typing_extensions import TypedDict
+
+from toolchain.errors import UsageError, VerificationError
+from toolchain.output.pte_facts import PteFacts
+from toolchain.output.run import Run
+from toolchain.protocol.results import Accuracy, CpuOp, Culprit, MethodRecord, Repair, Traffic
+from toolchain.recipe.fields import JSON_SCHEMA_DIALECT
+from toolchain.recipe.lock import first_fault
+
+MANIFEST_FILE = "manifest.json"
+RECIPE_FOLDER = "recipe"
+ASSETS_FOLDER = "assets"
+CPU_REPAIR = "cpu"  # of an op that the backend was found to get wrong
+
+LostIn = Literal["export", "quantization", "lowering"]
+Status = Literal["passed", "gate-failed", "error"]
+# A manifest can come from a stranger, and these become paths.
+_FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(extra="allow", defer_build=True, use_attribute_docstrings=True)
+
+
+class GateResult(_Part):
+    gate: str
+    passed: bool
+    detail: str
+    is_floor: bool = False
+    """It applies because the recipe sets no such gate."""
+
+
+class Rung(_Part):
+    precision: str
+    status: Status
+    bytes: int | None
+    sqnr_db: float | None
+    problems: list[str]
+
+
+class SourceFacts(TypedDict):
+    origin: NotRequired[str]
+    version: NotRequired[str]
+    sha256: str
+    size: NotRequired[int]
+
+
+class Builder(TypedDict):
+    version: str
+    worker_sha256: str
+
+
+class Artifact(_Part):
+    file: _FileName
+    target: str
+    backend: str
+    soc: str | None
+    precision: str
+    status: Status
+    bytes: int | None = None
+    sha256: str | None = None
+    partitions: int | None = None
+    sqnr_db: float | None = None
+    stages: dict[str, _FileName] = {}
+    """The sha256 of the ranges, and of the file."""
+    error: str | None = None
+    gates: list[GateResult] = []
+    lost_in: LostIn | None = None
+    rungs: list[Rung] = []
+    """Each precision that `auto` tried."""
+    repairs: list[Repair] = []
+    cpu_ops: list[CpuOp] = []
+    methods: list[MethodRecord] = []
+    libraries: list[str] = []
+    """ExecuTorch's backends and kernel libraries that the app has to link."""
+    judged_twin: str | None = None
+    """The sha256 of the file that was run in this one's place. It does not share weights."""
+    outputs: list[str] = []
+    unused_weights: list[str] = []
+    evaluation: Accuracy | None = None
+    pte: PteFacts | None = None
+    float_weights: float | None = None
+    """The share of the weights that are not quantized, from 0 to 1."""
+    idle_overrides: list[str] = []
+    """Those that change nothing."""
+    traffic: dict[str, Traffic] = {}
+    """By method, where the compiler counts it."""
+    culprits: list[Culprit] = []
+    """Of a file that failed: the ops that the backend gets wrong."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.target}:{self.soc}" if self.soc else self.target
+
+    @property
+    def ranges_file(self) -> str | None:
+        digest = self.stages.get("calibrate")
+        return f"ranges/{digest[:16]}.json" if digest else None
+
+    @property
+    def worst_spill(self) -> tuple[int, str] | None:
+        """The bytes, and the method that spills them."""
+        return max(((it["spilled_bytes"], name) for name, it in self.traffic.items()), default=None)
+
+    @property
+    def problems(self) -> list[str]:
+        failed = [f"{it.gate}: {it.detail}" for it in self.gates if not it.passed]
+        ops = [f"the first op at fault is {it['place']}" for it in self.culprits[:1]]
+        return [self.error, *ops] if self.error else [*failed, *ops]
+
+    @property
+    def metric(self) -> str | None:
+        """The main metric beside the float model's: the graph's, if it saw more than the file."""
+        if not self.evaluation or not (figures := self.evaluation["pte"]):
+            return None
+        whose = ""
+        if (graph := self.evaluation["quantized"]) and graph["samples"] > figures["samples"]:
+            figures, whose = graph, " on the graph"
+        for output in (it for it in figures["outputs"].values() if "kl" in it):
+            if "wer" not in figures["metrics"]:
+                return f"KL {output['kl']:.3g} ({output['tokens']:,} tokens)"
+        shown = ["wer"] if "wer" in figures["metrics"] else figures["metrics"]
+        for name, value in ((it, figures["metrics"][it]) for it in shown):
+            reference, count = (
+                figures["reference_metrics"].get(name, nan),
+                figures["scored_samples"],
+            )
+            return f"{name} {value:.4g} (float {reference:.4g}, {count} samples{whose})"
+        return None
+
+
+class Drawn(_Part):
+    samples: list[str] = []
+    """Their positions, as in `#12`, or their names if the recipe says `private: false`."""
+    inputs_sha256: str | None = None
+    sample_sha256: list[str] = []
+    truncated: list[str] = []
+    """The samples that were too long for the model, and were cut."""
+
+
+class Evaluation(Drawn):
+    waived: bool = False
+    floor_samples: list[str] = []
+    """Calibration samples that stood in, since no others were left."""
+
+
+class Manifest(_Part):
+    format: Literal[1] = 1
+    name: _FileName
+    seed: int
+    builder: Builder
+    toolchain: dict[str, str | None]
+    left_out: list[str] = []
+    """The wheels that the lock names and the environment does not hold."""
+    licenses: dict[str, str] = {}
+    """Of the installed wheels, as each states it."""
+    sources: dict[str, SourceFacts]
+    recipe_files: dict[str, str]
+    """The sha256 of each file in the recipe folder."""
+    assets: dict[_FileName, str] = {}
+    """The sha256 of each file in the assets folder, such as the tokenizer's."""
+    preprocessing: dict[str, Any] | None = None
+    """How the loader turns a sample into the inputs, if it says so."""
+    labels: list[str] | None = None
+    """The names that the loader has for the classes."""
+    app: dict[str, str] = {}
+    """What the recipe says of the app that loads the files."""
+    all_targets: list[str]
+    """Of the recipe, whether they were built here or not."""
+    calibration: Drawn
+    evaluation: Evaluation
+    artifacts: list[Artifact]
+    run: Run
+
+    @property
+    def passed(self) -> bool:
+        return all(artifact.status == "passed" for artifact in self.artifacts)
+
+    @property
+    def recipe_file(self) -> str:
+        return f"{RECIPE_FOLDER}/{self.name}.yaml"
+
+    @property
+    def lock_file(self) -> str:
+        return f"{RECIPE_FOLDER}/{self.name}.lock"
+
+    def text(self) -> str:
+        return json.dumps(self.model_dump(), indent=2) + "\n"
+
+
+def manifest_schema() -> dict[str, Any]:
+    return {"$schema": JSON_SCHEMA_DIALECT, **Manifest.model_json_schema()}
+
+
+def read_manifest(folder: Path) -> Manifest:
+    file = folder / MANIFEST_FILE
+    if not file.is_file():
+        if (folder / "SHA256SUMS").is_file():
+            raise VerificationError(f"{file} is missing.")
+        inside = sorted(folder.glob(f"*/{MANIFEST_FILE}"))
+        hint = f"Did you mean {inside[0].parent}?" if inside else "Name one, such as dist/resnet18."
+        raise UsageError(f"{folder} is not a build's output: it has no {MANIFEST_FILE}. {hint}")
+    try:
+        return Manifest.model_validate(json.loads(file.read_bytes()))
+    except (ValueError, RecursionError) as error:
+        message = f"{file} is damaged, or from a newer ptebuild: {first_fault(error)}"
+        raise VerificationError(message) from error

@@ -1,0 +1,19 @@
+"""The report and the log for the person who builds. They lie in the cache, and hide nothing."""
+
+from pathlib import Path
+
+from toolchain.output.manifest import Manifest
+from toolchain.output.report import REPORT_FILE, render_report
+from toolchain.protocol import LOG_FILE, digest
+from toolchain.store.cache import Cache, write_whole
+
+
+def keep_private_report(cache: Cache, out: Path, whole: Manifest, log: bytes | None) -> Path:
+    """Returns the folder. Without a `log`, that of the last build stays."""
+    # Two projects may each have a recipe of this name.
+    folder = cache.folder("reports") / f"{whole.name}-{digest(str(out.resolve()))[:8]}.ptebuild"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    write_whole(folder / REPORT_FILE, render_report(whole))
+    if log is not None:
+        write_whole(folder / LOG_FILE, log.decode(errors="replace"))
+    return folder
