@@ -2,7 +2,7 @@
 //
 //   ptebuild_runner FILE.pte CALLS ANSWERS [--share-state]
 //
-// It prints one measurement a line. toolchain/worker/runners/recorded.py describes both files.
+// It prints one measurement a line. toolchain/worker/runners/device.py describes both files.
 
 #include <executorch/extension/module/module.h>
 #include <executorch/extension/tensor/tensor.h>

@@ -93,8 +93,8 @@ LAYOUTS = {
 }
 IMPORT = """
 import json, pathlib, sys
-from toolchain.worker.process.work_folder import WorkFolder
-from toolchain.worker.user_code import find
+from toolchain.worker.core.work_folder import WorkFolder
+from toolchain.worker.core.user_code import find
 print(find(json.loads(sys.argv[1]), WorkFolder(pathlib.Path(sys.argv[2])))())
 """
 

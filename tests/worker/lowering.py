@@ -9,12 +9,12 @@ from torchao.quantization.pt2e import MinMaxObserver
 
 from toolchain.catalog.backends import BACKENDS
 from toolchain.protocol.signatures import FORWARD
-from toolchain.worker.calls import inputs_digest, save_groups
+from toolchain.worker.core.calls import inputs_digest, save_groups
+from toolchain.worker.core.work_folder import WorkFolder
 from toolchain.worker.data.samples import Samples
-from toolchain.worker.graph.quantize import convert, prepare
+from toolchain.worker.lowering.quantize import convert, prepare
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.messages import Messenger
-from toolchain.worker.process.work_folder import WorkFolder
 from toolchain.worker.stages.set_up import backend_and_model
 
 IMAGE = torch.randn(1, 3, 16, 16, generator=torch.Generator().manual_seed(0))

@@ -13,13 +13,13 @@ from tests.worker.lowering import ANYWHERE, method
 from toolchain.catalog.backends import BACKENDS
 from toolchain.protocol.signatures import FORWARD
 from toolchain.worker import speedups
-from toolchain.worker.calls import Call
-from toolchain.worker.determinism import pin_torch
-from toolchain.worker.graph import export
-from toolchain.worker.graph import model as model_of
-from toolchain.worker.measure import probe
-from toolchain.worker.upstream import apply_speedups
-from toolchain.worker.user_code import find
+from toolchain.worker.core.calls import Call
+from toolchain.worker.core.determinism import pin_torch
+from toolchain.worker.core.upstream import apply_speedups
+from toolchain.worker.core.user_code import find
+from toolchain.worker.export import methods as export
+from toolchain.worker.models import building as model_of
+from toolchain.worker.search import probe
 
 _waiting = []  # a fork inherits what cannot be pickled
 

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 transformers = pytest.importorskip("transformers")
 soundfile = pytest.importorskip("soundfile")
 
+from toolchain.worker.core.errors import InputError, RecipeMismatch  # noqa: E402
 from toolchain.worker.data.audio_folder import AudioFolder  # noqa: E402
 from toolchain.worker.data.resampling import resample  # noqa: E402
-from toolchain.worker.errors import InputError, RecipeMismatch  # noqa: E402
 
 RATE = 16000
 

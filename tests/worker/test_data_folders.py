@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from torchvision.datasets import ImageFolder
 
 from tests.worker.data_helpers import labels_of, put_images
+from toolchain.worker.core.errors import InputError, RecipeMismatch
 from toolchain.worker.data import LOADERS
 from toolchain.worker.data.listing import File, find_files
-from toolchain.worker.errors import InputError, RecipeMismatch
 
 NAMES = ["B.JPG", "a b/10.Png", "a b/9.jpeg", "f.png", "é.png", "猫/й.webp"]
 

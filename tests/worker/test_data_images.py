@@ -13,8 +13,8 @@ from PIL import Image
 from torchvision import transforms
 
 from tests.worker.data_helpers import noise, real_data
+from toolchain.worker.core.errors import InputError
 from toolchain.worker.data import LOADERS
-from toolchain.worker.errors import InputError
 
 # From the EXIF standard: what a viewer does to the stored rows and columns.
 SHOW = {

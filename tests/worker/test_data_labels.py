@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from tests.worker.data_helpers import labels_of, put_images, real_data
+from toolchain.worker.core.errors import InputError, RecipeMismatch
 from toolchain.worker.data import LOADERS
-from toolchain.worker.errors import InputError, RecipeMismatch
 
 EXPECTED = {"img/a b.png": 3, "img/é.JPG": 0}
 PLAIN = "file,label\nimg/a b.png,3\nimg/é.JPG,0\n"

@@ -5,8 +5,8 @@ import torch
 import transformers
 
 from tests.worker.hub_models import SIZES, save_bert_vocabulary
+from toolchain.worker.core.errors import InputError, RecipeMismatch
 from toolchain.worker.data.text import Text
-from toolchain.worker.errors import InputError, RecipeMismatch
 from toolchain.worker.tasks.text_classification import Classifier
 
 PAIRS = "text,text_pair\nw1 w2,w3 w4 w5\nw1 w2 w3 w4 w5 w6 w7,w8 w9 w1 w2 w3 w4\n"

@@ -8,8 +8,8 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from toolchain.worker.core.errors import InputError, RecipeMismatch
 from toolchain.worker.data import LOADERS
-from toolchain.worker.errors import InputError, RecipeMismatch
 
 load = LOADERS["tensors"]
 X = np.arange(6, dtype=np.float32).reshape(1, 2, 3)

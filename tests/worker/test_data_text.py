@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 transformers = pytest.importorskip("transformers")
 tokenizers = pytest.importorskip("tokenizers")
 
+from toolchain.worker.core.errors import InputError, RecipeMismatch  # noqa: E402
 from toolchain.worker.data.class_names import ClassNames  # noqa: E402
 from toolchain.worker.data.listing import File  # noqa: E402
 from toolchain.worker.data.records import Column, read_records  # noqa: E402
 from toolchain.worker.data.text import Text  # noqa: E402
-from toolchain.worker.errors import InputError, RecipeMismatch  # noqa: E402
 
 WORDS = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "good", "bad", "film", ",", "café"]
 CLEAN = [([2, 4, 7, 6, 3, 1], 1), ([2, 5, 3, 1, 1, 1], 0)]

@@ -11,8 +11,8 @@ from torchvision import transforms
 from torchvision.datasets import VOCSegmentation
 
 from tests.worker.data_helpers import noise, real_data
+from toolchain.worker.core.errors import InputError, RecipeMismatch
 from toolchain.worker.data import LOADERS
-from toolchain.worker.errors import InputError, RecipeMismatch
 
 PHOTO = noise(4, 6)
 IDS = PHOTO[..., 0]

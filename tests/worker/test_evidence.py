@@ -10,15 +10,15 @@ from torch import nn
 from torchao.quantization.pt2e import MinMaxObserver
 
 from toolchain.worker.graph.ranked_rows import ranked_rows
-from toolchain.worker.graph.repairs.saturation import cut_ranges_at_saturation
-from toolchain.worker.measure import intervals
 from toolchain.worker.measure.closeness import sqnr_db
 from toolchain.worker.measure.peaks import Peaks
 from toolchain.worker.measure.rarity import usual_of
-from toolchain.worker.measure.regret import could_be_class_scores, regret
 from toolchain.worker.measure.reordering import in_the_order_of
 from toolchain.worker.measure.scales import Scales, profile_of
-from toolchain.worker.measure.totals import Totals
+from toolchain.worker.metrics import intervals
+from toolchain.worker.metrics.regret import could_be_class_scores, regret
+from toolchain.worker.metrics.totals import Totals
+from toolchain.worker.passes.saturation import cut_ranges_at_saturation
 
 quick = settings(derandomize=True, deadline=None, max_examples=30, database=None)
 seeds = st.integers(0, 2**32)

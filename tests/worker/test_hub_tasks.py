@@ -12,13 +12,13 @@ from safetensors.torch import save_file
 
 from tests.worker.data_helpers import put_images
 from tests.worker.hub_models import SIZES, save_bert_vocabulary, write_json
+from toolchain.worker.core.errors import RecipeMismatch
 from toolchain.worker.data.class_folders import ClassFolders
 from toolchain.worker.data.hub_images import HubImages
 from toolchain.worker.data.text import Text
-from toolchain.worker.errors import RecipeMismatch
-from toolchain.worker.measure.words import words_of
+from toolchain.worker.metrics.words import words_of
+from toolchain.worker.models.assets import assets_of
 from toolchain.worker.tasks import feature_extraction, image_feature_extraction
-from toolchain.worker.tasks.assets import assets_of
 from toolchain.worker.tasks.automatic_speech_recognition import _language_and_task
 
 IDS = torch.tensor([[2, 6, 7, 8, 3]])  # of "w1 w2 w3"

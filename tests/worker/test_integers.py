@@ -7,8 +7,8 @@ from torch import nn
 
 from tests.worker.probing import Net, answers, built, image
 from tests.worker.test_repairs import cases, require_untouched
-from toolchain.worker.errors import BackendFault
-from toolchain.worker.graph.output_forms import OTHER_FORM, Form, restore_forms
+from toolchain.worker.core.errors import BackendFault
+from toolchain.worker.lowering.output_forms import OTHER_FORM, Form, restore_forms
 
 PRECISIONS = ["8a8w", "16a8w", "fp16", "int8", "fp32"]
 

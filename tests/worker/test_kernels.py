@@ -57,7 +57,7 @@ def test_views_and_in_place_ops_keep_their_meaning(onednn):
 
 @pytest.mark.parametrize(("onednn", "expected"), [(True, True), (False, False)])
 def test_the_recipe_key_turns_onednn_off(onednn, expected):
-    from toolchain.worker.determinism import pin_torch
+    from toolchain.worker.core.determinism import pin_torch
 
     pin_torch()
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:

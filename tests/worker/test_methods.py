@@ -20,7 +20,7 @@ from toolchain.protocol import (
     answers_file,
     calls_file,
 )
-from toolchain.worker.calls import save_groups
+from toolchain.worker.core.calls import save_groups
 from toolchain.worker.process.diagnosis import HelperFailed
 from toolchain.worker.stages import calibrate, compare, draw, lower, reference, run, trace
 

@@ -5,8 +5,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from toolchain.worker.measure import metrics
-from toolchain.worker.measure.totals import Totals
+from toolchain.worker.metrics import scores as metrics
+from toolchain.worker.metrics.totals import Totals
 from toolchain.worker.process.leaks import steady_growth
 from toolchain.worker.stages.draw import draw_indices
 

@@ -12,10 +12,10 @@ from torch import nn
 from tests.fixtures.nets import Small
 from tests.worker.lowering import ANYWHERE, invocation, method
 from toolchain.protocol.signatures import FORWARD
-from toolchain.worker.calls import save_groups
-from toolchain.worker.errors import InputError
-from toolchain.worker.graph.export import export_model
-from toolchain.worker.graph.weights import load_weights
+from toolchain.worker.core.calls import save_groups
+from toolchain.worker.core.errors import InputError
+from toolchain.worker.export.methods import export_model
+from toolchain.worker.models.checkpoints import load_weights
 
 
 def prefixed(prefix, state):

@@ -6,9 +6,9 @@ import pytest
 
 from tests.worker.forked import in_a_fork
 from tests.worker.lowering import graph_of, pte_of
-from toolchain.worker import upstream
 from toolchain.worker.backends.qnn.patches import stamp
-from toolchain.worker.errors import RecipeMismatch
+from toolchain.worker.core import upstream
+from toolchain.worker.core.errors import RecipeMismatch
 
 
 def walks_a_set_comprehension(self, node, module):

@@ -9,7 +9,7 @@ from tests.worker.probing import Net, built, image
 from tests.worker.test_repairs import cases, require_repaired, require_untouched
 from toolchain.worker.graph.nodes import STAYS_FLOAT, op_name
 from toolchain.worker.graph.program import Program, export
-from toolchain.worker.graph.repairs.scales import fold_scales
+from toolchain.worker.passes.scales import fold_scales
 
 
 def net_of(step):

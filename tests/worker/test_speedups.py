@@ -124,7 +124,7 @@ def test_the_xnnpack_patterns_that_are_left_out_could_change_nothing():
 
 
 def weights_from(folder, is_sped_up):
-    from toolchain.worker.tasks import repository
+    from toolchain.worker.models import repository
 
     transformers.modeling_utils.safe_open = safetensors.safe_open  # other tests load models too
     if not is_sped_up:

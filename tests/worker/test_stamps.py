@@ -10,9 +10,9 @@ from tests.worker.forked import in_a_fork
 from tests.worker.lowering import ANYWHERE, IMAGE, graph_of
 from toolchain.protocol.signatures import FORWARD
 from toolchain.worker.backends.qnn.patches import stamp
-from toolchain.worker.calls import Call
-from toolchain.worker.graph.emit import emit
-from toolchain.worker.graph.output_forms import output_forms
+from toolchain.worker.core.calls import Call
+from toolchain.worker.lowering.emit import emit
+from toolchain.worker.lowering.output_forms import output_forms
 from toolchain.worker.runners.host import HostRunner
 from toolchain.worker.stages.set_up import backend_and_model
 

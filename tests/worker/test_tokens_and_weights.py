@@ -5,10 +5,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from toolchain.worker.backends.xnnpack.weights import most_sensitive, rounded
+from toolchain.worker.backends.xnnpack.passes.rounding import most_sensitive, rounded
 from toolchain.worker.graph.output_kinds import OutputKind
 from toolchain.worker.measure.closeness import Tally
-from toolchain.worker.measure.words import word_errors
+from toolchain.worker.metrics.words import word_errors
 
 quick = settings(derandomize=True, deadline=None, max_examples=20, database=None)
 SEEDS = st.integers(0, 999)

@@ -13,7 +13,7 @@ from tests.worker.forked import in_a_fork
 from tests.worker.lowering import ANYWHERE, context_in, graph_of, invocation, method
 from toolchain.protocol import EXAMPLES_FILE
 from toolchain.protocol.signatures import FORWARD
-from toolchain.worker.graph.export import export_model
+from toolchain.worker.export.methods import export_model
 from toolchain.worker.process.diagnosis import describe
 from toolchain.worker.stages import draw, trace
 

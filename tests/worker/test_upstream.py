@@ -17,8 +17,8 @@ from toolchain.protocol.signatures import FORWARD
 from toolchain.worker.backends import qnn
 from toolchain.worker.backends.qnn.patches import node_order, stamp
 from toolchain.worker.backends.xnnpack.patches import shared_dynamic_input
-from toolchain.worker.calls import Call
-from toolchain.worker.graph.quantize import prepare
+from toolchain.worker.core.calls import Call
+from toolchain.worker.lowering.quantize import prepare
 from toolchain.worker.runners.host import HostRunner
 from toolchain.worker.stages import calibrate
 from toolchain.worker.stages.set_up import backend_and_model

@@ -7,8 +7,8 @@ from torch import nn
 
 from tests.worker.forked import in_a_fork
 from tests.worker.lowering import ANYWHERE, IMAGE, graph_of, invocation, pte_of
-from toolchain.worker.graph.aliases import written_by
-from toolchain.worker.graph.export import export_model
+from toolchain.worker.export.aliases import written_by
+from toolchain.worker.export.methods import export_model
 
 
 def assigns(y, x):

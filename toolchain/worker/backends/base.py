@@ -13,11 +13,11 @@ from torch.fx import GraphModule, Node
 
 from toolchain.protocol.jobs import LockedSdk, Quantization
 from toolchain.protocol.results import Repair, Traffic
-from toolchain.worker.calls import Call
+from toolchain.worker.core.calls import Call
 from toolchain.worker.graph.on_cpu import can_hide, hide
 from toolchain.worker.graph.overrides import Overrides
 from toolchain.worker.graph.program import Methods, Program
-from toolchain.worker.graph.repairs.observed_integers import stop_observing_integers
+from toolchain.worker.passes.observed_integers import stop_observing_integers
 from toolchain.worker.runners import Runner
 from toolchain.worker.runners.host import HostRunner
 

@@ -5,11 +5,11 @@ from pathlib import Path
 import torch
 import transformers
 
+from toolchain.worker.core.errors import InputError, RecipeMismatch
 from toolchain.worker.data.clips import SUFFIXES, UNSUPPORTED_SUFFIXES, is_longer, read_mono
 from toolchain.worker.data.listing import find_samples
 from toolchain.worker.data.transcripts import Transcripts
-from toolchain.worker.errors import InputError, RecipeMismatch
-from toolchain.worker.tasks.repository import preprocessor, preprocessor_file
+from toolchain.worker.models.repository import preprocessor, preprocessor_file
 
 _TASK = "automatic-speech-recognition"
 

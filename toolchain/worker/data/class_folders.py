@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from toolchain.worker.errors import RecipeMismatch
+from toolchain.worker.core.errors import RecipeMismatch
 
 _INDEX = re.compile(r"#?([0-9]{1,9})")
 _WORDNET_ID = re.compile(r"n[0-9]{8}")

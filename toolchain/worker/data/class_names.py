@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
 
-from toolchain.worker.errors import InputError
+from toolchain.worker.core.errors import InputError
 
 # A mark before exactly three digits may separate thousands.
 _INDEX = re.compile(r"#?(\d{1,9})([.,](?!000$)0+)?")

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 import numpy as np
 import soundfile
 
+from toolchain.worker.core.errors import InputError
 from toolchain.worker.data.decoding import decoding
 from toolchain.worker.data.listing import File
 from toolchain.worker.data.resampling import resample
-from toolchain.worker.errors import InputError
 
 SUFFIXES = (".wav", ".flac")
 UNSUPPORTED_SUFFIXES = (

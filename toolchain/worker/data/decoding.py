@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from toolchain.worker.errors import InputError
+from toolchain.worker.core.errors import InputError
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 from toolchain.protocol.jobs import Normalization
-from toolchain.worker.errors import RecipeMismatch
+from toolchain.worker.core.errors import RecipeMismatch
 
 _PROBE_SIDE = 256
 _MOST_ERROR = 0.51  # in steps of a byte

@@ -11,7 +11,7 @@ from toolchain.worker.data.class_folders import ClassFolders
 from toolchain.worker.data.class_names import ClassNames
 from toolchain.worker.data.hub_bytes import HubBytes
 from toolchain.worker.data.image_folder import ImageFolder, class_depth
-from toolchain.worker.tasks import repository as hub
+from toolchain.worker.models import repository as hub
 
 _NO_LABELS = "none"
 

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 
 from toolchain.protocol.jobs import Normalization
+from toolchain.worker.core.errors import InputError
 from toolchain.worker.data.images import SUFFIXES, UNSUPPORTED_SUFFIXES, read_rgb
 from toolchain.worker.data.labels import labels_from_file
 from toolchain.worker.data.listing import File, find_samples, subfolders
 from toolchain.worker.data.transform import Normalize, Transform
-from toolchain.worker.errors import InputError
 
 _SPLITS = frozenset({"train", "training", "val", "valid", "validation", "test", "testing"})
 

@@ -5,9 +5,9 @@ import io
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from toolchain.worker.core.errors import InputError
 from toolchain.worker.data.decoding import decoding
 from toolchain.worker.data.listing import File
-from toolchain.worker.errors import InputError
 
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),

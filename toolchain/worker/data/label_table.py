@@ -8,10 +8,10 @@ from decimal import Decimal
 from itertools import islice
 from typing import NamedTuple
 
+from toolchain.worker.core.errors import InputError
 from toolchain.worker.data.images import SUFFIXES
 from toolchain.worker.data.listing import File
 from toolchain.worker.data.utf8 import read_utf8
-from toolchain.worker.errors import InputError
 
 _DELIMITERS = (",", ";", "\t", "|", " ")
 # In order of preference: beside `label`, a column `class` usually holds names.

@@ -5,10 +5,10 @@ import unicodedata
 from collections import defaultdict
 from pathlib import Path, PureWindowsPath
 
+from toolchain.worker.core.errors import InputError
 from toolchain.worker.data.images import SUFFIXES
 from toolchain.worker.data.label_table import Row, read_rows
 from toolchain.worker.data.listing import File, find_files, find_labels
-from toolchain.worker.errors import InputError
 
 
 def labels_from_file(root: Path, labels: str | Path, images: list[File]) -> dict[str, int]:

@@ -9,8 +9,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from toolchain.worker.core.errors import InputError, RecipeMismatch
 from toolchain.worker.data.patterns import Pattern
-from toolchain.worker.errors import InputError, RecipeMismatch
 
 _JUNK = frozenset({"__macosx", "thumbs.db", "@eadir", "$recycle.bin", "system volume information"})
 

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from toolchain.worker.core.errors import InputError
 from toolchain.worker.data.listing import File
 from toolchain.worker.data.utf8 import read_utf8
-from toolchain.worker.errors import InputError
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl")
 _DELIMITERS = (",", ";", "\t", "|")

@@ -8,13 +8,13 @@ import torch
 
 from toolchain.protocol.jobs import Data, Normalization, Sample
 from toolchain.protocol.signatures import FORWARD
-from toolchain.worker.calls import Call, Inputs, inputs_digest, plain
+from toolchain.worker.core.calls import Call, Inputs, inputs_digest, plain
+from toolchain.worker.core.determinism import seed_everything
+from toolchain.worker.core.errors import InputError
+from toolchain.worker.core.user_code import arguments, find
 from toolchain.worker.data import LOADERS
-from toolchain.worker.determinism import seed_everything
-from toolchain.worker.errors import InputError
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.leaks import MemoryGuard
-from toolchain.worker.user_code import arguments, find
 
 
 class Loaded(NamedTuple):

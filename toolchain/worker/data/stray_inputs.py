@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 import regex
 
+from toolchain.worker.core.errors import RecipeMismatch
 from toolchain.worker.data.records import plain_name
-from toolchain.worker.errors import RecipeMismatch
 
 # As `plain_name` writes them.
 _INPUT = re.compile(

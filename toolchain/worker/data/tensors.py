@@ -6,9 +6,9 @@ from typing import TypeAlias
 
 import torch
 
+from toolchain.worker.core.errors import InputError, RecipeMismatch
 from toolchain.worker.data.arrays import SUFFIXES, read_arrays
 from toolchain.worker.data.listing import File, find_samples
-from toolchain.worker.errors import InputError, RecipeMismatch
 
 Label: TypeAlias = int | torch.Tensor | None
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 
+from toolchain.worker.core.errors import InputError, RecipeMismatch
 from toolchain.worker.data.class_names import ClassNames
 from toolchain.worker.data.listing import File, find_samples
 from toolchain.worker.data.records import (
@@ -20,10 +21,9 @@ from toolchain.worker.data.records import (
     read_records,
 )
 from toolchain.worker.data.stray_inputs import require_no_stray_input
-from toolchain.worker.data.tokenizing import Texts, Tokenizing
-from toolchain.worker.errors import InputError, RecipeMismatch
-from toolchain.worker.tasks.repository import config
-from toolchain.worker.tasks.sentence_settings import SentenceSettings
+from toolchain.worker.models.repository import config
+from toolchain.worker.models.sentence_settings import SentenceSettings
+from toolchain.worker.models.tokenizing import Texts, Tokenizing
 
 _TASKS = ("text-classification", "feature-extraction", "text-generation")
 _TEXT = Column(("text",))

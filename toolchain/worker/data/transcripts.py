@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
+from toolchain.worker.core.errors import InputError
 from toolchain.worker.data.clips import SUFFIXES, UNSUPPORTED_SUFFIXES
 from toolchain.worker.data.listing import File, find_files, find_labels
 from toolchain.worker.data.records import TABLE_SUFFIXES, Column, read_lines, read_records
-from toolchain.worker.errors import InputError
 
 _COLUMNS = (
     Column(("file_name", "file", "path")),

@@ -1,7 +1,7 @@
 """Reads a file that has to be UTF-8 text."""
 
+from toolchain.worker.core.errors import InputError
 from toolchain.worker.data.listing import File
-from toolchain.worker.errors import InputError
 
 
 def read_utf8(file: File, save_as: str) -> str:

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from PIL import Image
 
+from toolchain.worker.core.errors import InputError
 from toolchain.worker.data.images import decode, read_rgb
 from toolchain.worker.data.listing import File
 from toolchain.worker.data.transform import Normalize, Transform
 from toolchain.worker.data.voc_layout import find_split
-from toolchain.worker.errors import InputError
 
 
 class VocSegmentation:

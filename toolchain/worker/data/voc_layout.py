@@ -4,10 +4,10 @@ import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
+from toolchain.worker.core.errors import InputError, RecipeMismatch
 from toolchain.worker.data.decoding import decoding
 from toolchain.worker.data.images import SUFFIXES
 from toolchain.worker.data.listing import File, find_files, subfolders
-from toolchain.worker.errors import InputError, RecipeMismatch
 
 _MAX_WRAPPERS = 5
 _LISTS = "ImageSets/Segmentation"

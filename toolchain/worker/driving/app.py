@@ -10,11 +10,11 @@ import torch
 
 from toolchain.protocol.jobs import Driver
 from toolchain.protocol.signatures import FORWARD
-from toolchain.worker.calls import Call, Inputs, plain
-from toolchain.worker.determinism import seed_everything
-from toolchain.worker.errors import RecipeMismatch, Refused
+from toolchain.worker.core.calls import Call, Inputs, plain
+from toolchain.worker.core.determinism import seed_everything
+from toolchain.worker.core.errors import RecipeMismatch, Refused
+from toolchain.worker.core.user_code import find
 from toolchain.worker.process.context import Context
-from toolchain.worker.user_code import find
 
 Answer = Callable[[Call], Any]
 """Gives what the method returns, nested as the module nests it."""

@@ -6,14 +6,14 @@ from typing import Any
 import torch
 
 from toolchain.protocol.jobs import Script
-from toolchain.worker.calls import Call
+from toolchain.worker.core.calls import Call
+from toolchain.worker.core.errors import InputError
+from toolchain.worker.core.trees import filled
 from toolchain.worker.driving.app import Driving
 from toolchain.worker.driving.runs import Scripted, judged_answers
 from toolchain.worker.driving.shapes import for_the_target, is_listed, misfit
-from toolchain.worker.errors import InputError
 from toolchain.worker.process.context import Context
 from toolchain.worker.runners import Runner
-from toolchain.worker.trees import filled
 
 SAMPLES_TO_SHOW = 3
 

@@ -8,16 +8,16 @@ import torch
 
 from toolchain.protocol.jobs import Driver
 from toolchain.protocol.signatures import LEAST, MOST, Input, Signature, varying_axes
-from toolchain.worker.calls import Call, Inputs, dtype_of, plain
+from toolchain.worker.core.calls import Call, Inputs, dtype_of, plain
+from toolchain.worker.core.errors import RecipeMismatch
+from toolchain.worker.core.trees import filled
 from toolchain.worker.driving.app import Driving
 from toolchain.worker.driving.runs import Run, up_to_first
 from toolchain.worker.driving.shapes import misfit, resized
-from toolchain.worker.errors import RecipeMismatch
-from toolchain.worker.graph.model import Bounds, Built
+from toolchain.worker.models.building import Bounds, Built
 from toolchain.worker.process.context import Context
 from toolchain.worker.runners.eager import EagerRunner
 from toolchain.worker.tasks.base import TokenTask
-from toolchain.worker.trees import filled
 
 Sizer = Callable[[int, int, int], int]
 EXTREMES: dict[str, Sizer] = {LEAST: lambda _, least, __: least, MOST: lambda _, __, most: most}

@@ -12,13 +12,13 @@ from toolchain.protocol.signatures import (
     SAMPLES_WITH_EXTRA_RUNS,
     sized_name,
 )
-from toolchain.worker.calls import Call
+from toolchain.worker.core.calls import Call
+from toolchain.worker.core.errors import RecipeMismatch
+from toolchain.worker.core.trees import load_tree
+from toolchain.worker.core.work_folder import WorkFolder
 from toolchain.worker.data.samples import Loaded, Samples
 from toolchain.worker.driving.shapes import at_size, for_the_target, misfit
-from toolchain.worker.errors import RecipeMismatch
-from toolchain.worker.process.work_folder import WorkFolder
 from toolchain.worker.runners import Runner
-from toolchain.worker.trees import load_tree
 
 
 class Run(NamedTuple):

@@ -6,7 +6,7 @@ import torch
 
 from toolchain.protocol.jobs import Traced
 from toolchain.protocol.signatures import Input, Signature, sized_name, varying_axes
-from toolchain.worker.calls import Call, dtype_of
+from toolchain.worker.core.calls import Call, dtype_of
 
 
 def misfit(call: Call, signature: Signature) -> str | None:

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from torch.fx import GraphModule, Node
 
 from toolchain.protocol.jobs import Override
-from toolchain.worker.errors import RecipeMismatch
+from toolchain.worker.core.errors import RecipeMismatch
 from toolchain.worker.graph.nodes import module_paths, op_name
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch.export import Dim, ExportedProgram, ShapesCollection
 
-from toolchain.worker.calls import Inputs
-from toolchain.worker.graph.guards import Guards
+from toolchain.worker.core.calls import Inputs
+from toolchain.worker.export.guards import Guards
 
 Dynamic = dict[tuple[int, int], list[int]]  # the bounds, by input and axis
 

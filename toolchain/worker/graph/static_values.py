@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node, map_arg
 
-from toolchain.worker.errors import InputError
+from toolchain.worker.core.errors import InputError
 from toolchain.worker.graph.program import Program
 
 

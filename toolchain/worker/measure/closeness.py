@@ -8,7 +8,7 @@ from statistics import median
 import torch
 
 from toolchain.protocol.results import RUINED_SAMPLE_DB, Closeness
-from toolchain.worker.errors import InputError
+from toolchain.worker.core.errors import InputError
 from toolchain.worker.graph.output_kinds import OutputKind
 from toolchain.worker.measure.decisions import Decisions
 

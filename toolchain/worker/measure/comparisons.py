@@ -6,11 +6,11 @@ from typing import Any, Literal, NamedTuple
 
 from toolchain.protocol.results import Closeness, Comparison, Scores
 from toolchain.worker.measure.closeness import SQNR_LIMIT, Tally
-from toolchain.worker.measure.metrics import Score
 from toolchain.worker.measure.peaks import Peaks
 from toolchain.worker.measure.rarity import Usual
-from toolchain.worker.measure.totals import Totals
 from toolchain.worker.measure.views import View
+from toolchain.worker.metrics.scores import Score
+from toolchain.worker.metrics.totals import Totals
 
 Form = Literal["float", "quantized", "pte"]
 Pair = Literal["quantized", "pte", "lowering"]

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
+from toolchain.worker.core.trees import named_tensors
 from toolchain.worker.measure.closeness import sqnr_db
-from toolchain.worker.trees import named_tensors
 
 
 def driven_db(reference: Mapping[str, Any], actual: Mapping[str, Any]) -> float | None:

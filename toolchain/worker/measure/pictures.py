@@ -5,7 +5,7 @@ import io
 
 from PIL import Image
 
-from toolchain.worker.calls import Inputs
+from toolchain.worker.core.calls import Inputs
 
 _SIDE = 128
 

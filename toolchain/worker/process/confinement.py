@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 from zipimport import zipimporter
 
 import toolchain
-from toolchain.worker.errors import HOW_TO_DECLARE_CODE, Refused
-from toolchain.worker.process.work_folder import WorkFolder
+from toolchain.worker.core.errors import HOW_TO_DECLARE_CODE, Refused
+from toolchain.worker.core.work_folder import WorkFolder
 
 
 def refuse_network() -> None:

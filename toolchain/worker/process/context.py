@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from toolchain.protocol.events import Limits
+from toolchain.worker.core.work_folder import WorkFolder
 from toolchain.worker.process.messages import Messenger
-from toolchain.worker.process.work_folder import WorkFolder
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from toolchain.protocol import HOW_TO_GET_CUDA
 from toolchain.protocol.events import Failure, FailureKind
-from toolchain.worker.errors import (
+from toolchain.worker.core.errors import (
     HOW_TO_DECLARE_CODE,
     BackendCrash,
     BackendFault,
@@ -20,7 +20,7 @@ from toolchain.worker.errors import (
     Refused,
     lacked_memory,
 )
-from toolchain.worker.process.work_folder import WorkFolder
+from toolchain.worker.core.work_folder import WorkFolder
 
 _MAX_LINES = 12
 _OF_THE_HOST = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.EIO, errno.EAGAIN)

@@ -11,13 +11,13 @@ import select
 from functools import cache, partial
 
 from toolchain.protocol.events import Settings, Task
+from toolchain.worker.core.work_folder import WorkFolder
 from toolchain.worker.process import system
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.held_output import log_last_words
 from toolchain.worker.process.json_lines import LineReader
 from toolchain.worker.process.messages import Messenger, dump_stacks_on_request
 from toolchain.worker.process.task import run_task
-from toolchain.worker.process.work_folder import WorkFolder
 
 # The order is fixed: native libraries that meet in another order can deadlock.
 _FOR_DRAWING = ("numpy", "torch", "toolchain.worker.stages.draw")

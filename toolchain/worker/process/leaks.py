@@ -8,7 +8,7 @@ from itertools import cycle, islice, pairwise
 from pathlib import Path
 from statistics import median
 
-from toolchain.worker.errors import InputError
+from toolchain.worker.core.errors import InputError
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.fan_out import fan_out
 from toolchain.worker.process.system import free_heap_bytes, memory_field, open_file_count

@@ -13,12 +13,12 @@ import time
 
 from toolchain.protocol import LOG_FILE
 from toolchain.protocol.events import Event, Failure, Limits, Settings, Usage
+from toolchain.worker.core.work_folder import WorkFolder
 from toolchain.worker.process import system
 from toolchain.worker.process.json_lines import LineReader, write_line
 from toolchain.worker.process.launcher import launch_tasks
 from toolchain.worker.process.messages import Message
 from toolchain.worker.process.watchdog import Watchdog, Watched
-from toolchain.worker.process.work_folder import WorkFolder
 
 _TICK_SECONDS = 0.25
 

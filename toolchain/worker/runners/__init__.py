@@ -4,7 +4,7 @@ from typing import Protocol
 
 import torch
 
-from toolchain.worker.calls import Call
+from toolchain.worker.core.calls import Call
 
 
 class Runner(Protocol):

@@ -4,11 +4,11 @@ from typing import Any
 
 import torch
 
-from toolchain.worker.calls import Call, plain
-from toolchain.worker.graph.attributes import Attributes
-from toolchain.worker.graph.buffers import Buffers
-from toolchain.worker.graph.model import Built
-from toolchain.worker.trees import outline
+from toolchain.worker.core.calls import Call, plain
+from toolchain.worker.core.trees import outline
+from toolchain.worker.models.attributes import Attributes
+from toolchain.worker.models.buffers import Buffers
+from toolchain.worker.models.building import Built
 
 
 class EagerRunner:

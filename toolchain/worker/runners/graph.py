@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import torch
 from torch.fx import GraphModule
 
-from toolchain.worker.calls import Call, plain
+from toolchain.worker.core.calls import Call, plain
 from toolchain.worker.graph.kernels import Observe, PinnedInterpreter
 from toolchain.worker.graph.program import Methods, modules_of
 

@@ -8,7 +8,7 @@ import executorch.kernels.quantized  # noqa: F401
 import torch
 from executorch.runtime import Runtime
 
-from toolchain.worker.calls import Call
+from toolchain.worker.core.calls import Call
 
 
 def kernel_names() -> set[str]:

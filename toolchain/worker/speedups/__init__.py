@@ -1,6 +1,6 @@
 """Shortcuts through the hot spots of every backend's lowering. None changes a byte."""
 
-from toolchain.worker.upstream import ONLY_1_6
+from toolchain.worker.core.upstream import ONLY_1_6
 
 MADE_FOR = {
     "deferred_codegen": ONLY_1_6,

@@ -19,7 +19,8 @@ from torchao.quantization.pt2e import HistogramObserver, MinMaxObserver, MovingA
 from toolchain.protocol import RANGES_FILE
 from toolchain.protocol.jobs import CalibrateJob, Sample
 from toolchain.protocol.signatures import SAMPLES_WITH_EXTRA_RUNS
-from toolchain.worker.calls import Call
+from toolchain.worker.core.calls import Call
+from toolchain.worker.core.errors import RecipeMismatch
 from toolchain.worker.data.samples import Samples
 from toolchain.worker.driving.rehearsal import EXTREMES, Rehearsal
 from toolchain.worker.driving.runs import (
@@ -28,12 +29,11 @@ from toolchain.worker.driving.runs import (
     in_a_row,
     judged_answers,
 )
-from toolchain.worker.errors import RecipeMismatch
-from toolchain.worker.graph.model import Built
 from toolchain.worker.graph.program import Methods
-from toolchain.worker.graph.quantize import APART, SENSITIVITY, Prepared, prepare
-from toolchain.worker.graph.repairs.parts import Apart
-from toolchain.worker.graph.sightings import Sighting, Sightings
+from toolchain.worker.lowering.quantize import APART, SENSITIVITY, Prepared, prepare
+from toolchain.worker.models.building import Built
+from toolchain.worker.passes.parts import Apart
+from toolchain.worker.passes.sightings import Sighting, Sightings
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.fan_out import fan_out
 from toolchain.worker.runners import Runner

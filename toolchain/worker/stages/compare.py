@@ -7,10 +7,10 @@ from toolchain.protocol.jobs import CompareJob, Sample
 from toolchain.protocol.results import FAITHFUL_DB, CompareResult, Texts, WorstSample
 from toolchain.worker.driving.free_run import SAMPLES_TO_SHOW
 from toolchain.worker.measure.comparisons import Comparisons, Scored
-from toolchain.worker.measure.forms import Forms
 from toolchain.worker.measure.pictures import thumbnail
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.fan_out import fan_out
+from toolchain.worker.search.forms import Forms
 from toolchain.worker.stages.set_up import backend_and_model
 
 WORST_SAMPLES = 4

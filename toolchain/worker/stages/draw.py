@@ -10,14 +10,14 @@ from toolchain.protocol import ASSET_PREFIX, EXAMPLES_FILE
 from toolchain.protocol.jobs import DrawJob, Sample
 from toolchain.protocol.results import DrawResult
 from toolchain.protocol.signatures import FORWARD
-from toolchain.worker.calls import ANOTHER, Inputs, inputs_digest, save_groups, signature
+from toolchain.worker.core.calls import ANOTHER, Inputs, inputs_digest, save_groups, signature
+from toolchain.worker.core.determinism import pin_torch
+from toolchain.worker.core.errors import InputError
+from toolchain.worker.core.licenses import installed_licenses
 from toolchain.worker.data.samples import Samples
-from toolchain.worker.determinism import pin_torch
-from toolchain.worker.errors import InputError
-from toolchain.worker.licenses import installed_licenses
+from toolchain.worker.models.assets import assets_of
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.leaks import DescriptorGuard, MemoryGuard, endlessly
-from toolchain.worker.tasks.assets import assets_of
 
 
 def draw_indices(seed: int, available: int, wanted: int) -> list[int]:

@@ -10,19 +10,19 @@ from torch.fx import Node
 
 from toolchain.protocol.jobs import LocateJob, Quantization
 from toolchain.protocol.results import Culprit, LocateResult
-from toolchain.worker.calls import Call, qualified
+from toolchain.worker.core.calls import Call, qualified
+from toolchain.worker.core.errors import BackendCrash
 from toolchain.worker.data.samples import Samples
 from toolchain.worker.driving.runs import Evaluation
-from toolchain.worker.errors import BackendCrash
-from toolchain.worker.graph.cuts import cut_after, cut_points
 from toolchain.worker.graph.nodes import described, module_of, source_line
 from toolchain.worker.graph.on_cpu import can_hide
 from toolchain.worker.graph.program import Program
-from toolchain.worker.measure.probe import Finding, Probe
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.fan_out import HelperDied, fan_out
 from toolchain.worker.process.system import is_crash
 from toolchain.worker.runners.graph import MethodsRunner
+from toolchain.worker.search.cuts import cut_after, cut_points
+from toolchain.worker.search.probe import Finding, Probe
 from toolchain.worker.stages.set_up import backend_and_model
 
 MOST_ROUNDS = 4  # each builds about log2(ops) + 2 parts

@@ -6,14 +6,14 @@ import gc
 from toolchain.protocol import PTE_FILE
 from toolchain.protocol.jobs import LowerJob
 from toolchain.protocol.results import LowerResult, MethodRecord
-from toolchain.worker.calls import qualified
-from toolchain.worker.graph.emit import emit
+from toolchain.worker.core.calls import qualified
 from toolchain.worker.graph.nodes import op_name
-from toolchain.worker.graph.output_forms import output_forms
 from toolchain.worker.graph.program import Program
-from toolchain.worker.graph.quantize import convert, restore
-from toolchain.worker.graph.repairs.biases import BIASED_OPS
-from toolchain.worker.graph.what_is_quantized import float_weight_share, idle_overrides
+from toolchain.worker.lowering.emit import emit
+from toolchain.worker.lowering.output_forms import output_forms
+from toolchain.worker.lowering.quantize import convert, restore
+from toolchain.worker.lowering.what_is_quantized import float_weight_share, idle_overrides
+from toolchain.worker.passes.biases import BIASED_OPS
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.system import release_memory
 from toolchain.worker.stages.set_up import backend_and_model

@@ -2,11 +2,11 @@
 
 from toolchain.protocol import DEVICE_CALLS_FILE
 from toolchain.protocol.jobs import RunJob
+from toolchain.worker.core.determinism import pin_torch
 from toolchain.worker.data.samples import Samples
-from toolchain.worker.determinism import pin_torch
 from toolchain.worker.driving.runs import Evaluation
 from toolchain.worker.process.context import Context
-from toolchain.worker.runners.recorded import write_calls
+from toolchain.worker.runners.device import write_calls
 
 
 def run(job: RunJob, context: Context) -> None:

@@ -15,25 +15,25 @@ from toolchain.protocol.jobs import ReferenceJob, Sample
 from toolchain.protocol.results import Part, ReferenceResult
 from toolchain.protocol.signatures import FEW_SAMPLES, sized_name
 from toolchain.worker import speedups
-from toolchain.worker.calls import Call, load_groups, qualified
+from toolchain.worker.core.calls import Call, load_groups, qualified
+from toolchain.worker.core.determinism import pin_torch
+from toolchain.worker.core.trees import load_tree, save_tree
+from toolchain.worker.core.upstream import apply_speedups
 from toolchain.worker.data.samples import Samples
-from toolchain.worker.determinism import pin_torch
 from toolchain.worker.driving.free_run import Performer
 from toolchain.worker.driving.runs import Evaluation
-from toolchain.worker.graph.export import export_methods
-from toolchain.worker.graph.model import Built, build_model
+from toolchain.worker.export.methods import export_methods
 from toolchain.worker.graph.origins import origins_of
 from toolchain.worker.graph.program import Methods
 from toolchain.worker.measure.parts import parts_by_origin, parts_by_value
 from toolchain.worker.measure.rarity import Usual, usual_of
 from toolchain.worker.measure.scales import Scales, profile_of
 from toolchain.worker.measure.views import Views
+from toolchain.worker.models.building import Built, build_model
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.fan_out import fan_out
 from toolchain.worker.runners.eager import EagerRunner
 from toolchain.worker.tasks.base import TokenTask
-from toolchain.worker.trees import load_tree, save_tree
-from toolchain.worker.upstream import apply_speedups
 
 _MOST_UNUSUAL = 4
 

@@ -3,13 +3,13 @@
 from toolchain.protocol import answers_file
 from toolchain.protocol.jobs import RunJob
 from toolchain.protocol.results import RunResult
+from toolchain.worker.core.determinism import pin_torch
+from toolchain.worker.core.trees import save_tree
 from toolchain.worker.data.samples import Samples
-from toolchain.worker.determinism import pin_torch
 from toolchain.worker.driving.free_run import Performer
 from toolchain.worker.driving.runs import Evaluation
 from toolchain.worker.process.context import Context
-from toolchain.worker.runners.recorded import read_answers
-from toolchain.worker.trees import save_tree
+from toolchain.worker.runners.device import read_answers
 
 
 def run(job: RunJob, context: Context) -> RunResult:

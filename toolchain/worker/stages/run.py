@@ -9,17 +9,17 @@ from toolchain.protocol import answers_file
 from toolchain.protocol.jobs import RunJob, Sample
 from toolchain.protocol.results import RunResult
 from toolchain.worker.backends.base import Backend
-from toolchain.worker.calls import Call
+from toolchain.worker.core.calls import Call
+from toolchain.worker.core.determinism import pin_torch
+from toolchain.worker.core.errors import DOES_NOT_LOAD, DOES_NOT_RUN, backend_faults
+from toolchain.worker.core.trees import save_tree
+from toolchain.worker.core.user_code import find
 from toolchain.worker.data.samples import Samples
-from toolchain.worker.determinism import pin_torch
 from toolchain.worker.driving.free_run import Performer
 from toolchain.worker.driving.runs import Evaluation
-from toolchain.worker.errors import DOES_NOT_LOAD, DOES_NOT_RUN, backend_faults
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.fan_out import fan_out
 from toolchain.worker.runners import Runner
-from toolchain.worker.trees import save_tree
-from toolchain.worker.user_code import find
 
 
 def run(job: RunJob, context: Context) -> RunResult:

@@ -3,11 +3,11 @@
 from toolchain.protocol.jobs import Graph
 from toolchain.worker import speedups
 from toolchain.worker.backends.base import Backend
-from toolchain.worker.determinism import pin_torch
-from toolchain.worker.graph.export import Exported, export_model
-from toolchain.worker.process.work_folder import WorkFolder
-from toolchain.worker.upstream import apply_speedups
-from toolchain.worker.user_code import find
+from toolchain.worker.core.determinism import pin_torch
+from toolchain.worker.core.upstream import apply_speedups
+from toolchain.worker.core.user_code import find
+from toolchain.worker.core.work_folder import WorkFolder
+from toolchain.worker.export.methods import Exported, export_model
 
 
 def backend_and_model(graph: Graph, work: WorkFolder) -> tuple[Backend, Exported]:

@@ -7,20 +7,20 @@ from toolchain.protocol.jobs import Traced, TraceJob
 from toolchain.protocol.results import TraceResult
 from toolchain.protocol.signatures import FEW_SAMPLES, SAMPLES_WITH_EXTRA_RUNS
 from toolchain.worker import speedups
-from toolchain.worker.calls import Call, load_groups, save_groups
+from toolchain.worker.core.calls import Call, load_groups, save_groups
+from toolchain.worker.core.determinism import pin_torch
+from toolchain.worker.core.errors import RecipeMismatch
+from toolchain.worker.core.trees import save_tree
+from toolchain.worker.core.upstream import apply_speedups
 from toolchain.worker.data.samples import Samples
-from toolchain.worker.determinism import pin_torch
-from toolchain.worker.driving.faithfulness import check_the_export
 from toolchain.worker.driving.rehearsal import EXTREMES, Rehearsal
 from toolchain.worker.driving.runs import Run
-from toolchain.worker.errors import RecipeMismatch
-from toolchain.worker.graph.attributes import Attributes
-from toolchain.worker.graph.hidden_state import require_no_hidden_state
-from toolchain.worker.graph.model import build_model
+from toolchain.worker.export.faithfulness import check_the_export
+from toolchain.worker.export.hidden_state import require_no_hidden_state
+from toolchain.worker.models.attributes import Attributes
+from toolchain.worker.models.building import build_model
 from toolchain.worker.process.context import Context
 from toolchain.worker.tasks.base import TokenTask
-from toolchain.worker.trees import save_tree
-from toolchain.worker.upstream import apply_speedups
 
 _SAMPLES_TO_CHECK = 2
 

@@ -7,12 +7,12 @@ import torch
 import transformers
 from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
-from toolchain.worker.errors import RecipeMismatch
-from toolchain.worker.measure.metrics import Score
-from toolchain.worker.measure.words import word_errors, words_of
-from toolchain.worker.tasks import repository as hub
+from toolchain.worker.backends.xnnpack.kv_cache import attend, attend_to_all, start_of
+from toolchain.worker.core.errors import RecipeMismatch
+from toolchain.worker.metrics.scores import Score
+from toolchain.worker.metrics.words import word_errors, words_of
+from toolchain.worker.models import repository as hub
 from toolchain.worker.tasks.base import TokenTask, require_same, unsupported
-from toolchain.worker.tasks.kv_cache import attend, attend_to_all, start_of
 
 
 class Whisper(TokenTask):

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
-from toolchain.worker.calls import Inputs
-from toolchain.worker.errors import CannotExport
+from toolchain.worker.core.calls import Inputs
+from toolchain.worker.core.errors import CannotExport
 from toolchain.worker.measure.closeness import sqnr_db
-from toolchain.worker.measure.metrics import Score
+from toolchain.worker.metrics.scores import Score
 
 _FAITHFUL_DB = 60.0
 

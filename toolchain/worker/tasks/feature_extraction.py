@@ -6,11 +6,11 @@ from typing import Any
 import torch
 import transformers
 
-from toolchain.worker.errors import RecipeMismatch
-from toolchain.worker.tasks import repository as hub
-from toolchain.worker.tasks.padded_text import PaddedText
-from toolchain.worker.tasks.pooling import WRITE_YOUR_OWN, Dense, Normalize, Pooling, modes_in
-from toolchain.worker.tasks.sentence_settings import SentenceSettings
+from toolchain.worker.core.errors import RecipeMismatch
+from toolchain.worker.models import repository as hub
+from toolchain.worker.models.padded_text import PaddedText
+from toolchain.worker.models.pooling import WRITE_YOUR_OWN, Dense, Normalize, Pooling, modes_in
+from toolchain.worker.models.sentence_settings import SentenceSettings
 
 _POOLED = "sentence_embedding"
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 import transformers
 
-from toolchain.worker.tasks import repository as hub
+from toolchain.worker.models import repository as hub
 
 
 class Embedder(torch.nn.Module):

@@ -5,9 +5,9 @@ from pathlib import Path
 import torch
 import transformers
 
-from toolchain.worker.data.tokenizing import padding_id
-from toolchain.worker.tasks import repository as hub
-from toolchain.worker.tasks.padded_text import PaddedText
+from toolchain.worker.models import repository as hub
+from toolchain.worker.models.padded_text import PaddedText
+from toolchain.worker.models.tokenizing import padding_id
 
 
 class Classifier(torch.nn.Module):

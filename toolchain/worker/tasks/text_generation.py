@@ -7,11 +7,11 @@ from typing import Any
 import torch
 import transformers
 
-from toolchain.worker.errors import RecipeMismatch
-from toolchain.worker.measure.metrics import Score
-from toolchain.worker.tasks import repository as hub
+from toolchain.worker.backends.xnnpack.kv_cache import attend, start_of
+from toolchain.worker.core.errors import RecipeMismatch
+from toolchain.worker.metrics.scores import Score
+from toolchain.worker.models import repository as hub
 from toolchain.worker.tasks.base import TokenTask, require_same, unsupported
-from toolchain.worker.tasks.kv_cache import attend, start_of
 
 _ATTENTION = "ptebuild"
 _SINGLE_STEPS = 2  # at the end of each sample, as in generation

@@ -21,32 +21,32 @@ from toolchain.protocol.jobs import LockedSdk, Quantization
 from toolchain.protocol.results import Repair
 from toolchain.worker.backends.base import Backend, Lowered, captured_log
 from toolchain.worker.backends.qnn import speedups, traffic
-from toolchain.worker.backends.qnn.patches import (
-    concat_histograms,
-    node_order,
-    separate_methods,
-    stamp,
-    whole_integers,
-)
-from toolchain.worker.backends.qnn.repairs import (
+from toolchain.worker.backends.qnn.passes import (
     casts,
+    concat_histograms,
     constants,
     integers,
     masks,
     padding,
     rewrites,
 )
-from toolchain.worker.errors import RecipeMismatch, backend_faults
+from toolchain.worker.backends.qnn.patches import (
+    node_order,
+    separate_methods,
+    stamp,
+    whole_integers,
+)
+from toolchain.worker.core.errors import RecipeMismatch, backend_faults
+from toolchain.worker.core.upstream import apply_speedups
 from toolchain.worker.graph.nodes import is_float, op_name
 from toolchain.worker.graph.overrides import Overrides
 from toolchain.worker.graph.program import Methods, Program, modules_of
-from toolchain.worker.graph.repairs.scales import fold_scales
-from toolchain.worker.graph.repairs.shared_layers import (
+from toolchain.worker.passes.scales import fold_scales
+from toolchain.worker.passes.shared_layers import (
     separate_shared_biases,
     separate_shared_weights,
 )
 from toolchain.worker.process.held_output import held_errors
-from toolchain.worker.upstream import apply_speedups
 
 # A SoC decides what is valid, never how a graph is annotated, so one calibration serves all.
 _MOST_CAPABLE_SOC = "SM8750"

@@ -26,19 +26,20 @@ from toolchain.catalog.backends.xnnpack import XNNPACK
 from toolchain.protocol.jobs import LockedSdk, Quantization
 from toolchain.protocol.results import Repair
 from toolchain.worker.backends.base import Backend, Lowered, captured_log
-from toolchain.worker.backends.xnnpack import sensitivity, speedups, weights
+from toolchain.worker.backends.xnnpack import speedups
+from toolchain.worker.backends.xnnpack.passes import integers, masks, padding, rewrites, sensitivity
+from toolchain.worker.backends.xnnpack.passes import rounding as weights
 from toolchain.worker.backends.xnnpack.patches import shared_dynamic_input, weight_names
-from toolchain.worker.backends.xnnpack.repairs import integers, masks, padding, rewrites
-from toolchain.worker.calls import Call
+from toolchain.worker.core.calls import Call
+from toolchain.worker.core.upstream import apply_speedups
 from toolchain.worker.graph.nodes import STAYS_FLOAT
 from toolchain.worker.graph.overrides import Overrides
 from toolchain.worker.graph.program import Methods, Program
-from toolchain.worker.graph.repairs.scales import IS_SCALED, fold_scales
-from toolchain.worker.graph.repairs.shared_layers import (
+from toolchain.worker.passes.scales import IS_SCALED, fold_scales
+from toolchain.worker.passes.shared_layers import (
     separate_shared_biases,
     separate_shared_weights,
 )
-from toolchain.worker.upstream import apply_speedups
 
 _REFUSAL = re.compile(r"WhyNoPartition: Node (\S+) was not partitioned because (.+?)\.?$")
 _SMALLEST_SCALE = 2**-12  # as in XNNPACK's own configuration

@@ -11,7 +11,7 @@ from textwrap import dedent
 
 from torch.utils._ordered_set import OrderedSet
 
-from toolchain.worker.upstream import require_fit
+from toolchain.worker.core.upstream import require_fit
 
 MADE_FOR = {"executorch": ("1.4.0", "1.6.0")}
 _PASS = "executorch.backends.qualcomm._passes.layout_transform"

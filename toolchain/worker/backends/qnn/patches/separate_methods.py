@@ -7,7 +7,7 @@ from typing import Any
 
 from executorch.backends.qualcomm.qnn_preprocess import QnnBackend
 
-from toolchain.worker.errors import InputError
+from toolchain.worker.core.errors import InputError
 
 _together = QnnBackend.preprocess_multimethod
 

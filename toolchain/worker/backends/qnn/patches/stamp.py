@@ -8,7 +8,7 @@ import hashlib
 from typing import Any
 
 from toolchain.worker.backends.qnn.delegates import delegates_in
-from toolchain.worker.upstream import unfit
+from toolchain.worker.core.upstream import unfit
 
 MADE_FOR = {"executorch": ("1.4.0", "1.6.0")}
 _MAGIC = (0x5678ABCD).to_bytes(4, "little")

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
+from toolchain.worker.core.upstream import require_fit
 from toolchain.worker.graph.magnitudes import dtype_of
 from toolchain.worker.graph.on_cpu import is_hidden
-from toolchain.worker.upstream import require_fit
 
 MADE_FOR = {"executorch": ("1.6.0",)}
 

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
+from toolchain.worker.core.upstream import require_fit
 from toolchain.worker.graph.static_values import constant_value
-from toolchain.worker.upstream import require_fit
 
 MADE_FOR = {"executorch": ("1.6.0",)}
 

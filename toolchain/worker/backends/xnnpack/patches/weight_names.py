@@ -20,8 +20,8 @@ from executorch.backends.xnnpack.serialization import xnnpack_graph_schema as sc
 from executorch.backends.xnnpack.utils.xnnpack_constants import XNN_INVALID_VALUE_ID
 
 from toolchain.protocol.results import Repair
+from toolchain.worker.core.upstream import require_fit
 from toolchain.worker.graph.nodes import repair_of
-from toolchain.worker.upstream import require_fit
 
 MADE_FOR = {"executorch": ("1.6.0",)}
 _HOOKS = {"get_node_visitors", "serialize_xnnpack_binary"}

@@ -1,0 +1,1 @@
+"""Calls, errors, seeds and files: what every other part of the worker uses."""

@@ -1,0 +1,1 @@
+"""From exported methods and a plan to the bytes of a file."""

@@ -1,0 +1,117 @@
+"""From a quantized graph to the bytes of a file, with a list of what stays on the CPU."""
+
+import operator
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+
+from toolchain.protocol.jobs import Quantization
+from toolchain.protocol.results import CpuOp, Repair, Traffic
+from toolchain.worker.backends.base import Backend
+from toolchain.worker.core.errors import InputError, backend_faults
+from toolchain.worker.graph.nodes import described, module_of
+from toolchain.worker.graph.on_cpu import IS_KEPT_ON_CPU, with_hidden_ops_back
+from toolchain.worker.graph.program import Methods
+from toolchain.worker.lowering.file_buffers import keep_state_in_buffers
+from toolchain.worker.lowering.output_forms import Forms, restore_forms
+from toolchain.worker.passes.divisions import divide_exactly
+from toolchain.worker.process.system import release_memory
+from toolchain.worker.runners.host import kernel_names
+
+_DELEGATE = torch.ops.higher_order.executorch_call_delegate
+
+
+@dataclass(frozen=True)
+class Emitted:
+    file: bytes
+    repairs: list[Repair]
+    cpu_ops: list[CpuOp]
+    traffic: dict[str, Traffic]
+
+
+def emit(
+    methods: Methods,
+    backend: Backend,
+    options: Quantization,
+    soc: str | None,
+    forms: Forms,
+    constants: dict[str, Any] | None = None,
+) -> Emitted:
+    with backend_faults():
+        lowered = backend.lower(methods, options, soc)
+        edge = with_hidden_ops_back(lowered.edge)
+        divided = divide_exactly(edge) if "integers" in options["repairs"] else []
+        restore_forms(edge, forms)
+        config = keep_state_in_buffers(edge, methods, lowered.config)
+        if constants:
+            edge._config_methods = (edge._config_methods or {}) | dict(sorted(constants.items()))
+        graphs = [edge.exported_program(name).graph for name in sorted(edge.methods)]
+        cpu_ops = _cpu_ops(graphs, lowered.refusals)
+        places = {_op_of(node): described(node) for it in graphs for node in _left_on_cpu(it)[::-1]}
+        release_memory()
+        program = edge.to_executorch(config)
+    _require_kernels(program, places)
+    repairs = lowered.repairs + divided
+    return Emitted(lowered.finish(program.buffer), repairs, cpu_ops, lowered.traffic)
+
+
+def _left_on_cpu(graph: Graph) -> list[Node]:
+    plumbing = (operator.getitem, _DELEGATE)
+    return [it for it in graph.nodes if it.op == "call_function" and it.target not in plumbing]
+
+
+def _op_of(node: Node) -> str:
+    """`aten::erf` for aten.erf.default."""
+    return "::".join(node.target.__name__.split(".")[:2])
+
+
+def _cpu_ops(graphs: list[Graph], refusals: dict[str, str]) -> list[CpuOp]:
+    left: Counter[tuple[str, str, str]] = Counter()
+    splitting = set()
+    for graph in graphs:
+        between = _between_partitions(graph)
+        for node in _left_on_cpu(graph):
+            op = node.target.__name__
+            reason = refusals.get(node.name) or refusals.get(op)
+            if node.meta.get(IS_KEPT_ON_CPU):
+                reason = "a repair keeps it here"
+            key = (op, module_of(node), reason or "the backend does not take this op here")
+            left[key] += 1
+            if node in between:
+                splitting.add(key)
+    return [
+        CpuOp(op=key[0], module=key[1], reason=key[2], count=count, splits=key in splitting)
+        for key, count in left.items()
+    ]
+
+
+def _between_partitions(graph: Graph) -> set[Node]:
+    after: set[Node] = set()
+    before: set[Node] = set()
+    for node in graph.nodes:
+        if node.target is _DELEGATE or not after.isdisjoint(node.all_input_nodes):
+            after.add(node)
+    for node in reversed(graph.nodes):
+        if node.target is _DELEGATE or not before.isdisjoint(node.users):
+            before.add(node)
+    return after & before
+
+
+def _require_kernels(program: Any, places: dict[str, str]) -> None:
+    """Upstream writes such a file, and it fails only when an app loads it."""
+    needed = {
+        f"{op.name}.{op.overload}".rstrip(".")
+        for plan in program.executorch_program.execution_plan
+        for op in plan.operators
+    }
+    if missing := sorted(needed - kernel_names()):
+        found = filter(None, (places.get(name.partition(".")[0]) for name in missing))
+        listed = "".join(f"\n  {place}" for place in found)
+        raise InputError(
+            f"the file would not load: the backend does not take {', '.join(missing)}, and "
+            "ExecuTorch's runtime has no kernel for that. Rewrite that part of the model, or move "
+            f"it into the app.{listed}"
+        )

@@ -1,0 +1,1 @@
+"""How well answers fit their labels. The catalog lists each metric."""

@@ -1,0 +1,45 @@
+"""What a classifier's other choices cost, by the float model's own probabilities.
+
+It needs no labels, and a near tie costs next to nothing. So it shows on 200 samples a loss that
+top-1 shows only on thousands.
+"""
+
+from typing import Any
+
+import torch
+
+from toolchain.worker.core.trees import named_tensors
+
+_WIDEST_LEAD = 40  # of the best logit over the median; places in pixels lie farther apart
+
+
+def could_be_class_scores(result: Any) -> bool:
+    """Whether its first tensor has a row of probabilities or plausible logits for each input."""
+    scores = next(iter(named_tensors(result).values()), torch.empty(0))
+    if scores.dim() < 2 or scores.shape[2:].numel() != 1 or scores.shape[1] < 2:
+        return False
+    return scores.is_floating_point() and bool(scores.max() - scores.median() <= _WIDEST_LEAD)
+
+
+def regret(reference: Any, actual: Any) -> list[float] | None:
+    """The sum in points over a result's first tensor, and the number of choices in it."""
+    wanted, got = (next(iter(named_tensors(it).values()), None) for it in (reference, actual))
+    if wanted is None or got is None or wanted.shape != got.shape:
+        return None
+    if not wanted.is_floating_point() or not wanted.numel():
+        return None
+    is_in_range = bool(((wanted >= 0) & (wanted <= 1)).all())
+    wanted, got = (_by_class(it.double(), is_in_range) for it in (wanted, got))
+    chances = wanted if is_in_range else wanted.softmax(-1)
+    lost = chances.amax(-1) - chances.gather(-1, got.argmax(-1, keepdim=True))[..., 0]
+    return [100 * float(lost.nan_to_num(1).sum()), lost.numel()]
+
+
+def _by_class(scores: torch.Tensor, are_probabilities: bool) -> torch.Tensor:
+    """With the classes last. One score stands for two classes."""
+    scores = torch.atleast_1d(scores)
+    if scores.dim() >= 4 or (scores.dim() == 3 and scores.shape[2] == 1 < scores.shape[1]):
+        scores = scores.movedim(1, -1)
+    if scores.shape[-1] > 1:
+        return scores
+    return torch.cat([1 - scores if are_probabilities else torch.zeros_like(scores), scores], -1)

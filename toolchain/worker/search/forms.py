@@ -1,0 +1,168 @@
+"""The model in each of its forms: the user's module, the quantized graph and the file."""
+
+import copy
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from toolchain.protocol.jobs import CompareJob, Sample
+from toolchain.protocol.results import Layer, ReferenceResult, Texts
+from toolchain.worker.backends.base import Backend
+from toolchain.worker.core.calls import Call, signature
+from toolchain.worker.core.errors import BackendFault, InputError
+from toolchain.worker.core.trees import load_tree, save_tree
+from toolchain.worker.core.user_code import find
+from toolchain.worker.data.samples import Samples
+from toolchain.worker.driving.free_run import Performer
+from toolchain.worker.driving.runs import Evaluation, Scripted, judged_answers
+from toolchain.worker.export import data_dependence
+from toolchain.worker.export.methods import Exported
+from toolchain.worker.graph.program import Methods, modules_of
+from toolchain.worker.lowering.quantize import convert, restore
+from toolchain.worker.measure.closeness import SQNR_LIMIT, Tally
+from toolchain.worker.measure.comparisons import Form, Scored
+from toolchain.worker.measure.drift import driven_db
+from toolchain.worker.measure.views import View, Views
+from toolchain.worker.metrics import scores as metrics
+from toolchain.worker.metrics.regret import could_be_class_scores, regret
+from toolchain.worker.metrics.scores import Score
+from toolchain.worker.process.context import Context
+from toolchain.worker.runners.graph import MethodsRunner
+from toolchain.worker.search.layers import layers_alone, without_observers, worst_of
+from toolchain.worker.tasks.base import TokenTask
+
+
+class Forms:
+    """Earlier stages have kept the answers of the module and the file. The graph runs here."""
+
+    def __init__(
+        self, job: CompareJob, context: Context, backend: Backend, exported: Exported, folder: Path
+    ) -> None:
+        self._job, self._context = job, context
+        self._graph = graph = job["calibrated"]["graph"]
+        methods, script = exported.methods, job.get("script")
+        self.reference: ReferenceResult = json.loads((context.work / job["reference"]).read_text())
+        self._views = Views(methods, graph.get("traced"), self.reference["parts"], job["slices"])
+        self._task = task if isinstance(task := exported.built.module, TokenTask) else None
+        self._evaluation = Evaluation(job["samples"], script, job["in_a_row"], context.work)
+        self._has_a_driver = bool(script and script["driver"])
+        modules = modules_of(methods).values()
+        self._sized_by_data = [op for it in modules for op in data_dependence.sized_by_data(it)]
+        self._exported = MethodsRunner(copy.deepcopy(methods), graph["onednn"])
+        indices = [sample["index"] for sample in job["samples"]]
+        files: dict[Form, list[Path]] = {"float": [context.work / it for it in job["references"]]}
+        self._quantized: Methods = {}
+        if graph["quantization"]["kind"] != "float":
+            prepared = restore(methods, backend, job["calibrated"], None, context.work)
+            self._twins = {
+                name: without_observers(it.module) for name, it in prepared.methods.items()
+            }
+            self._quantized = convert(prepared)
+            files["quantized"] = [folder / str(index) for index in indices]
+        if job["answers"]:
+            files["pte"] = [context.work / it for it in job["answers"]]
+        self._files = {form: dict(zip(indices, it, strict=True)) for form, it in files.items()}
+
+    def scripted(self, share: Sequence[Sample]) -> Iterator[Scripted]:
+        samples = Samples(self._job["data"], self._graph["seed"], self._context)
+        return self._evaluation.each(samples, share)
+
+    def _read(self, sample: Sample) -> dict[Form, dict[str, Any]]:
+        return {form: load_tree(files[sample["index"]]) for form, files in self._files.items()}
+
+    def score(self, share: Sequence[Sample]) -> Iterator[dict[Form, Scored]]:
+        """Keeps the quantized graph's answers, until `take_views`."""
+        job, context = self._job, self._context
+        metric = find(job["metric"], context.work) if job["metric"] else None
+        performer = Performer(job.get("script"), self._graph["seed"], context)
+        runner = MethodsRunner(self._quantized, self._graph["onednn"])
+        for sample, scripted in zip(share, self.scripted(share), strict=True):
+            if self._quantized:
+                answers = performer.perform(runner, scripted, sample["index"], shows=False)
+                save_tree(answers, self._files["quantized"][sample["index"]])
+            yield self._scored(self._read(sample), scripted.loaded.label, metric)
+
+    def _scored(self, performed: dict[Form, Any], label: Any, metric: Any) -> dict[Form, Scored]:
+        if not all("result" in it for it in performed.values()):
+            unscored: Score = {"unlisted": [True]} if metric or label is not None else {}
+            return dict.fromkeys(performed, Scored(unscored))
+        results = {
+            form: it["result"] if self._has_a_driver else next(self._views.calls(it))[1]
+            for form, it in performed.items()
+        }
+        scored = {}
+        for form, result in results.items():
+            score = metrics.score(result, label, metric) if metric or not self._task else {}
+            if self._task:
+                scored[form] = Scored(score | self._task.score(result, label, results["float"]))
+            elif form == "float":
+                scored[form] = Scored(score, could_be_classes=could_be_class_scores(result))
+            else:
+                drift = (
+                    driven_db(performed["float"], performed[form]) if self._has_a_driver else None
+                )
+                scored[form] = Scored(score, regret(results["float"], result), drift)
+        return scored
+
+    def take_views(self, sample: Sample) -> dict[Form, dict[str, View]]:
+        performed = self._read(sample)
+        if self._quantized:
+            self._files["quantized"][sample["index"]].unlink()
+        for form, each in performed.items():
+            self._require_alike(performed["float"], each, is_the_file=form == "pte")
+        views, reference = self._views, performed["float"]
+        return {
+            form: views.of(it if it is reference else views.reordered(reference, it))
+            for form, it in performed.items()
+        }
+
+    def _require_alike(self, reference: Any, actual: Any, *, is_the_file: bool) -> None:
+        calls = zip(self._views.calls(reference), self._views.calls(actual), strict=True)
+        for (_, wanted), (_, got) in calls:
+            for name, tensor in wanted.items():
+                if self._sized_by_data and tensor.shape != got[name].shape:
+                    raise InputError(data_dependence.explanation(self._sized_by_data))
+                if is_the_file and (own := signature((tensor,))) != (
+                    its := signature((got[name],))
+                ):
+                    raise BackendFault(
+                        f"output {name} is {own} in the model, and {its} in the file"
+                    )
+
+    def texts(self, sample: Sample) -> list[Texts]:
+        if not self._task or "pte" not in self._files:
+            return []
+        floats, files = (load_tree(self._files[it][sample["index"]]) for it in ("float", "pte"))
+        if floats.keys() != files.keys():  # a device wrote no text of its own
+            return []
+        floats, files = (
+            self._task.text_of(it.get("shown", it["result"])) for it in (floats, files)
+        )
+        return [Texts(id=sample["id"], float=floats, pte=files)]
+
+    def export_db(self, sample: Sample, scripted: Scripted) -> float:
+        """The exported graph, still in float, against the module."""
+        reference = load_tree(self._files["float"][sample["index"]])
+        answers = list(judged_answers(self._exported, scripted.runs))
+        wanted, got = (self._views.of(it) for it in (reference, reference | {"answers": answers}))
+        tallies = {name: Tally(view.kind) for name, view in wanted.items()}
+        figures = (
+            tally.add(wanted[name].tensors, got[name].tensors)
+            for name, tally in tallies.items()
+            if tally.is_of_values and wanted[name].tensors[0].is_floating_point()
+        )
+        return min(figures, default=SQNR_LIMIT)
+
+    def worst_layers(self, scripted: Scripted) -> list[Layer]:
+        """On the last call of each method."""
+        last: dict[str, Call] = {}
+        for each in reversed(scripted.runs) if self._quantized else ():
+            last |= {it.method: it for it in self._exported.whole_calls(each.calls)}
+        return worst_of(
+            layer
+            for name, call in last.items()
+            for layer in layers_alone(
+                self._twins[name], self._quantized[name].module, call, self._graph["onednn"]
+            )
+        )
