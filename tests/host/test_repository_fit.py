@@ -8,10 +8,10 @@ import pytest
 import yaml
 
 from tests.host.stand_in_hub import SHARDS, recipe
+from toolchain.catalog.tasks import TASKS
 from toolchain.errors import UsageError
 from toolchain.pipeline.repository_fit import files_in, require_fit, require_task
 from toolchain.recipe.load import load_recipe
-from toolchain.recipe.tasks import TASKS
 
 TEXT, PICTURE, WRITING = "text-classification", "image-classification", "text-generation"
 SPEECH = "automatic-speech-recognition"

@@ -8,9 +8,9 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from toolchain.catalog.tasks import TASKS, Task, packages_for
 from toolchain.errors import RecipeError, UsageError
 from toolchain.recipe.load import RecipeFile
-from toolchain.recipe.tasks import TASKS, Task, packages_for
 from toolchain.store.checkpoints import is_lfs_pointer, json_object, safetensors_header
 from toolchain.store.repository import is_a_setting, weights_among
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from toolchain.catalog.tasks import NAMES_FOR_PAIRS, TASKS, Task, packages_for
 from toolchain.errors import UsageError
 from toolchain.pipeline.repository_fit import require_task
 from toolchain.progress import Progress
@@ -16,7 +17,6 @@ from toolchain.recipe.load import load_recipe
 from toolchain.recipe.model import Repository
 from toolchain.recipe.shipped import RECIPES
 from toolchain.recipe.spelling import unknown
-from toolchain.recipe.tasks import NAMES_FOR_PAIRS, TASKS, Task, packages_for
 from toolchain.store.cache import Cache
 from toolchain.store.repository import Listing, describe
 from toolchain.store.sources import SourceStore

@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from toolchain.catalog.tasks import TASKS, Task
 from toolchain.protocol.signatures import FORWARD
 from toolchain.recipe.fields import (
     TEXT_OR_NUMBER,
@@ -27,7 +28,6 @@ from toolchain.recipe.fields import (
 from toolchain.recipe.methods import Constant, Method, MethodName, OutputNames
 from toolchain.recipe.source import Source
 from toolchain.recipe.spelling import unknown
-from toolchain.recipe.tasks import TASKS, Task
 from toolchain.recipe.urls import HUB
 
 Repository = Annotated[

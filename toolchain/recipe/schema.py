@@ -18,6 +18,7 @@ from pydantic import (
 from toolchain.catalog import toolchains
 from toolchain.catalog.backends import sdks
 from toolchain.catalog.backends.description import Sdk, release_of
+from toolchain.catalog.tasks import PACKAGES
 from toolchain.recipe.fields import (
     REFERENCE,
     Duration,
@@ -35,7 +36,6 @@ from toolchain.recipe.model import CallSection, Model
 from toolchain.recipe.source import Source, Url
 from toolchain.recipe.spelling import unknown
 from toolchain.recipe.targets import Gates, Target
-from toolchain.recipe.tasks import PACKAGES
 
 _SAMPLES, _SAMPLES_OF_MANY_TOKENS = 200, 32  # that are evaluated by default
 _SDK_VERSION = r"\d+(\.\d+){1,3}"
