@@ -43,6 +43,8 @@ def figures(samples, sqnr_db, top1):
         "samples": samples,
         "scored_samples": samples - 1,
         "metrics": {"top1": top1},
+        "gated": "top1",
+        "intervals": {},
         "reference_metrics": {"top1": 80.0},
         "sqnr_db": sqnr_db,
         "outputs": {"logits": {"sqnr_db": sqnr_db, "cosine": 0.999, "nan": 2, "inf": 3} | JUDGED},

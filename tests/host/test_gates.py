@@ -21,13 +21,17 @@ def figures(sqnr_db, top1=80.0, count=50, **changes):
         "scored_samples": count,
         "outputs": {"good": SOUND | {"sqnr_db": 150}, "0": SOUND | {"sqnr_db": sqnr_db} | changes},
         "metrics": {"top1": top1},
+        "gated": "top1",
+        "intervals": {},
         "reference_metrics": {"top1": 80.0},
     }
 
 
 def judged(quantized, pte, gates, precision="8a8w", **more):
-    scores = {"samples": (quantized or pte)["samples"], "scored_samples": 50}
-    accuracy = evaluation(quantized=quantized, pte=pte, float=scores | {"metrics": {"top1": 80}})
+    scores = {"samples": (quantized or pte)["samples"], "scored_samples": 50, "intervals": {}}
+    accuracy = evaluation(
+        quantized=quantized, pte=pte, float=scores | {"metrics": {"top1": 80}, "gated": "top1"}
+    )
     accuracy |= more
     names = {"file": "f.pte", "target": "t", "backend": "qnn", "soc": None, "precision": precision}
     artifact = Artifact(**names, status="error", bytes=1, partitions=1, evaluation=accuracy)
@@ -67,7 +71,7 @@ def with_regret(regret, most_drop):
         (figures(20, 30, 8), figures(20, 30, 8), {}, [], None),
         (figures(20), figures(20, 77), {DROP: 3}, [], None),
         (figures(20), figures(20, 76.9), {DROP: 3}, [DROP], FILE),
-        (figures(20), figures(20) | {"metrics": {}}, {DROP: 3}, [DROP], None),
+        (figures(20), figures(20) | {"metrics": {}, "gated": None}, {DROP: 3}, [DROP], None),
         (figures(20), figures(20, 77), {"min_metric": 77}, [], None),
         (figures(20), figures(20, 77), {"min_metric": 78}, ["min_metric"], FILE),
         (figures(20), figures(20), {"min_metric": 81}, ["min_metric"], None),

@@ -35,7 +35,7 @@ def graph_of(folder, factory="tests.fixtures.nets:Small", seed=0, backend="qnn",
     precision = described.precision(options.get("precision", described.precisions[0].name))
     quantization = {"precision": precision.name, "kind": precision.kind, "observer": "min-max"}
     quantization |= {"per_channel": True, "overrides": [], "repairs": [], "on_cpu": []} | options
-    model = {"factory": invocation(factory), "exported": None, "weights": None}
+    model = {"factory": invocation(factory), "exported": None, "weights": None, "task": ""}
     model["methods"] = {FORWARD: method()}
     return {
         "seed": seed,

@@ -19,6 +19,7 @@ from toolchain.worker.core.upstream import apply_speedups
 from toolchain.worker.core.user_code import find
 from toolchain.worker.export import methods as export
 from toolchain.worker.models import building as model_of
+from toolchain.worker.models.task import Task
 from toolchain.worker.search import probe
 
 _waiting = []  # a fork inherits what cannot be pickled
@@ -81,7 +82,7 @@ def _build(precision, without, on_cpu, soc):
     torch.manual_seed(0)
     model, samples = make().eval(), [sample() for _ in range(4)]
     calls = [Call(FORWARD, it if isinstance(it, tuple) else (it,)) for it in samples]
-    whole = model_of.Built(model, {FORWARD: method()})
+    whole = model_of.Built(model, {FORWARD: method()}, Task(model))
     program = export.export_methods(whole, {FORWARD: calls[0].inputs}, None)[FORWARD]
     kind = described.precision(precision).kind
     options = {"precision": precision, "kind": kind, "observer": "min-max", "per_channel": True}

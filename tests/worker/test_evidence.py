@@ -16,12 +16,16 @@ from toolchain.worker.measure.rarity import usual_of
 from toolchain.worker.measure.reordering import in_the_order_of
 from toolchain.worker.measure.scales import Scales, profile_of
 from toolchain.worker.metrics import intervals
-from toolchain.worker.metrics.regret import could_be_class_scores, regret
-from toolchain.worker.metrics.totals import Totals
+from toolchain.worker.metrics.base import Answer
+from toolchain.worker.metrics.regret import Regret, classes_in
 from toolchain.worker.passes.saturation import cut_ranges_at_saturation
 
 quick = settings(derandomize=True, deadline=None, max_examples=30, database=None)
 seeds = st.integers(0, 2**32)
+
+
+def regret(by_float, result):
+    return Regret().observe(Answer(result, None, by_float, None))
 
 
 def test_wilsons_interval_has_the_published_values():
@@ -39,14 +43,9 @@ def test_the_interval_of_a_drop_holds_the_true_one():
     assert 370 <= held < 400
 
 
-def test_eight_samples_that_agree_leave_a_large_drop_open():
-    totals = Totals([{"top1": [100]}] * 8)
-    assert totals.interval_of_the_drop(totals)[1] > 20
-
-
 def test_the_interval_of_a_mean_is_that_of_the_normal_law():
     values = torch.randn(400, generator=torch.manual_seed(0))
-    low, high = Totals([{"metric": [it]} for it in values.tolist()]).interval("metric")
+    low, high = Regret().interval(Regret().gathered([[it, 1] for it in values.tolist()]))
     assert low < values.mean() < high
     assert high - low == pytest.approx(2 * 1.96 * float(values.std()) / 20, rel=0.1)
 
@@ -65,9 +64,10 @@ def test_regret_is_the_probability_that_the_files_choice_gives_up(seed, as_chanc
 
 def test_places_and_pictures_are_not_taken_for_class_scores():
     scores = torch.randn(1, 34, generator=torch.manual_seed(0))
-    assert could_be_class_scores(5 * scores) and could_be_class_scores(scores[..., None, None])
-    assert not could_be_class_scores(100 * scores)
-    assert not could_be_class_scores(scores.view(1, 2, 17))
+    assert classes_in(5 * scores, None) == classes_in(scores[..., None, None], None) == 34
+    assert not classes_in(100 * scores, None) and classes_in(100 * scores, True) == 34
+    assert not classes_in(scores, False)
+    assert not classes_in(scores.view(1, 2, 17), True)
 
 
 def test_a_lone_score_stands_for_two_classes():

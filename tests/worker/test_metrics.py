@@ -1,17 +1,30 @@
-"""The figures against plain Python that shares no code with them."""
+"""The figures against torchmetrics, and against plain Python where scores tie."""
+
+from pkgutil import resolve_name
 
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torchmetrics.functional import classification, text
 
-from toolchain.worker.metrics import scores as metrics
-from toolchain.worker.metrics.totals import Totals
+from toolchain.catalog.metrics import METRICS
+from toolchain.worker.metrics.base import Answer, Metric
+from toolchain.worker.metrics.totals import Totals, score
+from toolchain.worker.models.task import Task
 from toolchain.worker.process.leaks import steady_growth
 from toolchain.worker.stages.draw import draw_indices
 
 quick = settings(derandomize=True, deadline=None, max_examples=30, database=None)
 seeds = st.integers(0, 2**32)
+texts = st.lists(st.sampled_from(["a", "bee", "sea", "dee"]), min_size=1, max_size=9).map(" ".join)
+
+
+def totals(results, labels, metrics=None, chosen=None):
+    """Every metric gets every answer, and has to keep to its own kind."""
+    metrics = metrics or {name: resolve_name(it.worker)() for name, it in METRICS.items()}
+    answers = (Answer(it, label, it, Task(None)) for it, label in zip(results, labels, strict=True))
+    return Totals(metrics, [score(metrics, it) for it in answers], chosen)
 
 
 @quick
@@ -19,15 +32,20 @@ seeds = st.integers(0, 2**32)
 def test_top1_and_top5(seed):
     torch.manual_seed(seed)
     logits, labels = torch.randint(0, 6, (30, 1, 12)).float(), torch.randint(0, 12, (30,)).tolist()
-    rows = [
-        metrics.score({"0": row}, label, None) for row, label in zip(logits, labels, strict=True)
-    ]
     places = [
         sorted(range(12), key=lambda index: -row[0][index]).index(label)
         for row, label in zip(logits.tolist(), labels, strict=True)
     ]
     expected = {f"top{k}": 100 * sum(place < k for place in places) / 30 for k in (1, 5)}
-    assert Totals(rows).metrics == pytest.approx(expected, abs=1e-3)
+    assert totals(logits, labels).figures == pytest.approx(expected, abs=1e-3)
+    untied = logits + torch.rand(logits.shape)
+    for k in (1, 5):
+        theirs = classification.multiclass_accuracy(
+            untied[:, 0], torch.tensor(labels), 12, "micro", top_k=k
+        )
+        assert totals(untied, labels).figures[f"top{k}"] == pytest.approx(
+            100 * float(theirs), abs=1e-3
+        )
 
 
 @quick
@@ -37,19 +55,61 @@ def test_miou_pools_pixels_and_skips_255(seed):
     logits, masks = torch.randn(3, 1, 6, 5, 7), torch.randint(0, 5, (3, 5, 7))
     logits[:, :, 5] = -9  # a class that neither side has does not count
     masks[masks == 4] = 255
-    rows = [metrics.score({"0": row}, mask, None) for row, mask in zip(logits, masks, strict=True)]
-    guesses, truths = logits.argmax(2).flatten().tolist(), masks.flatten().tolist()
-    counted = [pixel for pixel, truth in enumerate(truths) if truth != 255]
-    ious = []
-    for label in range(6):
-        guessed, true = ({it for it in counted if side[it] == label} for side in (guesses, truths))
-        ious += [len(guessed & true) / len(guessed | true)] if guessed | true else []
-    assert Totals(rows).metrics["miou"] == pytest.approx(100 * sum(ious) / len(ious), abs=1e-3)
+    theirs = classification.multiclass_jaccard_index(logits[:, 0], masks, 6, ignore_index=255)
+    assert totals(logits, masks).figures == pytest.approx({"miou": 100 * float(theirs)}, abs=1e-3)
+
+
+@quick
+@given(st.lists(st.tuples(texts, texts), min_size=1, max_size=5))
+def test_the_word_error_rate_pools_words(pairs):
+    written, said = map(list, zip(*pairs, strict=True))
+    errors, found = 100 * float(text.word_error_rate(written, said)), totals(written, said)
+    expected = {"word_accuracy": 100 - errors, "wer": errors}
+    expected |= {"words_as_float": 100, "wer_against_float": 0}
+    assert found.figures == pytest.approx(expected, abs=1e-3) and found.gated == "word_accuracy"
+
+
+@quick
+@given(seeds)
+def test_perplexity_pools_tokens(seed):
+    logits, ids = torch.randn(4, 9, 7, generator=torch.manual_seed(seed)), torch.randint(7, (4, 9))
+    chances = logits.log_softmax(-1).gather(2, ids[..., None])
+    found = totals([{"log_probability": it} for it in chances], [None] * 4)
+    assert found.figures == pytest.approx(
+        {"perplexity": float(text.perplexity(logits, ids))}, abs=1e-3
+    )
 
 
 def test_a_label_that_the_model_cannot_give_is_named_and_leaves_no_metric():
-    rows = [metrics.score({"0": torch.zeros(1, 10)}, label, None) for label in (0, 10)]
-    assert "label is 10" in rows[1]["stray"][0] and Totals(rows).metrics == {}
+    found = totals(torch.zeros(2, 1, 10), (0, 10))
+    assert "label is 10" in found.unfit["top1"] and (found.figures, found.gated) == ({}, None)
+
+
+def test_no_other_metric_stands_in_for_a_chosen_one():
+    logits = torch.zeros(2, 1, 10)
+    assert [totals(logits, (0, 1), chosen=it).gated for it in ("top5", "miou")] == ["top5", None]
+
+
+def test_more_errors_are_a_drop():
+    right, wrong = (totals([it] * 9, ["a b"] * 9, chosen="wer") for it in ("a b", "a c"))
+    assert wrong.interval_of_the_drop(right) == [50, 50]
+
+
+def test_eight_samples_that_agree_leave_a_large_drop_open():
+    found = totals(torch.zeros(8, 1, 10), [0] * 8)
+    assert found.interval_of_the_drop(found)[1] > 20
+
+
+def test_a_metric_need_not_be_a_mean():
+    class Longest(Metric):
+        def observe(self, answer):
+            return answer.result
+
+        def result(self, seen):
+            return max(map(len, seen))
+
+    scores = totals([[0], [0, 0, 0], [0, 0]], [None] * 3, {"longest": Longest()}).scores()
+    assert (scores["metrics"], scores["intervals"]) == ({"longest": 3}, {"longest": [1, 3]})
 
 
 @quick

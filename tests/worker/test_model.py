@@ -79,7 +79,7 @@ def test_pickled_code_does_not_run(tmp_path):
 def exported(tmp_path, factory=None, outputs=None, file=None):
     image = torch.randn(1, 3, 16, 16)
     save_groups({FORWARD: [image]}, tmp_path / "examples")
-    model = {"factory": invocation(f"{__name__}:{factory}"), "exported": file}
+    model = {"factory": invocation(f"{__name__}:{factory}"), "exported": file, "task": ""}
     model["methods"] = {FORWARD: method(outputs=outputs)}
     graph = {"seed": 0, "examples": tmp_path / "examples", "model": model | {"weights": None}}
     return export_model(graph, ANYWHERE).methods[FORWARD], image

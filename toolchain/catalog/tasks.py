@@ -1,12 +1,13 @@
-"""The tasks of a Hub model: what each one loads, builds and takes as arguments."""
+"""The tasks: what each one loads, how its answers are read and scored, and its Hub models."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from typing import Any
 
-from pydantic import Field, model_validator
+from toolchain.catalog.options import Option
 
-from toolchain.recipe.fields import Section
-from toolchain.recipe.methods import Method
+Args = dict[str, Any]
+_WORKER = "toolchain.worker.tasks"
 
 # One tested layer serves every task.
 PACKAGES = {"transformers": "5.27.1", "soundfile": "0.14.0"}
@@ -17,54 +18,35 @@ def packages_for(config: dict[str, Any]) -> list[str]:
     return ["timm==1.0.32"] if "pretrained_cfg" in config else []
 
 
-class _NoArgs(Section):
-    pass
-
-
-class _GenerationArgs(Section):
-    context: Annotated[int, Field(ge=4, le=2**20)] = 512
-    chunk: Annotated[int, Field(ge=2)] | None = None
-
-    @model_validator(mode="after")
-    def _leaves_room_for_an_answer(self) -> Self:
-        if self.chunk and self.chunk >= self.context:
-            raise ValueError("`chunk` has to be less than `context`")
-        return self
-
-
-class _SpeechArgs(Section):
-    language: str | None = None
-    context: Annotated[int, Field(ge=8)] = 224
-
-
 @dataclass(frozen=True, kw_only=True)
 class Task:
     name: str
-    loader: str
-    args: type[Section] = _NoArgs
+    loader: str  # for a Hub model
+    metrics: tuple[str, ...] = ()  # gates judge the first that the labels fit
+    scores_classes: bool | None = False  # None leaves it to the look of the first output
+    worker: str = "toolchain.worker.models.task:Task"  # the class that reads its model's answers
+    # All else is about its Hub models, which the module of the task's name builds.
+    args: tuple[Option, ...] = ()
+    completed: Callable[[Args], Args] = dict  # raises ValueError for arguments that clash
     methods: tuple[str, ...] = ()  # with any, it has a driver and a KV cache
+    dynamic: Callable[[Args], Args] = lambda args: {}  # the bounds of each method's axes
     has_a_demonstration: bool = False
     other_names: tuple[str, ...] = ()  # that the Hub gives such a model
     heads: str | None = None  # a pattern for the `architectures` that do it; None takes any
     needs: str = ""  # the same in words
-    scores_classes: bool = False
 
     @property
     def module(self) -> str:
-        return f"toolchain.worker.tasks.{self.name.replace('-', '_')}"
+        return f"{_WORKER}.{self.name.replace('-', '_')}"
 
-    def filled_in(self, args: dict[str, Any]) -> dict[str, Any]:
-        """With the defaults."""
-        checked = self.args.model_validate(args).model_dump()
-        if "chunk" in checked:
-            checked["chunk"] = checked["chunk"] or min(128, checked["context"] // 2)
-        return checked
 
-    def methods_for(self, args: dict[str, Any]) -> dict[str, Method]:
-        chunk = self.filled_in(args).get("chunk")
-        dynamic = {"tokens": {"1": [1, chunk]}} if chunk else {}
-        return {name: Method(dynamic=dynamic) for name in self.methods}
+def _with_a_chunk(args: Args) -> Args:
+    if args["chunk"] and args["chunk"] >= args["context"]:
+        raise ValueError("`chunk` has to be less than `context`")
+    return args | {"chunk": args["chunk"] or min(128, args["context"] // 2)}
 
+
+UNSTATED = Task(name="", loader="", metrics=("miou", "top1", "top5"), scores_classes=None)
 
 # What the Hub calls a classifier whose samples are two texts.
 NAMES_FOR_PAIRS = ("text-ranking", "zero-shot-classification")
@@ -77,6 +59,7 @@ TASKS = {
             other_names=("sentiment-analysis", *NAMES_FOR_PAIRS),
             heads=r"\w+ForSequenceClassification",
             needs="a head that scores a whole text",
+            metrics=("top1", "top5"),
             scores_classes=True,
         ),
         Task(name="feature-extraction", loader="text", other_names=("sentence-similarity",)),
@@ -85,14 +68,22 @@ TASKS = {
             loader="image-folder",
             heads=r"\w+ForImageClassification\w*",
             needs="a head that scores a whole picture",
+            metrics=("top1", "top5"),
             scores_classes=True,
         ),
         Task(name="image-feature-extraction", loader="image-folder"),
         Task(
             name="text-generation",
             loader="text",
-            args=_GenerationArgs,
+            metrics=("next_token", "perplexity"),
+            worker=f"{_WORKER}.text_generation:Generation",
+            args=(
+                Option("context", int, 512, "The tokens that it holds.", {"ge": 4, "le": 2**20}),
+                Option("chunk", int, None, "The most tokens in one call.", {"ge": 2}),
+            ),
+            completed=_with_a_chunk,
             methods=("forward",),
+            dynamic=lambda args: {"tokens": {"1": [1, args["chunk"]]}},
             has_a_demonstration=True,
             heads=r"(?!Whisper)\w+(ForCausalLM|LMHead\w*|ForConditionalGeneration)",
             needs="a head that scores the next token",
@@ -100,7 +91,12 @@ TASKS = {
         Task(
             name="automatic-speech-recognition",
             loader="audio-folder",
-            args=_SpeechArgs,
+            metrics=("word_accuracy", "wer", "words_as_float", "wer_against_float"),
+            worker=f"{_WORKER}.automatic_speech_recognition:Transcription",
+            args=(
+                Option("language", str, None, "The language that is spoken."),
+                Option("context", int, 224, "The most tokens that it writes.", {"ge": 8}),
+            ),
             methods=("encode", "decode"),
             heads=r"WhisperForConditionalGeneration|WhisperModel",
             needs="a Whisper model",

@@ -17,7 +17,7 @@ def advice_on(artifact: Artifact, target: Target, gates: Gates) -> Iterator[str]
         yield f"{tried}Write that step in another way, or move it into the app."
     if not (accuracy := artifact.evaluation):
         return
-    if accuracy["float"]["metrics"] and not all(
+    if accuracy["float"]["gated"] and not all(
         it.passed for it in min_metric(accuracy["float"], gates)
     ):
         yield (

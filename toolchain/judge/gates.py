@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from toolchain.catalog.backends import BACKENDS
 from toolchain.judge import floors
-from toolchain.judge.metric_gates import NO_METRIC, metric_gates, min_metric
+from toolchain.judge.metric_gates import metric_gates, min_metric
 from toolchain.output.manifest import Artifact, GateResult, LostIn, Manifest
 from toolchain.protocol.results import FAITHFUL_DB, Accuracy, Comparison, CpuOp
 from toolchain.recipe.targets import LEAST_SQNR_DB, Gates, allowed_growth
@@ -80,7 +80,7 @@ def needs_every_sample(artifact: Artifact, gates: Gates) -> bool:
     if accuracy["float"]["samples"] == file["samples"] or not all(it.passed for it in own):
         return False
     if not graph_stands_in(accuracy):
-        return gates.max_regret is not None or (gates.judges_a_metric and bool(file["metrics"]))
+        return gates.max_regret is not None or (gates.judges_a_metric and bool(file["gated"]))
     is_better = max(_gains_on_the_graph(file), default=0) > LIKE_ITS_GRAPH_DB
     return is_better and artifact.lost_in == "quantization"
 
@@ -121,7 +121,7 @@ def _is_ruined(figures: Comparison) -> bool:
 
 def _lost(results: list[GateResult], accuracy: Accuracy, gates: Gates) -> set[str]:
     """The failed gates that the float model would pass."""
-    failed = {it.gate for it in results if not it.passed and it.detail != NO_METRIC}
+    failed = {it.gate for it in results if not it.passed and not it.lacks_a_metric}
     return failed - {it.gate for it in min_metric(accuracy["float"], gates) if not it.passed}
 
 
@@ -141,16 +141,14 @@ def _before_lowering(accuracy: Accuracy, gates: Gates) -> list[GateResult]:
     graph = accuracy["quantized"]
     results = _accuracy(graph, gates, None) if graph else min_metric(accuracy["float"], gates)
     if not graph_stands_in(accuracy):  # the file's own verdict says so
-        results = [it for it in results if it.detail != NO_METRIC]
+        results = [it for it in results if not it.lacks_a_metric]
     subject = "in the quantized graph" if graph else "in the float model"
     return _said_of(subject, (it for it in results if it.gate != "floors"))
 
 
 def _said_of(subject: str, results: Iterable[GateResult]) -> list[GateResult]:
     return [
-        it
-        if it.detail == NO_METRIC
-        else it.model_copy(update={"detail": f"{subject}, {it.detail}"})
+        it if it.lacks_a_metric else it.model_copy(update={"detail": f"{subject}, {it.detail}"})
         for it in results
     ]
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from toolchain.catalog.metrics import metric_named
 from toolchain.output.manifest import GateResult
-from toolchain.protocol.results import CLASS_METRICS, Comparison, Scores
+from toolchain.protocol.results import Comparison, Scores
 from toolchain.recipe.targets import Gates
 
 FLOOR_METRIC_SHARE = 0.5  # of the float model's top-1 or mIoU
@@ -11,46 +12,48 @@ FLOOR_METRIC_SAMPLES = 20  # fewer say too little
 FLOOR_METRIC_AT_LEAST = 30.0  # a float model below this is guessing itself
 FLOOR_REGRET = 5.0  # about ten points of top-1
 REGRET_FOR_A_POINT = 0.5  # of top-1
-NO_METRIC = "there is no metric: give labels that fit the model, or set `data.metric`"
+_NO_METRIC = "there is no metric: give labels that fit the model, or set `data.metric`"
 
 
 def metric_gates(figures: Comparison, gates: Gates) -> list[GateResult]:
     return [*_metric_drop(figures, gates), *min_metric(figures, gates), *_regret(figures, gates)]
 
 
+def _lacking(gate: str) -> GateResult:
+    return GateResult(gate=gate, passed=False, detail=_NO_METRIC, lacks_a_metric=True)
+
+
 def _between(interval: list[float] | None) -> str:
     return f" (95% interval {interval[0]:.3g} to {interval[1]:.3g})" if interval else ""
 
 
-def is_unresolved(figures: Comparison, most: float) -> bool:
+def _is_unresolved(figures: Comparison, most: float) -> bool:
     """Whether these samples leave open that class scores lose more than `most`."""
-    if next(iter(figures["metrics"]), None) not in CLASS_METRICS or "regret" not in figures:
+    if not metric_named(figures["gated"]).is_of_classes or "regret" not in figures:
         return False
     interval = figures.get("drop_interval")
     return not interval or interval[1] > most or figures["scored_samples"] < FLOOR_METRIC_SAMPLES
 
 
 def _metric_drop(figures: Comparison, gates: Gates) -> Iterator[GateResult]:
-    metric, most = next(iter(figures["metrics"]), None), gates.max_metric_drop
-    if metric is None:
+    metric, most = metric_named(name := figures["gated"]), gates.max_metric_drop
+    if name is None:
         if most is not None:
-            yield GateResult(gate="max_metric_drop", passed=False, detail=NO_METRIC)
+            yield _lacking("max_metric_drop")
         return
-    before, after = figures["reference_metrics"][metric], figures["metrics"][metric]
+    before, after = figures["reference_metrics"][name], figures["metrics"][name]
     count, is_floor = figures["scored_samples"], most is None
     if most is None:
-        # One clip has many words.
-        has_enough = count >= FLOOR_METRIC_SAMPLES or metric == "word_accuracy"
-        is_telling = has_enough and before >= FLOOR_METRIC_AT_LEAST
-        if gates.waives_floors or metric in ("metric", "words_as_float") or not is_telling:
+        has_enough = metric.floor_samples is not None and count >= metric.floor_samples
+        if gates.waives_floors or not has_enough or before < FLOOR_METRIC_AT_LEAST:
             return
         most = before * (1 - FLOOR_METRIC_SHARE)
-    passed = round(before - after, 6) <= most
+    passed = round(drop := metric.drop(before, after), 6) <= most
     detail = (
-        f"{metric} goes from {before:.4g} to {after:.4g} on {count} samples, a drop of "
-        f"{before - after:.3g}{_between(figures.get('drop_interval'))}; it may drop by {most:.4g}"
+        f"{name} goes from {before:.4g} to {after:.4g} on {count} samples, a drop of "
+        f"{drop:.3g}{_between(figures.get('drop_interval'))}; it may drop by {most:.4g}"
     )
-    if not is_floor and is_unresolved(figures, most):
+    if not is_floor and _is_unresolved(figures, most):
         passed &= figures["regret"] <= (regret := most * REGRET_FOR_A_POINT)
         detail += (
             f". The labels cannot show that, so regret counts too: it is {figures['regret']:.3g}, "
@@ -62,12 +65,11 @@ def _metric_drop(figures: Comparison, gates: Gates) -> Iterator[GateResult]:
 def min_metric(scores: Scores, gates: Gates) -> list[GateResult]:
     if (least := gates.min_metric) is None:
         return []
-    for metric, value in scores["metrics"].items():
-        count, interval = scores["scored_samples"], scores.get("intervals", {}).get(metric)
-        found = f"{metric} is {value:.4g}{_between(interval)}"
-        detail = f"{found} on {count} samples; the least is {least:g}"
-        return [GateResult(gate="min_metric", passed=value >= least, detail=detail)]
-    return [GateResult(gate="min_metric", passed=False, detail=NO_METRIC)]
+    if (name := scores["gated"]) is None:
+        return [_lacking("min_metric")]
+    found = f"{name} is {scores['metrics'][name]:.4g}{_between(scores['intervals'].get(name))}"
+    detail = f"{found} on {scores['scored_samples']} samples; the least is {least:g}"
+    return [GateResult(gate="min_metric", passed=scores["metrics"][name] >= least, detail=detail)]
 
 
 def _regret(figures: Comparison, gates: Gates) -> Iterator[GateResult]:

@@ -8,10 +8,19 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import BaseModel, ConfigDict, StringConstraints
 from typing_extensions import TypedDict
 
+from toolchain.catalog.metrics import metric_named
 from toolchain.errors import UsageError, VerificationError
 from toolchain.output.pte_facts import PteFacts
 from toolchain.output.run import Run
-from toolchain.protocol.results import Accuracy, CpuOp, Culprit, MethodRecord, Repair, Traffic
+from toolchain.protocol.results import (
+    Accuracy,
+    CpuOp,
+    Culprit,
+    MethodRecord,
+    Repair,
+    Scores,
+    Traffic,
+)
 from toolchain.recipe.fields import JSON_SCHEMA_DIALECT
 from toolchain.recipe.lock import first_fault
 
@@ -36,6 +45,8 @@ class GateResult(_Part):
     detail: str
     is_floor: bool = False
     """It applies because the recipe sets no such gate."""
+    lacks_a_metric: bool = False
+    """It fails because there is nothing for it to judge."""
 
 
 class Rung(_Part):
@@ -124,17 +135,14 @@ class Artifact(_Part):
         whose = ""
         if (graph := self.evaluation["quantized"]) and graph["samples"] > figures["samples"]:
             figures, whose = graph, " on the graph"
-        for output in (it for it in figures["outputs"].values() if "kl" in it):
-            if "wer" not in figures["metrics"]:
-                return f"KL {output['kl']:.3g} ({output['tokens']:,} tokens)"
-        shown = ["wer"] if "wer" in figures["metrics"] else figures["metrics"]
-        for name, value in ((it, figures["metrics"][it]) for it in shown):
-            reference, count = (
-                figures["reference_metrics"].get(name, nan),
-                figures["scored_samples"],
-            )
-            return f"{name} {value:.4g} (float {reference:.4g}, {count} samples{whose})"
-        return None
+        name = metric_named(gated := gated_metric(figures)).headline or gated
+        for output in (it for it in figures["outputs"].values() if "kl" in it and name == gated):
+            return f"KL {output['kl']:.3g} ({output['tokens']:,} tokens)"
+        if name is None:
+            return None
+        value, reference = (figures[it].get(name, nan) for it in ("metrics", "reference_metrics"))
+        counted = f"{figures['scored_samples']} samples{whose}"
+        return f"{name} {value:.4g} (float {reference:.4g}, {counted})"
 
 
 class Drawn(_Part):
@@ -194,6 +202,11 @@ class Manifest(_Part):
 
     def text(self) -> str:
         return json.dumps(self.model_dump(), indent=2) + "\n"
+
+
+def gated_metric(scores: Scores) -> str | None:
+    """Outputs of 0.1.0 and 0.2.0 do not name it, and list it first."""
+    return scores.get("gated", next(iter(scores["metrics"]), None))
 
 
 def manifest_schema() -> dict[str, Any]:

@@ -6,14 +6,14 @@ from math import nan
 from pathlib import Path
 
 from toolchain.catalog.backends import sdks
+from toolchain.catalog.metrics import metric_named
 from toolchain.output import tables
 from toolchain.output.interface import File, file_of, interface_of
 from toolchain.output.interface_tables import input_table, method_table
-from toolchain.output.manifest import Artifact, Manifest, Status
+from toolchain.output.manifest import Artifact, Manifest, Status, gated_metric
 from toolchain.output.pte_facts import delegates_of
 from toolchain.output.tables import Cell, Table, table
 from toolchain.protocol.results import (
-    CLASS_METRICS,
     Accuracy,
     Comparison,
     CpuOp,
@@ -253,7 +253,8 @@ def _metrics(accuracy: Accuracy) -> Iterator[list[object]]:
         *((title, it, it["reference_metrics"]) for title, it in _comparisons(accuracy)),
     ]:
         for name, value in scores["metrics"].items():
-            shown = (tables.figure(it, ".4g") for it in (value, references.get(name)))
+            figures, unit = (value, references.get(name)), metric_named(name).unit
+            shown = (tables.figure(it, ".4g") + (unit if it is not None else "") for it in figures)
             yield [title, Cell(name, "code"), *shown, scores["scored_samples"]]
 
 
@@ -268,11 +269,11 @@ def _intervals(accuracy: Accuracy, *, shows_regret: bool) -> Iterator[list[objec
         for name, interval in scores.get("intervals", {}).items():
             yield row(title, name, scores["metrics"].get(name, nan), interval)
     for title, it in fair:
-        first = next(iter(it["metrics"]), "")
+        metric = metric_named(name := gated_metric(it) or "")
         if drop := it.get("drop_interval"):
-            lost = it["reference_metrics"].get(first, nan) - it["metrics"].get(first, nan)
-            yield row(title, f"drop in {first}", lost, drop)
-        if (spread := it.get("regret_interval")) and (shows_regret or first in CLASS_METRICS):
+            lost = metric.drop(it["reference_metrics"].get(name, nan), it["metrics"].get(name, nan))
+            yield row(title, f"drop in {name}", lost, drop)
+        if (spread := it.get("regret_interval")) and (shows_regret or metric.is_of_classes):
             yield row(title, "regret", it.get("regret", nan), spread)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from toolchain.catalog.backends.description import Backend
+from toolchain.catalog.metrics import metric_named
 from toolchain.judge.floors import CLOSE_ENOUGH_DB
 from toolchain.pipeline.inputs import Inputs, backend_code
 from toolchain.pipeline.stage_store import StageResult
@@ -81,7 +82,7 @@ class Jobs:
 
     def _data(self) -> jobs.Data:
         recipe, loader = self.inputs.recipe, self._invocation("data", "loader")
-        if recipe.model.task and recipe.data.loader in HUB_LOADER_ARGS:
+        if recipe.model.hub and recipe.data.loader in HUB_LOADER_ARGS:
             loader["code"] = _from_the_toolchain(_HUB_LOADERS[recipe.data.loader])
             loader["args"] = json.dumps(recipe.data.args | {"task": recipe.model.task})
             loader["files"]["repository"] = self.inputs.name("hub")
@@ -114,7 +115,7 @@ class Jobs:
         if task := model.hub_task:
             factory = jobs.Invocation(
                 code=_from_the_toolchain(f"{task.module}:build"),
-                args=json.dumps(task.filled_in(model.args)),
+                args=json.dumps(model.hub_args),
                 files={"repository": self.inputs.name("hub")},
             )
         return jobs.Model(
@@ -125,6 +126,7 @@ class Jobs:
                 name: jobs.Method(inputs=it.inputs, dynamic=it.dynamic, outputs=it.outputs)
                 for name, it in model.all_methods.items()
             },
+            task=model.task or "",
         )
 
     def driver(self) -> jobs.Driver | None:
@@ -228,7 +230,8 @@ class Jobs:
             references=[reference.name(answers_file(it["index"])) for it in (*drawn, *picked)],
             answers=[],
             in_a_row=[],
-            metric=self._code("data", "metric", metric) if metric else None,
+            metric=metric and metric_named(metric).name,
+            users_metric=self._code("data", "metric", metric) if metric and ":" in metric else None,
             slices={
                 name: jobs.Slice(output=it.output, axis=it.axis, start=it.start, stop=it.stop)
                 for name, it in recipe.model.slices.items()

@@ -48,6 +48,7 @@ class Model(TypedDict):
     exported: str | None
     weights: str | None
     methods: dict[str, Method]
+    task: str  # its name in the catalog, and empty for none
     normalization: NotRequired[Normalization]  # the file takes bytes, and does this itself
 
 
@@ -209,7 +210,8 @@ class CompareJob(TypedDict):
     reference: str  # that stage's result
     references: list[str]  # the module's answers, for each sample
     answers: list[str]  # the file's; none without a file
-    metric: Code | None
+    metric: str | None  # in the catalog; gates judge this one
+    users_metric: Code | None
     slices: dict[str, Slice]
     script: NotRequired[Script]
     in_a_row: list[Sample]

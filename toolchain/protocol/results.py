@@ -14,7 +14,6 @@ else:  # pydantic cannot read Python 3.11's own; both it and torch bring this on
 # Below this, a sample's error is at least half as strong as its signal.
 RUINED_SAMPLE_DB = 3.0
 FAITHFUL_DB = 40.0  # of an exported graph against its module
-CLASS_METRICS = ("top1", "miou")  # of class scores
 
 OutputKindName = Literal["values", "probabilities", "logits", "decisions", "ranking", "ids"]
 
@@ -160,11 +159,13 @@ class Closeness(TypedDict):
 
 
 class Scores(TypedDict):
-    """Against the labels. The first metric is the one that gates judge."""
+    """Against the labels."""
 
     samples: int
     scored_samples: int
     metrics: dict[str, float]
+    gated: NotRequired[str | None]
+    """The metric that gates judge."""
     intervals: NotRequired[dict[str, list[float]]]
     """The 95% interval of each."""
 
@@ -176,7 +177,7 @@ class Comparison(Scores):
     sqnr_db: float
     outputs: dict[str, Closeness]
     drop_interval: NotRequired[list[float]]
-    """The 95% interval of how far the first metric lies below the reference's."""
+    """The 95% interval of how far the gated metric falls behind the reference's."""
     regret: NotRequired[float]
     """In points, reading the first output as class scores."""
     regret_interval: NotRequired[list[float]]

@@ -63,7 +63,7 @@ def collect_code(loaded: RecipeFile, *, is_recorded: bool = False) -> dict[KeyPa
     code = {
         key: _Collector(loaded, key, python_path, included).collect(reference)
         for key, reference in references.items()
-        if reference and _is_own(reference.rpartition(":")[0], python_path)
+        if reference and ":" in reference and _is_own(reference.rpartition(":")[0], python_path)
     }
     together: dict[str, bytes] = {}
     for key, each in code.items():

@@ -116,9 +116,8 @@ def load_recipe(name: str | os.PathLike[str]) -> RecipeFile:
 
 
 def _require_room_for_samples(recipe: Recipe, document: Document) -> None:
-    task = recipe.model.hub_task
-    if task and task.methods and recipe.data.loader == "text":
-        context = task.filled_in(recipe.model.args)["context"]
+    if recipe.model.described_task.methods and recipe.data.loader == "text":
+        context = recipe.model.hub_args["context"]
         if (tokens := recipe.data.args["tokens"]) > context:
             message = (
                 f"samples of {tokens} tokens do not fit a context of {context}; lower `tokens`"

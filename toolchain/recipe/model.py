@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from toolchain.catalog.tasks import TASKS, Task
+from toolchain.catalog.tasks import TASKS, UNSTATED, Task
 from toolchain.protocol.signatures import FORWARD
 from toolchain.recipe.fields import (
     TEXT_OR_NUMBER,
@@ -26,6 +26,7 @@ from toolchain.recipe.fields import (
     one_of,
 )
 from toolchain.recipe.methods import Constant, Method, MethodName, OutputNames
+from toolchain.recipe.options import section_of
 from toolchain.recipe.source import Source
 from toolchain.recipe.spelling import unknown
 from toolchain.recipe.urls import HUB
@@ -80,6 +81,7 @@ class Model(CallSection):
         Annotated[str, AfterValidator(one_of("task", TASKS)), WithJsonSchema({"enum": list(TASKS)})]
         | None
     ) = None
+    """What the model does. That decides how its answers are read, and its metrics."""
     weights: Source | None = None
     outputs: OutputNames | None = None
     """The outputs to keep, by key or position."""
@@ -93,8 +95,18 @@ class Model(CallSection):
     """Further methods, which take nothing and return these values."""
 
     @property
+    def described_task(self) -> Task:
+        return TASKS[self.task] if self.task else UNSTATED
+
+    @property
     def hub_task(self) -> Task | None:
-        return TASKS[self.task] if self.task else None
+        return TASKS[self.task] if self.task and self.hub else None
+
+    @property
+    def hub_args(self) -> dict[str, Any]:
+        """With the task's defaults."""
+        task = self.described_task
+        return task.completed(section_of("Args", task.args).model_validate(self.args).model_dump())
 
     @property
     def hub_source(self) -> Source | None:
@@ -104,8 +116,8 @@ class Model(CallSection):
 
     @property
     def all_methods(self) -> dict[str, Method]:
-        if self.hub_task and self.hub_task.methods:
-            return self.hub_task.methods_for(self.args)
+        if (task := self.described_task).methods:
+            return dict.fromkeys(task.methods, Method(dynamic=task.dynamic(self.hub_args)))
         methods = self.methods or {FORWARD: Method()}
         if self.outputs:
             return {FORWARD: methods[FORWARD].model_copy(update={"outputs": self.outputs})}
@@ -113,7 +125,7 @@ class Model(CallSection):
 
     @property
     def has_a_driver(self) -> bool:
-        return bool(self.driver or (self.hub_task and self.hub_task.methods))
+        return bool(self.driver or self.described_task.methods)
 
     @property
     def is_traced(self) -> bool:
@@ -124,8 +136,8 @@ class Model(CallSection):
     def _has_one_origin(self) -> Self:
         if sum(map(bool, (self.factory, self.exported, self.hub))) != 1:
             raise ValueError("a model needs exactly one of `factory`, `exported` and `hub`")
-        if self.task and not self.hub:
-            raise WrongAt("only a model from the `hub` has a task; remove this", "task")
+        if self.described_task.methods and not self.hub:
+            raise WrongAt("this task needs a model from the `hub`; write a `driver`", "task")
         if self.revision and not isinstance(self.hub, str):
             raise WrongAt("only a repository has a revision; remove this", "revision")
         if self.hub:
@@ -140,14 +152,16 @@ class Model(CallSection):
         own = ("methods", "outputs") if task.methods else ()
         for key in (it for it in ("weights", "files", "driver", *own) if getattr(self, it)):
             raise WrongAt("the repository and its task decide this; remove it", key)
-        for key in self.args.keys() - task.args.model_fields.keys():
-            raise WrongAt(unknown("argument", key, task.args.model_fields), "args", key)
+        known = [it.name for it in task.args]
+        for key in self.args.keys() - known:
+            raise WrongAt(unknown("argument", key, known), "args", key)
         try:
-            task.filled_in(self.args)
+            _ = self.hub_args
         except ValidationError as error:
             fault = error.errors()[0]
-            message = fault["msg"].removeprefix("Value error, ")
-            raise WrongAt(message, "args", *fault["loc"]) from None
+            raise WrongAt(fault["msg"], "args", *fault["loc"]) from None
+        except ValueError as error:
+            raise WrongAt(str(error), "args") from None
 
     @model_validator(mode="after")
     def _can_call_each_method(self) -> Self:

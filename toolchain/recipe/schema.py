@@ -18,13 +18,13 @@ from pydantic import (
 from toolchain.catalog import toolchains
 from toolchain.catalog.backends import sdks
 from toolchain.catalog.backends.description import Sdk, release_of
+from toolchain.catalog.metrics import METRICS, metric_named
 from toolchain.catalog.tasks import PACKAGES
 from toolchain.recipe.fields import (
     REFERENCE,
     Duration,
     KeyPath,
     Name,
-    Reference,
     Section,
     Size,
     Version,
@@ -56,6 +56,12 @@ def _requirement(text: str) -> str:
 def _loader(name: str) -> str:
     if name not in (known := LOADER_ARGS | HUB_LOADER_ARGS) and not re.fullmatch(REFERENCE, name):
         raise ValueError(unknown("loader", name, known) + ", or file.py:function")
+    return name
+
+
+def _metric(name: str) -> str:
+    if name not in METRICS and not re.fullmatch(REFERENCE, name):
+        raise ValueError(unknown("metric", name, METRICS) + ", or file.py:function")
     return name
 
 
@@ -129,8 +135,8 @@ class Data(CallSection):
     """Samples drawn from the rest, by default up to 200; 0 skips evaluation."""
     pte_evaluation: Annotated[int, Field(ge=1)] | None = None
     """How many of those the .pte runs on: all, or 8 on an emulator if `evaluation` is not set."""
-    metric: Reference | None = None
-    """Scores one sample as metric(outputs, label); higher is better."""
+    metric: Annotated[str, AfterValidator(_metric)] | None = None
+    """A built-in metric, or a function that scores one sample as metric(outputs, label)."""
     private: bool | None = None
     """Unless false, the output holds no sample's content or name. True also drops class names."""
 
@@ -187,8 +193,7 @@ class Recipe(Section):
     def evaluation_count(self) -> int:
         if self.data.evaluation is not None:
             return self.data.evaluation
-        writes_tokens = self.model.hub_task and self.model.hub_task.methods
-        return _SAMPLES_OF_MANY_TOKENS if writes_tokens else _SAMPLES
+        return _SAMPLES_OF_MANY_TOKENS if self.model.described_task.methods else _SAMPLES
 
     def gates_for(self, target: str) -> Gates:
         own = self.targets[target].gates.model_dump(exclude_none=True)
@@ -279,6 +284,10 @@ class Recipe(Section):
                 key = ("targets", name) if target.gates.max_kl is not None else ()
                 message = "this gate is for the tasks that write tokens; use `min_sqnr_db`"
                 raise WrongAt(message, *key, "gates", "max_kl")
+            is_an_error_rate = not metric_named(self.data.metric).higher_is_better
+            if is_an_error_rate and self.gates_for(name).min_metric is not None:
+                message = "less of this is better, so `min_metric` says nothing; gate its drop"
+                raise WrongAt(message, "data", "metric")
 
     def _check_sizes(self, name: str) -> None:
         varying = {method: it.varying for method, it in self.model.all_methods.items()}

@@ -13,6 +13,7 @@ from toolchain.worker.core.trees import load_tree, save_tree
 ANOTHER = "(another sample)"  # among the examples
 
 Inputs = tuple[torch.Tensor, ...]
+Outputs = dict[str, torch.Tensor]
 
 
 class Call(NamedTuple):

@@ -17,7 +17,6 @@ from toolchain.worker.driving.shapes import misfit, resized
 from toolchain.worker.models.building import Bounds, Built
 from toolchain.worker.process.context import Context
 from toolchain.worker.runners.eager import EagerRunner
-from toolchain.worker.tasks.base import TokenTask
 
 Sizer = Callable[[int, int, int], int]
 EXTREMES: dict[str, Sizer] = {LEAST: lambda _, least, __: least, MOST: lambda _, __, most: most}
@@ -37,8 +36,8 @@ class Rehearsal:
         self.runner, self.signatures, self._built = EagerRunner(built), signatures, built
         self._has_a_driver = bool(driver)
         names = {method: built.input_names(method) for method in built.methods}
-        if driver and isinstance(built.module, TokenTask):
-            driver = {**driver, "constants": built.module.constants | driver["constants"]}
+        if driver:
+            driver = {**driver, "constants": built.task.constants | driver["constants"]}
         self._driving = Driving(driver, names, seed, context)
         self.failures: dict[tuple[str, str], Exception | None] = {}  # None once one has worked
 

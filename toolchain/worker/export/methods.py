@@ -21,7 +21,6 @@ from toolchain.worker.models.attributes import Attributes
 from toolchain.worker.models.buffers import Buffers
 from toolchain.worker.models.building import Built, build_model
 from toolchain.worker.runners.eager import EagerRunner
-from toolchain.worker.tasks.base import TokenTask
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ def export_methods(built: Built, examples: Mapping[str, Inputs], traced: Traced 
                 require_no_hidden_state(EagerRunner(built), [earlier], [Call(method, example)])
     for name, (method, used) in origins.items():
         program = methods[name]
-        if isinstance(task := built.module, TokenTask):
+        if (task := built.task).token_outputs:
             tokens = [it for it in program.outputs if qualified(method, it) in task.token_outputs]
             caches = sorted(used & written)
             methods[name] = replace(program, caches=caches, token_outputs=tokens)
@@ -118,7 +117,7 @@ def _export(
     module = _functional(exported, state.REWRITES) if kept else exported.module(check_guards=False)
     if not kept:
         seen.written |= state.written_buffers(module, buffers, built.module)
-        has_caches = isinstance(built.module, TokenTask) and seen.written
+        has_caches = built.task.token_outputs and seen.written
         if not has_caches and aliases.writes_through_a_view(exported.graph_module):
             module = _functional(exported, state.REWRITES | aliases.REWRITES)
     module.graph.eliminate_dead_code()

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 from statistics import median, mode
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from toolchain.protocol.results import Closeness, Comparison, Scores
+from toolchain.protocol.results import Closeness, Comparison
 from toolchain.worker.measure.closeness import SQNR_LIMIT, Tally
 from toolchain.worker.measure.peaks import Peaks
 from toolchain.worker.measure.rarity import Usual
 from toolchain.worker.measure.views import View
-from toolchain.worker.metrics.scores import Score
-from toolchain.worker.metrics.totals import Totals
+from toolchain.worker.metrics.base import Metric
+from toolchain.worker.metrics.regret import Regret
+from toolchain.worker.metrics.totals import Score, Totals
 
 Form = Literal["float", "quantized", "pte"]
 Pair = Literal["quantized", "pte", "lowering"]
@@ -25,10 +26,11 @@ _PAIRS: dict[Pair, tuple[Form, Form]] = {
 class Scored(NamedTuple):
     """One form of the model on one sample. Regret and drift are against the module."""
 
-    score: Score
+    score: Score = ({}, {})
     regret: list[float] | None = None
     driven_db: float | None = None
-    could_be_classes: bool = False
+    classes: int | None = None
+    lacks_a_result: bool = False
 
 
 class _Output(NamedTuple):
@@ -38,7 +40,10 @@ class _Output(NamedTuple):
 
 
 class Comparisons:
-    def __init__(self, usual: Mapping[str, list[float]]) -> None:
+    def __init__(
+        self, usual: Mapping[str, list[float]], metrics: Mapping[str, Metric], chosen: str | None
+    ) -> None:
+        self._metrics, self._chosen = metrics, chosen
         self._usual = {name: Usual(*it) for name, it in usual.items()}
         self._outputs: dict[Pair, dict[str, _Output]] = {}
         self._scored: dict[Form, list[Scored]] = {}
@@ -69,21 +74,16 @@ class Comparisons:
                     for tensors in zip(wanted[name].tensors, got[name].tensors, strict=True):
                         output.peaks.add(*tensors)
 
-    def _totals(self, form: Form) -> Totals:
-        return Totals([it.score for it in self._scored[form] if _is_scored(it.score)])
+    def totals(self, form: Form) -> Totals:
+        return Totals(self._metrics, [it.score for it in self._scored[form]], self._chosen)
 
-    def scores(self, form: Form) -> Scores:
-        every, totals = self._scored[form], self._totals(form)
-        return Scores(
-            samples=len(every),
-            scored_samples=sum(_is_scored(it.score) for it in every),
-            metrics=totals.metrics,
-            intervals={name: it for name in totals.metrics if (it := totals.interval(name))},
-        )
+    @property
+    def classes(self) -> int | None:
+        return mode(it.classes for it in self._scored["float"])
 
-    def noted(self, key: str) -> list[Any]:
-        """What scoring the module noted besides its metrics."""
-        return [item for it in self._scored["float"] for item in it.score.get(key, [])]
+    @property
+    def lacks_results(self) -> bool:
+        return all(it.lacks_a_result for it in self._scored["float"])
 
     def comparison(self, pair: Pair) -> Comparison | None:
         if not (outputs := self._outputs.get(pair)):
@@ -93,19 +93,21 @@ class Comparisons:
         for name, graph in self._outputs.get("quantized", {}).items() if pair == "pte" else ():
             figures[name]["graph_db"] = graph.tally.pooled_db
             figures[name]["graph_other_decisions"] = graph.tally.other_decisions
+        totals, before = self.totals(actual), self.totals(reference)
         result = Comparison(
-            **self.scores(actual),  # type: ignore[typeddict-item]
-            reference_metrics=self._totals(reference).metrics,
+            **totals.scores(),  # type: ignore[typeddict-item]
+            reference_metrics=before.figures,
             sqnr_db=_least({name: it["sqnr_db"] for name, it in figures.items()}, outputs),
             outputs=figures,
         )
-        if drop := self._totals(actual).interval_of_the_drop(self._totals(reference)):
+        if drop := totals.interval_of_the_drop(before):
             result["drop_interval"] = drop
         against_the_module = self._scored[actual] if reference == "float" else []
-        if regrets := [{"regret": [it.regret]} for it in against_the_module if it.regret]:
-            result["regret"] = (totals := Totals(regrets)).metrics["regret"]
-            result["is_of_classes"] = mode(it.could_be_classes for it in self._scored["float"])
-            if interval := totals.interval("regret"):
+        if regrets := [it.regret for it in against_the_module if it.regret]:
+            seen = (regret := Regret()).gathered(regrets)
+            result["regret"] = round(regret.result(seen), 4)
+            result["is_of_classes"] = bool(self.classes)
+            if interval := regret.interval(seen):
                 result["regret_interval"] = interval
         if driven := [it.driven_db for it in against_the_module if it.driven_db is not None]:
             result["driven_db"] = round(median(driven), 2)
@@ -118,10 +120,6 @@ def _pairs(
     for pair, (reference, actual) in _PAIRS.items():
         if reference in views and actual in views:
             yield pair, views[reference], views[actual]
-
-
-def _is_scored(score: Score) -> bool:
-    return bool(score) and "unlisted" not in score
 
 
 def _summary(output: _Output) -> Closeness:

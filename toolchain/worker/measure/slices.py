@@ -1,8 +1,8 @@
 """The parts of outputs that a recipe wants judged on their own."""
 
 from toolchain.protocol.jobs import Slice
+from toolchain.worker.core.calls import Outputs
 from toolchain.worker.core.errors import RecipeMismatch
-from toolchain.worker.metrics.scores import Outputs
 
 
 def slices_of(outputs: Outputs, slices: dict[str, Slice]) -> Outputs:

@@ -8,14 +8,13 @@ import torch
 from toolchain.protocol.jobs import Slice, Traced
 from toolchain.protocol.results import Part
 from toolchain.protocol.signatures import sized_name
-from toolchain.worker.core.calls import qualified
+from toolchain.worker.core.calls import Outputs, qualified
 from toolchain.worker.graph.output_kinds import OutputKind, output_kinds
 from toolchain.worker.graph.program import Methods
 from toolchain.worker.graph.ranked_rows import ranked_rows
 from toolchain.worker.measure.parts import cut_out, is_the_slice
 from toolchain.worker.measure.reordering import in_the_order_of
 from toolchain.worker.measure.slices import slices_of
-from toolchain.worker.metrics.scores import Outputs
 
 
 class View(NamedTuple):

@@ -4,7 +4,7 @@ import math
 import random
 from collections.abc import Callable
 
-import torch
+import numpy
 
 _Z = 1.96
 _RESAMPLINGS = 1000
@@ -24,17 +24,14 @@ def of_a_drop_in_a_share(lost: int, gained: int, count: int) -> list[float]:
     return _rounded(100 * max(-1, one - other - reach), 100 * min(1, one - other + reach))
 
 
-def by_resampling(figure: Callable[[torch.Tensor], torch.Tensor], count: int) -> list[float] | None:
-    """`figure` takes rows that say how often each sample counts. None for a single sample."""
+def by_resampling(figure: Callable[[numpy.ndarray], float], count: int) -> list[float] | None:
+    """`figure` takes the numbers of some samples. None for a single sample."""
     if count < 2:
         return None
-    drawn = torch.tensor(random.Random(0).choices(range(count), k=_RESAMPLINGS * count))
-    drawn = drawn.view(_RESAMPLINGS, count)
-    weights = torch.zeros(drawn.shape, dtype=torch.float64)
-    figures = figure(weights.scatter_add_(1, drawn, torch.ones_like(weights)))
-    ends = figures.nanquantile(torch.tensor([0.025, 0.975], dtype=torch.float64))
-    return _rounded(*ends.tolist()) if ends.isfinite().all() else None
+    drawn = numpy.array(random.Random(0).choices(range(count), k=_RESAMPLINGS * count))
+    figures = [it for it in map(figure, drawn.reshape(-1, count)) if math.isfinite(it)]
+    return _rounded(*numpy.quantile(figures, [0.025, 0.975])) if figures else None
 
 
 def _rounded(low: float, high: float) -> list[float]:
-    return [round(low, 4) + 0.0, round(high, 4) + 0.0]
+    return [round(float(low), 4) + 0.0, round(float(high), 4) + 0.0]

@@ -9,30 +9,35 @@ from typing import Any
 import torch
 
 from toolchain.worker.core.trees import named_tensors
+from toolchain.worker.metrics.base import Answer, Ratio
 
 _WIDEST_LEAD = 40  # of the best logit over the median; places in pixels lie farther apart
 
 
-def could_be_class_scores(result: Any) -> bool:
-    """Whether its first tensor has a row of probabilities or plausible logits for each input."""
+def classes_in(result: Any, is_a_classifier: bool | None) -> int | None:
+    """Where the task does not say, the first tensor has to look like class scores."""
     scores = next(iter(named_tensors(result).values()), torch.empty(0))
     if scores.dim() < 2 or scores.shape[2:].numel() != 1 or scores.shape[1] < 2:
-        return False
-    return scores.is_floating_point() and bool(scores.max() - scores.median() <= _WIDEST_LEAD)
+        return None
+    if scores.is_floating_point() and is_a_classifier is None:
+        is_a_classifier = bool(scores.max() - scores.median() <= _WIDEST_LEAD)
+    return scores.shape[1] if scores.is_floating_point() and is_a_classifier else None
 
 
-def regret(reference: Any, actual: Any) -> list[float] | None:
-    """The sum in points over a result's first tensor, and the number of choices in it."""
-    wanted, got = (next(iter(named_tensors(it).values()), None) for it in (reference, actual))
-    if wanted is None or got is None or wanted.shape != got.shape:
-        return None
-    if not wanted.is_floating_point() or not wanted.numel():
-        return None
-    is_in_range = bool(((wanted >= 0) & (wanted <= 1)).all())
-    wanted, got = (_by_class(it.double(), is_in_range) for it in (wanted, got))
-    chances = wanted if is_in_range else wanted.softmax(-1)
-    lost = chances.amax(-1) - chances.gather(-1, got.argmax(-1, keepdim=True))[..., 0]
-    return [100 * float(lost.nan_to_num(1).sum()), lost.numel()]
+class Regret(Ratio):
+    def observe(self, answer: Answer) -> Any:
+        """The sum in points over a result's first tensor, and the number of choices in it."""
+        results = answer.by_float, answer.result
+        wanted, got = (next(iter(named_tensors(it).values()), None) for it in results)
+        if wanted is None or got is None or wanted.shape != got.shape:
+            return None
+        if not wanted.is_floating_point() or not wanted.numel():
+            return None
+        is_in_range = bool(((wanted >= 0) & (wanted <= 1)).all())
+        wanted, got = (_by_class(it.double(), is_in_range) for it in (wanted, got))
+        chances = wanted if is_in_range else wanted.softmax(-1)
+        lost = chances.amax(-1) - chances.gather(-1, got.argmax(-1, keepdim=True))[..., 0]
+        return [100 * float(lost.nan_to_num(1).sum()), lost.numel()]
 
 
 def _by_class(scores: torch.Tensor, are_probabilities: bool) -> torch.Tensor:

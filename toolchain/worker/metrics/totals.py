@@ -1,64 +1,58 @@
-"""From each sample's score to the metrics of all, with their intervals."""
+"""Several metrics at once, from each sample's answer to their figures and intervals."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-import torch
+from toolchain.catalog.metrics import metric_named
+from toolchain.protocol.results import Scores
+from toolchain.worker.metrics.base import Answer, Metric, Unfit
 
-from toolchain.worker.metrics import intervals
-from toolchain.worker.metrics.scores import Score
+Score = tuple[dict[str, Any], dict[str, str]]
+"""Of one sample, by metric: what it observed, or why the label does not fit it."""
 
-_SHARES = ("top1", "top5")  # each item is 0 or 100
-_NOTES = ("classes", "unlisted")
+
+def score(metrics: Mapping[str, Metric], answer: Answer) -> Score:
+    observed, unfit = {}, {}
+    for name, metric in metrics.items():
+        try:
+            if (seen := metric.observe(answer)) is not None:
+                observed[name] = seen
+        except Unfit as why:
+            unfit[name] = str(why)
+    return observed, unfit
 
 
 class Totals:
-    """Top-1, top-5 and mIoU are in percent. The first metric is the one that gates judge."""
+    def __init__(
+        self, metrics: Mapping[str, Metric], rows: Sequence[Score], chosen: str | None = None
+    ) -> None:
+        """Gates judge the chosen metric, or else the first that has a figure."""
+        self._metrics, self._rows = metrics, rows
+        self.unfit = {name: why for _, unfit in reversed(rows) for name, why in unfit.items()}
+        self._seen = {
+            name: metric.gathered(observed)
+            for name, metric in metrics.items()
+            if name not in self.unfit and (observed := [it[name] for it, _ in rows if name in it])
+        }
+        figures = {name: metrics[name].result(seen) for name, seen in self._seen.items()}
+        self.figures = {name: round(it, 4) for name, it in figures.items() if math.isfinite(it)}
+        self.gated = next((it for it in self.figures if chosen in (None, it)), None)
 
-    def __init__(self, rows: Sequence[Score]) -> None:
-        self._rows = rows
-        names = [it for it in dict.fromkeys(key for row in rows for key in row) if it not in _NOTES]
-        # A sample without a transcript has no word accuracy, which nevertheless comes first.
-        names.sort(key=lambda it: it not in ("miou", "word_accuracy", "wer"))
-        self._sums = {} if "stray" in names else {name: self._sums_of(name) for name in names}
-        once = torch.ones(1, len(rows), dtype=torch.float64)
-        figures = {name: self._figure(name, once)[0] for name in self._sums}
-        self.metrics = {name: round(float(it), 4) for name, it in figures.items() if it.isfinite()}
-
-    def _sums_of(self, name: str) -> torch.Tensor:
-        """For each sample a sum and its count, which for mIoU are lists by class."""
-        # An item is a value, or a sum and its count.
-        items = (
-            [it if isinstance(it, list) else (it, 1) for it in row.get(name, [])]
-            for row in self._rows
+    def scores(self) -> Scores:
+        found = {it: self._metrics[it].interval(self._seen[it]) for it in self.figures}
+        return Scores(
+            samples=len(self._rows),
+            scored_samples=len(self._seen[self.gated]) if self.gated else 0,
+            metrics=self.figures,
+            gated=self.gated,
+            intervals={name: it for name, it in found.items() if it},
         )
-        sums = [torch.tensor(it, dtype=torch.float64).sum(0) if it else None for it in items]
-        nothing = torch.zeros_like(next(it for it in sums if it is not None))
-        return torch.stack([nothing if it is None else it for it in sums])
-
-    def _figure(self, name: str, weights: torch.Tensor) -> torch.Tensor:
-        total, count = torch.tensordot(weights, self._sums[name], 1).unbind(1)
-        if name == "miou":
-            return 100 * (total / count).nanmean(-1)
-        mean = total / count.clamp(min=1)
-        return mean.clamp(max=100).exp() if name == "perplexity" else mean
-
-    def interval(self, name: str) -> list[float] | None:
-        if name in _SHARES:
-            total, count = self._sums[name].sum(0).tolist()
-            return intervals.of_a_share(total / 100, count)
-        return intervals.by_resampling(lambda it: self._figure(name, it), len(self._rows))
 
     def interval_of_the_drop(self, reference: "Totals") -> list[float] | None:
-        """Of the first metric, on the same samples."""
-        name = next(iter(self.metrics), None)
-        if name not in reference.metrics or len(reference._rows) != len(self._rows):
+        if not self.gated or self.gated not in reference.figures:
             return None
-        if name in _SHARES:
-            before, after = (
-                [it for row in each._rows for it in row.get(name, [])] for each in (reference, self)
-            )
-            drops = [one - other for one, other in zip(before, after, strict=True)]
-            return intervals.of_a_drop_in_a_share(drops.count(100), drops.count(-100), len(drops))
-        return intervals.by_resampling(
-            lambda it: reference._figure(name, it) - self._figure(name, it), len(self._rows)
-        )
+        pair = [it._seen[self.gated] for it in (reference, self)]
+        better, worse = pair if metric_named(self.gated).higher_is_better else pair[::-1]
+        is_paired = len(better) == len(worse)
+        return self._metrics[self.gated].interval_of_the_gap(better, worse) if is_paired else None

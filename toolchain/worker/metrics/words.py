@@ -2,8 +2,11 @@
 
 import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 import regex
+
+from toolchain.worker.metrics.base import Answer, Ratio
 
 _ASIDE = regex.compile(r"\[[^\]]*\]|<[^>]*>|\([^)]*\)")  # as in [music]
 _INVISIBLE = regex.compile(r"[\p{Format}--\u200b]", regex.V1)  # that one parts words
@@ -29,3 +32,31 @@ def word_errors(said: Sequence[str], written: Sequence[str]) -> int:
         for position, other in enumerate(written):
             row.append(min(above[position] + (word != other), above[position + 1] + 1, row[-1] + 1))
     return row[-1]
+
+
+class WordErrorRate(Ratio):
+    is_against_float = counts_hits = False
+
+    def observe(self, answer: Answer) -> Any:
+        task = answer.task
+        wanted = task.text_of(answer.by_float) if self.is_against_float else answer.label
+        if not isinstance(wanted, str) or (text := task.text_of(answer.result)) is None:
+            return None
+        said, written = (
+            words_of(it) if (own := task.words_in(it)) is None else own for it in (wanted, text)
+        )
+        errors = word_errors(said, written)
+        counted = len(said) - errors if self.counts_hits else errors
+        return [100 * counted, len(said)] if said or self.is_against_float else None
+
+
+class WordAccuracy(WordErrorRate):
+    counts_hits = True
+
+
+class ErrorsAgainstFloat(WordErrorRate):
+    is_against_float = True
+
+
+class WordsAsFloat(WordErrorRate):
+    is_against_float = counts_hits = True

@@ -2,10 +2,12 @@
 
 import inspect
 from dataclasses import dataclass, field, replace
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
 
+from toolchain.catalog.tasks import TASKS, UNSTATED
 from toolchain.protocol.jobs import Method, Model
 from toolchain.protocol.signatures import FORWARD
 from toolchain.worker.core.calls import Inputs
@@ -16,6 +18,7 @@ from toolchain.worker.core.user_code import arguments, find
 from toolchain.worker.core.work_folder import WorkFolder
 from toolchain.worker.models import camera
 from toolchain.worker.models.checkpoints import load_weights
+from toolchain.worker.models.task import Task
 from toolchain.worker.process.system import trim_heap
 
 Bounds = dict[int, list[int | None]]  # by axis; a .pt2 may leave the most open
@@ -26,6 +29,7 @@ _BYTES_BETWEEN_TRIMS = 2**24
 class Built:
     module: torch.nn.Module
     methods: dict[str, Method]
+    task: Task
     unused_weights: list[str] = field(default_factory=list)
     stated_bounds: list[Bounds] | None = None  # of each input of a .pt2
     normalization: camera.Layer | None = None
@@ -108,13 +112,16 @@ def build_model(spec: Model, seed: int, work: WorkFolder) -> Built:
 
 
 def _as_written(spec: Model, seed: int, work: WorkFolder) -> Built:
+    task_of = resolve_name(TASKS.get(spec["task"], UNSTATED).worker)
     seed_everything(seed, "model")
     if spec["exported"]:
         with (work / spec["exported"]).open("rb") as stream:
             program = torch.export.load(stream)
         module = _without_training(program.module())
         bounds, steps = _sizes_of(program)
-        return Built(module, spec["methods"], stated_bounds=bounds, stated_steps=steps)
+        return Built(
+            module, spec["methods"], task_of(module), stated_bounds=bounds, stated_steps=steps
+        )
     assert spec["factory"]
     model = find(spec["factory"]["code"], work)(**arguments(spec["factory"], work))
     if not isinstance(model, torch.nn.Module):
@@ -124,7 +131,7 @@ def _as_written(spec: Model, seed: int, work: WorkFolder) -> Built:
     unused = load_weights(model, work / spec["weights"]) if spec["weights"] else []
     model.eval()
     _copy_weights(model)
-    return Built(model, spec["methods"], unused)
+    return Built(model, spec["methods"], task_of(model), unused)
 
 
 def _copy_weights(model: torch.nn.Module) -> None:

@@ -4,8 +4,11 @@ import copy
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
+from toolchain.catalog.metrics import METRICS, OF_THE_USER
+from toolchain.catalog.tasks import TASKS, UNSTATED
 from toolchain.protocol.jobs import CompareJob, Sample
 from toolchain.protocol.results import Layer, ReferenceResult, Texts
 from toolchain.worker.backends.base import Backend
@@ -24,13 +27,12 @@ from toolchain.worker.measure.closeness import SQNR_LIMIT, Tally
 from toolchain.worker.measure.comparisons import Form, Scored
 from toolchain.worker.measure.drift import driven_db
 from toolchain.worker.measure.views import View, Views
-from toolchain.worker.metrics import scores as metrics
-from toolchain.worker.metrics.regret import could_be_class_scores, regret
-from toolchain.worker.metrics.scores import Score
+from toolchain.worker.metrics.base import Answer, Metric, OfTheUser
+from toolchain.worker.metrics.regret import Regret, classes_in
+from toolchain.worker.metrics.totals import score
 from toolchain.worker.process.context import Context
 from toolchain.worker.runners.graph import MethodsRunner
 from toolchain.worker.search.layers import layers_alone, without_observers, worst_of
-from toolchain.worker.tasks.base import TokenTask
 
 
 class Forms:
@@ -44,7 +46,13 @@ class Forms:
         methods, script = exported.methods, job.get("script")
         self.reference: ReferenceResult = json.loads((context.work / job["reference"]).read_text())
         self._views = Views(methods, graph.get("traced"), self.reference["parts"], job["slices"])
-        self._task = task if isinstance(task := exported.built.module, TokenTask) else None
+        self._task, self._described = (
+            exported.built.task,
+            TASKS.get(graph["model"]["task"], UNSTATED),
+        )
+        # Without a task the metrics are guesses, which a stated one replaces.
+        names = () if job["metric"] and self._described is UNSTATED else self._described.metrics
+        self.metrics = {it: self._metric(it) for it in filter(None, (job["metric"], *names))}
         self._evaluation = Evaluation(job["samples"], script, job["in_a_row"], context.work)
         self._has_a_driver = bool(script and script["driver"])
         modules = modules_of(methods).values()
@@ -64,6 +72,12 @@ class Forms:
             files["pte"] = [context.work / it for it in job["answers"]]
         self._files = {form: dict(zip(indices, it, strict=True)) for form, it in files.items()}
 
+    def _metric(self, name: str) -> Metric:
+        if name == OF_THE_USER.name and (code := self._job["users_metric"]):
+            return OfTheUser(find(code, self._context.work))
+        metric: Metric = resolve_name(METRICS[name].worker)()
+        return metric
+
     def scripted(self, share: Sequence[Sample]) -> Iterator[Scripted]:
         samples = Samples(self._job["data"], self._graph["seed"], self._context)
         return self._evaluation.each(samples, share)
@@ -74,35 +88,37 @@ class Forms:
     def score(self, share: Sequence[Sample]) -> Iterator[dict[Form, Scored]]:
         """Keeps the quantized graph's answers, until `take_views`."""
         job, context = self._job, self._context
-        metric = find(job["metric"], context.work) if job["metric"] else None
         performer = Performer(job.get("script"), self._graph["seed"], context)
         runner = MethodsRunner(self._quantized, self._graph["onednn"])
         for sample, scripted in zip(share, self.scripted(share), strict=True):
             if self._quantized:
                 answers = performer.perform(runner, scripted, sample["index"], shows=False)
                 save_tree(answers, self._files["quantized"][sample["index"]])
-            yield self._scored(self._read(sample), scripted.loaded.label, metric)
+            yield self._scored(self._read(sample), scripted.loaded.label)
 
-    def _scored(self, performed: dict[Form, Any], label: Any, metric: Any) -> dict[Form, Scored]:
+    def _scored(self, performed: dict[Form, Any], label: Any) -> dict[Form, Scored]:
         if not all("result" in it for it in performed.values()):
-            unscored: Score = {"unlisted": [True]} if metric or label is not None else {}
-            return dict.fromkeys(performed, Scored(unscored))
+            is_missed = bool(self._job["metric"]) or label is not None
+            return dict.fromkeys(performed, Scored(lacks_a_result=is_missed))
         results = {
             form: it["result"] if self._has_a_driver else next(self._views.calls(it))[1]
             for form, it in performed.items()
         }
         scored = {}
         for form, result in results.items():
-            score = metrics.score(result, label, metric) if metric or not self._task else {}
-            if self._task:
-                scored[form] = Scored(score | self._task.score(result, label, results["float"]))
-            elif form == "float":
-                scored[form] = Scored(score, could_be_classes=could_be_class_scores(result))
+            answer = Answer(result, label, results["float"], self._task)
+            scored[form] = own = Scored(score(self.metrics, answer))
+            if self._task.token_outputs:  # KL stands for the rest
+                continue
+            if form == "float":
+                scored[form] = own._replace(
+                    classes=classes_in(result, self._described.scores_classes)
+                )
             else:
                 drift = (
                     driven_db(performed["float"], performed[form]) if self._has_a_driver else None
                 )
-                scored[form] = Scored(score, regret(results["float"], result), drift)
+                scored[form] = Scored(own.score, Regret().observe(answer), drift)
         return scored
 
     def take_views(self, sample: Sample) -> dict[Form, dict[str, View]]:
@@ -131,7 +147,7 @@ class Forms:
                     )
 
     def texts(self, sample: Sample) -> list[Texts]:
-        if not self._task or "pte" not in self._files:
+        if not self._task.token_outputs or "pte" not in self._files:
             return []
         floats, files = (load_tree(self._files[it][sample["index"]]) for it in ("float", "pte"))
         if floats.keys() != files.keys():  # a device wrote no text of its own
@@ -139,7 +155,7 @@ class Forms:
         floats, files = (
             self._task.text_of(it.get("shown", it["result"])) for it in (floats, files)
         )
-        return [Texts(id=sample["id"], float=floats, pte=files)]
+        return [Texts(id=sample["id"], float=str(floats), pte=str(files))]
 
     def export_db(self, sample: Sample, scripted: Scripted) -> float:
         """The exported graph, still in float, against the module."""

@@ -44,7 +44,9 @@ def compared(job: CompareJob, context: Context) -> tuple[CompareResult, Forms, W
     samples, figures, texts = job["samples"], Worst(), list[Texts]()
     with tempfile.TemporaryDirectory() as folder:
         forms = Forms(job, context, backend, exported, Path(folder))
-        drawn, picked = (Comparisons(forms.reference["usual"]) for _ in range(2))
+        drawn, picked = (
+            Comparisons(forms.reference["usual"], forms.metrics, job["metric"]) for _ in range(2)
+        )
         # Helpers run the graph. The outputs are summed here, in the order of the samples.
         for position, sent in enumerate(fan_out(forms.score, samples, context)):
             sample, is_drawn = samples[position], position < job["drawn"]
@@ -57,19 +59,17 @@ def compared(job: CompareJob, context: Context) -> tuple[CompareResult, Forms, W
             if position < min(SAMPLES_TO_SHOW, job["drawn"]):
                 texts += forms.texts(sample)
             context.messenger.progress(position + 1, len(samples))
-    has_no_result = len(drawn.noted("unlisted")) == job["drawn"]
+    floats, why = drawn.totals("float"), _NO_METHOD_FOR_A_SIZE if drawn.lacks_results else None
     result = CompareResult(
-        float=drawn.scores("float"),
-        why_no_metric=next(
-            map(str, drawn.noted("stray")), _NO_METHOD_FOR_A_SIZE if has_no_result else None
-        ),
+        float=floats.scores(),
+        why_no_metric=None if floats.gated else next(iter(floats.unfit.values()), why),
         quantized=drawn.comparison("quantized"),
         pte=drawn.comparison("pte"),
         lowering=drawn.comparison("lowering"),
         picked=picked.comparison("pte"),
         layers=[],
         worst_samples=[],
-        classes=next(iter(drawn.noted("classes")), None),
+        classes=drawn.classes,
     )
     if texts:
         result["texts"] = texts

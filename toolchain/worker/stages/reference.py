@@ -33,7 +33,6 @@ from toolchain.worker.models.building import Built, build_model
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.fan_out import fan_out
 from toolchain.worker.runners.eager import EagerRunner
-from toolchain.worker.tasks.base import TokenTask
 
 _MOST_UNUSUAL = 4
 
@@ -47,7 +46,7 @@ def run(job: ReferenceJob, context: Context) -> ReferenceResult:
     module = _Module(job, context, built)
     evaluated = module.keep_answers(job["samples"], job["most_bytes"])
     result = ReferenceResult(evaluated=len(evaluated), unusual=[], usual={}, parts={})
-    if isinstance(built.module, TokenTask):  # its scores have one scale, and KL weighs each token
+    if built.task.token_outputs:  # its scores have one scale, and KL weighs each token
         return result
     module.reset()
     methods = export_methods(built, load_groups(context.work / job["examples"]), module.traced)

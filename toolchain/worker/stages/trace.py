@@ -20,7 +20,6 @@ from toolchain.worker.export.hidden_state import require_no_hidden_state
 from toolchain.worker.models.attributes import Attributes
 from toolchain.worker.models.building import build_model
 from toolchain.worker.process.context import Context
-from toolchain.worker.tasks.base import TokenTask
 
 _SAMPLES_TO_CHECK = 2
 
@@ -29,13 +28,11 @@ def run(job: TraceJob, context: Context) -> TraceResult:
     pin_torch()
     apply_speedups(speedups.__name__, speedups.MADE_FOR)
     built = build_model(job["model"], job["seed"], context.work)
-    task = built.module if isinstance(built.module, TokenTask) else None
-    if task:
-        task.check()
+    built.task.check()
     is_thorough = job.get("checks_the_export", True)
     rehearsal = Rehearsal(built, job["driver"], {}, job["seed"], context)
     samples, first_calls = Samples(job["data"], job["seed"], context), dict[str, Call]()
-    samples_to_check = 1 if task else _SAMPLES_TO_CHECK
+    samples_to_check = 1 if built.task.token_outputs else _SAMPLES_TO_CHECK
     orders, to_check = list[list[str]](), list[Run]()
     recorded, room = job["recorded"], job["most_bytes"] or math.inf
     for position, loaded in enumerate(samples.each(job["samples"])):
@@ -76,7 +73,7 @@ def run(job: TraceJob, context: Context) -> TraceResult:
     return TraceResult(
         signatures=rehearsal.signatures,
         orders=orders,
-        constants=task.constants if task else {},
+        constants=built.task.constants,
         size_limits=limits,
     )
 

@@ -1,1 +1,1 @@
-"""Models from the Hugging Face Hub: one module for each task."""
+"""One module for each task: how its answers are read, and how a Hub model is built for it."""

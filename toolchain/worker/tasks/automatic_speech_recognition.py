@@ -9,15 +9,25 @@ from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from toolchain.worker.backends.xnnpack.kv_cache import attend, attend_to_all, start_of
 from toolchain.worker.core.errors import RecipeMismatch
-from toolchain.worker.metrics.scores import Score
-from toolchain.worker.metrics.words import word_errors, words_of
 from toolchain.worker.models import repository as hub
-from toolchain.worker.tasks.base import TokenTask, require_same, unsupported
+from toolchain.worker.tasks.base import TokenTask, unsupported
 
 
-class Whisper(TokenTask):
+class Transcription(TokenTask):
     token_outputs = ("decode/logits",)
 
+    def text_of(self, result: Any) -> str:
+        return str(self.model.tokenizer.decode(result, skip_special_tokens=True)).strip()
+
+    def words_in(self, text: str) -> list[str] | None:
+        """English as Whisper's own evaluation has it, which also evens out British spellings."""
+        tokenizer = self.model.tokenizer
+        if self.model.writes_english and getattr(tokenizer, "english_spelling_normalizer", None):
+            return list(tokenizer.normalize(text).split())
+        return None
+
+
+class Whisper(torch.nn.Module):
     def __init__(self, repository: Path, language: str | None, context: int) -> None:
         super().__init__()
         if (architecture := hub.config(repository).model_type) != "whisper":
@@ -27,8 +37,8 @@ class Whisper(TokenTask):
         config, generation = self.hub.config, self.hub.generation_config
         self._context = min(context, config.max_target_positions)
         language, task = _language_and_task(repository, generation, language)
-        self._writes_english = language == "en" or task == "translate"
-        self._tokenizer = hub.tokenizer(repository)
+        self.writes_english = language == "en" or task == "translate"
+        self.tokenizer = hub.tokenizer(repository)
         for layer in self.hub.model.decoder.layers:
             shape = (1, self._context, layer.self_attn.num_heads, layer.self_attn.head_dim)
             for name in ("key_cache", "value_cache"):
@@ -74,7 +84,7 @@ class Whisper(TokenTask):
             state = state + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(state))))
         return {"logits": self.hub.proj_out(decoder.layer_norm(state))}
 
-    def check(self) -> None:
+    def without_and_with_a_cache(self) -> tuple[torch.Tensor, torch.Tensor]:
         config, tokens = self.hub.config, torch.tensor([self.constants["get_prompt_ids"] * 2])
         shape = (1, config.num_mel_bins, 2 * config.max_source_positions)
         features = torch.randn(shape, generator=torch.Generator().manual_seed(0))
@@ -82,27 +92,7 @@ class Whisper(TokenTask):
         wanted = self.hub(features, decoder_input_ids=tokens, use_cache=False).logits[:, -1:]
         for position in range(tokens.shape[1]):
             got = self.decode(tokens[:, position, None], torch.tensor([position]), **heard)
-        require_same((wanted,), (got["logits"],), config.model_type)
-
-    def score(self, result: Any, label: Any, floats: Any) -> Score:
-        written, by_float = (self._words(self.text_of(it)) for it in (result, floats))
-        scores: Score = {}
-        if isinstance(label, str) and (said := self._words(label)):
-            errors = word_errors(said, written)
-            scores["word_accuracy"] = [[100 * (len(said) - errors), len(said)]]
-            scores["wer"] = [[100 * errors, len(said)]]
-        errors = word_errors(by_float, written)
-        scores["words_as_float"] = [[100 * (len(by_float) - errors), len(by_float)]]
-        return scores | {"wer_against_float": [[100 * errors, len(by_float)]]}
-
-    def _words(self, text: str) -> list[str]:
-        """English as Whisper's own evaluation has it, which also evens out British spellings."""
-        if self._writes_english and getattr(self._tokenizer, "english_spelling_normalizer", None):
-            return list(self._tokenizer.normalize(text).split())
-        return words_of(text)
-
-    def text_of(self, tokens: Any) -> str:
-        return str(self._tokenizer.decode(tokens, skip_special_tokens=True)).strip()
+        return wanted, got["logits"]
 
 
 def _by_head(attention: Any, tensor: torch.Tensor) -> torch.Tensor:

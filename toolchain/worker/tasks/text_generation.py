@@ -9,9 +9,8 @@ import transformers
 
 from toolchain.worker.backends.xnnpack.kv_cache import attend, start_of
 from toolchain.worker.core.errors import RecipeMismatch
-from toolchain.worker.metrics.scores import Score
 from toolchain.worker.models import repository as hub
-from toolchain.worker.tasks.base import TokenTask, require_same, unsupported
+from toolchain.worker.tasks.base import TokenTask, unsupported
 
 _ATTENTION = "ptebuild"
 _SINGLE_STEPS = 2  # at the end of each sample, as in generation
@@ -45,13 +44,18 @@ class _Place:
         return mixed, None
 
 
-class LanguageModel(TokenTask):
+class Generation(TokenTask):
     token_outputs = ("0",)
 
+    def text_of(self, result: Any) -> str:
+        return str(hub.tokenizer(self.model.repository).decode(result))
+
+
+class LanguageModel(torch.nn.Module):
     def __init__(self, repository: Path, context: int, chunk: int) -> None:
         super().__init__()
         self.hub = hub.model(repository, transformers.AutoModelForCausalLM).requires_grad_(False)
-        self._repository, self._context, self._chunk = repository, context, chunk
+        self.repository, self._context, self._chunk = repository, context, chunk
         self._place, config = _Place(context), self.hub.config.get_text_config()
         if context > (most := getattr(config, "max_position_embeddings", context)):
             raise RecipeMismatch(f"this model holds {most} tokens; lower `model.args.context`")
@@ -86,7 +90,7 @@ class LanguageModel(TokenTask):
         finally:
             place.start = place.positions = None
 
-    def check(self) -> None:
+    def without_and_with_a_cache(self) -> tuple[torch.Tensor, torch.Tensor]:
         length = min(self._context, self._place.widest_window + 8)
         tokens = torch.arange(3, 3 + 7 * length, 7)[None] % self.constants["get_vocab_size"]
         self.hub.config._attn_implementation = "eager"
@@ -94,17 +98,7 @@ class LanguageModel(TokenTask):
         self.hub.config._attn_implementation = _ATTENTION
         for start, stop in _pieces(length, self._chunk):
             got = self(tokens[:, start:stop], torch.tensor([start]))[:, -1]
-        require_same((wanted,), (got,), self.hub.config.model_type)
-
-    def score(self, result: Any, label: Any, floats: Any) -> Score:
-        count = len(result["is_right"])
-        return {
-            "next_token": [[100 * int(result["is_right"].sum()), count]],
-            "perplexity": [[-float(result["log_probability"].double().sum()), count]],
-        }
-
-    def text_of(self, tokens: Any) -> str:
-        return str(hub.tokenizer(self._repository).decode(tokens))
+        return wanted, got
 
 
 def _special_ids(generation: Any, config: Any) -> dict[str, Any]:
