@@ -12,7 +12,7 @@ from toolchain.recipe.schema import Toolchain
 from toolchain.recipe.shipped import RECIPES
 from toolchain.store.cache import Cache
 
-PAGE = ROOT / "docs/tutorial.md"
+PAGE = ROOT / "docs/start/tutorial.md"
 
 
 @pytest.mark.slow

@@ -68,5 +68,5 @@ def test_every_recipe_key_and_page_is_named():
     for section in (schema, *schema["$defs"].values()):
         for key in section["properties"]:
             assert re.search(rf"`(\w+\.)?{key}[`:]|\b{key}:", manual), key
-    for page in ROOT.glob("docs/*.md"):
-        assert f"(docs/{page.name})" in (ROOT / "README.md").read_text()
+    for page in ROOT.glob("docs/*/*.md"):
+        assert f"({page.relative_to(ROOT)})" in (ROOT / "README.md").read_text()
