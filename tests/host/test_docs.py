@@ -1,4 +1,4 @@
-"""The manual's recipes load, its commands parse, its links resolve, and it names every key."""
+"""The manual's recipes load, its commands parse, its links resolve, and its keys are current."""
 
 import re
 import shlex
@@ -7,6 +7,7 @@ import pytest
 import typer
 import yaml
 
+from docs.make_reference import GUIDES, PAGE, reference_page, sections
 from tests.docs import PAGES, ROOT, blocks
 from tests.project import SMALL
 from toolchain.cli.commands import app
@@ -63,10 +64,17 @@ def test_links_resolve(page):
             ]
 
 
-def test_every_recipe_key_and_page_is_named():
-    manual, schema = "".join(page.read_text() for page in PAGES), json_schema()
-    for section in (schema, *schema["$defs"].values()):
-        for key in section["properties"]:
-            assert re.search(rf"`(\w+\.)?{key}[`:]|\b{key}:", manual), key
+def test_the_reference_of_keys_is_what_the_schema_gives():
+    """Write it anew with `.venv/bin/python docs/make_reference.py`."""
+    assert PAGE.read_text() == reference_page(json_schema())
+
+
+def test_the_reference_of_keys_has_every_section_and_its_guide():
+    schema = json_schema()
+    headings = {heading for heading, _ in sections(schema).values()}
+    assert len(headings) == 1 + len(schema["$defs"]) and GUIDES.keys() <= headings
+
+
+def test_every_page_is_named():
     for page in ROOT.glob("docs/*/*.md"):
         assert f"({page.relative_to(ROOT)})" in (ROOT / "README.md").read_text()
