@@ -75,6 +75,7 @@ def test_the_reference_of_keys_has_every_section_and_its_guide():
     assert len(headings) == 1 + len(schema["$defs"]) and GUIDES.keys() <= headings
 
 
-def test_every_page_is_named():
+def test_the_index_lists_every_page():
+    index = (ROOT / "docs/README.md").read_text()
     for page in ROOT.glob("docs/*/*.md"):
-        assert f"({page.relative_to(ROOT)})" in (ROOT / "README.md").read_text()
+        assert f"({page.parent.name}/{page.name})" in index
