@@ -52,16 +52,34 @@ def test_commands_parse(line):
         assert context.args == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def assert_exists(target, anchor):
+    assert target.exists()
+    if anchor:
+        prose = re.sub(r"^```.*?^```", "", target.read_text(), flags=re.DOTALL | re.MULTILINE)
+        headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+        assert anchor in [re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_resolve(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / file if file else page
-        assert target.exists(), file
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [
-                re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings
-            ]
+        assert_exists(page.parent / file if file else page, anchor)
+
+
+def test_the_pages_that_the_code_names_exist():
+    folders = ".ci .github action benchmarks images ptebuild recipes runner tests toolchain"
+    files = [*ROOT.iterdir(), *(it for name in folders.split() for it in (ROOT / name).rglob("*"))]
+    named = {
+        found
+        for file in files
+        if file.is_file() and not {"released", "__pycache__"} & {*file.relative_to(ROOT).parts}
+        for found in re.findall(
+            r"\b(docs/[\w./-]+\.(?:md|json|png|py))\b#?([\w-]*)", file.read_text("latin-1")
+        )
+    }
+    assert named
+    for path, anchor in sorted(named):
+        assert_exists(ROOT / path, anchor)
 
 
 def test_the_reference_of_keys_is_what_the_schema_gives():
