@@ -12,7 +12,7 @@ from toolchain.protocol.signatures import FORWARD
 from toolchain.worker.core.calls import inputs_digest, save_groups
 from toolchain.worker.core.work_folder import WorkFolder
 from toolchain.worker.data.samples import Samples
-from toolchain.worker.lowering.quantize import convert, prepare
+from toolchain.worker.passes.applying import convert, prepare
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.messages import Messenger
 from toolchain.worker.stages.set_up import backend_and_model

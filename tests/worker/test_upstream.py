@@ -18,7 +18,7 @@ from toolchain.worker.backends import qnn
 from toolchain.worker.backends.qnn.patches import node_order, stamp
 from toolchain.worker.backends.xnnpack.patches import shared_dynamic_input
 from toolchain.worker.core.calls import Call
-from toolchain.worker.lowering.quantize import prepare
+from toolchain.worker.passes.applying import prepare
 from toolchain.worker.runners.host import HostRunner
 from toolchain.worker.stages import calibrate
 from toolchain.worker.stages.set_up import backend_and_model

@@ -11,11 +11,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from toolchain.devices.choice import names_of
+from toolchain.devices.evaluation import Remote
 from toolchain.devices.tools import RUNNER_FILE
 from toolchain.errors import UsageError
 from toolchain.output.interface import file_of
 from toolchain.output.manifest import Artifact, Manifest
-from toolchain.pipeline.remote import Remote
 from toolchain.store.cache import remove_tree
 
 ON_THE_DEVICE = "/data/local/tmp/ptebuild"

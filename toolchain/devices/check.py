@@ -8,6 +8,7 @@ from pathlib import Path
 from toolchain.devices import bundle
 from toolchain.devices.adb import find_device
 from toolchain.devices.choice import chosen, fits
+from toolchain.devices.evaluation import Remote
 from toolchain.devices.results import Results, properties_in
 from toolchain.devices.tools import EMULATOR, runner_at, tools_for
 from toolchain.devices.verdict import Checked, Verdict, checked
@@ -16,7 +17,6 @@ from toolchain.errors import UsageError
 from toolchain.executors.choose import ExecutorName
 from toolchain.output.manifest import Artifact
 from toolchain.output.verify import verify_folder
-from toolchain.pipeline.remote import Remote
 from toolchain.pipeline.reopening import reopen
 from toolchain.progress import Progress
 from toolchain.store.cache import Cache

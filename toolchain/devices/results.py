@@ -7,11 +7,11 @@ from pathlib import Path
 from statistics import median
 
 from toolchain.devices.bundle import PROPERTIES
+from toolchain.devices.evaluation import Answers
 from toolchain.errors import BuildError, PtebuildError, UsageError, VerificationError
 from toolchain.output.interface import least_sdks
 from toolchain.output.interface_tables import sdk_words
 from toolchain.output.manifest import Artifact, Manifest
-from toolchain.pipeline.remote import Answers
 
 _LAST_LINES = 8
 _TOO_OLD = "newer context binary on old SDK"

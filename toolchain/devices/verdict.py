@@ -6,10 +6,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from toolchain.devices.evaluation import Judgement
 from toolchain.devices.results import Measured
 from toolchain.errors import GateError, PtebuildError, VerificationError
 from toolchain.output.manifest import Artifact, GateResult
-from toolchain.pipeline.remote import Judgement
 from toolchain.store.cache import write_whole
 
 Status = Literal["passed", "wrong", "error", "too slow"]

@@ -11,7 +11,7 @@ from toolchain.worker.graph.nodes import op_name
 from toolchain.worker.graph.observers import observer_calls
 from toolchain.worker.graph.overrides import selector_of
 from toolchain.worker.graph.program import Methods
-from toolchain.worker.lowering.quantize import annotate
+from toolchain.worker.passes.applying import annotate
 
 
 def float_weight_share(methods: Methods) -> float:

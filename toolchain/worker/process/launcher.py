@@ -23,7 +23,7 @@ from toolchain.worker.process.task import run_task
 _FOR_DRAWING = ("numpy", "torch", "toolchain.worker.stages.draw")
 _FOR_THE_REST = (
     "torchvision",
-    "toolchain.worker.stages.calibrate",
+    "toolchain.worker.passes.ranges",
     "toolchain.worker.stages.lower",
     "toolchain.worker.stages.share",
     "toolchain.worker.stages.trace",

@@ -22,7 +22,6 @@ from toolchain.worker.driving.runs import Evaluation, Scripted, judged_answers
 from toolchain.worker.export import data_dependence
 from toolchain.worker.export.methods import Exported
 from toolchain.worker.graph.program import Methods, modules_of
-from toolchain.worker.lowering.quantize import convert, restore
 from toolchain.worker.measure.closeness import SQNR_LIMIT, Tally
 from toolchain.worker.measure.comparisons import Form, Scored
 from toolchain.worker.measure.drift import driven_db
@@ -30,6 +29,7 @@ from toolchain.worker.measure.views import View, Views
 from toolchain.worker.metrics.base import Answer, Metric, OfTheUser
 from toolchain.worker.metrics.regret import Regret, classes_in
 from toolchain.worker.metrics.totals import score
+from toolchain.worker.passes.applying import convert, restore
 from toolchain.worker.process.context import Context
 from toolchain.worker.runners.graph import MethodsRunner
 from toolchain.worker.search.layers import layers_alone, without_observers, worst_of

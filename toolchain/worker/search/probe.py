@@ -28,8 +28,8 @@ from toolchain.worker.graph.output_kinds import OutputKind, output_kinds
 from toolchain.worker.graph.program import Methods, modules_of
 from toolchain.worker.lowering.emit import emit
 from toolchain.worker.lowering.output_forms import Forms, output_forms
-from toolchain.worker.lowering.quantize import annotate, convert, finish_calibration
 from toolchain.worker.measure.closeness import Tally
+from toolchain.worker.passes.applying import annotate, convert, finish_calibration
 from toolchain.worker.runners import Runner
 from toolchain.worker.runners.graph import GraphRunner
 

@@ -11,8 +11,8 @@ from toolchain.worker.graph.nodes import op_name
 from toolchain.worker.graph.program import Program
 from toolchain.worker.lowering.emit import emit
 from toolchain.worker.lowering.output_forms import output_forms
-from toolchain.worker.lowering.quantize import convert, restore
 from toolchain.worker.lowering.what_is_quantized import float_weight_share, idle_overrides
+from toolchain.worker.passes.applying import convert, restore
 from toolchain.worker.passes.biases import BIASED_OPS
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.system import release_memory

@@ -27,9 +27,16 @@ from toolchain.protocol.jobs import LockedSdk, Quantization
 from toolchain.protocol.results import Repair
 from toolchain.worker.backends.base import Backend, Lowered, captured_log
 from toolchain.worker.backends.xnnpack import speedups
-from toolchain.worker.backends.xnnpack.passes import integers, masks, padding, rewrites, sensitivity
+from toolchain.worker.backends.xnnpack.passes import (
+    integers,
+    masks,
+    padding,
+    rewrites,
+    sensitivity,
+    weight_names,
+)
 from toolchain.worker.backends.xnnpack.passes import rounding as weights
-from toolchain.worker.backends.xnnpack.patches import shared_dynamic_input, weight_names
+from toolchain.worker.backends.xnnpack.patches import shared_dynamic_input
 from toolchain.worker.core.calls import Call
 from toolchain.worker.core.upstream import apply_speedups
 from toolchain.worker.graph.nodes import STAYS_FLOAT

@@ -30,8 +30,8 @@ from toolchain.worker.driving.runs import (
     judged_answers,
 )
 from toolchain.worker.graph.program import Methods
-from toolchain.worker.lowering.quantize import APART, SENSITIVITY, Prepared, prepare
 from toolchain.worker.models.building import Built
+from toolchain.worker.passes.applying import APART, SENSITIVITY, Prepared, prepare
 from toolchain.worker.passes.parts import Apart
 from toolchain.worker.passes.sightings import Sighting, Sightings
 from toolchain.worker.process.context import Context
