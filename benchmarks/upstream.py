@@ -87,7 +87,7 @@ def sample_rows(bench: Workbench) -> list[Row]:
         recipe = bench.photos(5000, count)
         measured, manifest = bench.build(f"{count} samples", recipe, "--no-cache")
         run = manifest["run"]
-        (calibration,) = (it["seconds"] for it in run["stages"] if it["stage"] == "calibrate")
+        (calibration,) = (it["seconds"] for it in run["stages"] if it["stage"] == "plan")
         runs[count].append((measured.peak_bytes / 1e9, run["peak_open_files"], calibration))
     peaks, descriptors, seconds = (
         {count: median(it[column] for it in each) for count, each in runs.items()}

@@ -22,7 +22,8 @@ INTRODUCTION = """\
 <!-- docs/make_reference.py writes this page. Edit a key's docstring, and run that script. -->
 
 This page lists every key of a recipe, and is made from what `ptebuild schema recipe` prints.
-[Recipes](recipes.md) has an example, and says [how values are read](recipes.md#how-values-are-read).
+[Recipes](recipes.md) has an example, and says
+[how values are read](recipes.md#how-values-are-read).
 What goes under `args` depends on [the loader](data.md) or [the task](../how-to/hub.md).
 In a heading, `NAME` stands for a name that you choose, and `[]` for each item of a list.
 """

@@ -52,7 +52,7 @@ def build(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Lock, fetch, calibrate, lower, run, compare and record."""
+    """Lock, fetch, plan, lower, run, compare and record."""
     from toolchain.pipeline.build import BuildOptions, build_recipe
     from toolchain.pipeline.units import select_units
 

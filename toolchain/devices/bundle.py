@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from toolchain.devices.choice import names_of
-from toolchain.devices.evaluation import Remote
+from toolchain.devices.evaluation import DeviceEvaluation
 from toolchain.devices.tools import RUNNER_FILE
 from toolchain.errors import UsageError
 from toolchain.output.interface import file_of
@@ -71,15 +71,15 @@ This folder holds samples of your data, and may hold Qualcomm's libraries. Do no
 
 
 def assemble(
-    remote: Remote, manifest: Manifest, tools: Mapping[str, Path], scratch: Path
+    evaluation: DeviceEvaluation, manifest: Manifest, tools: Mapping[str, Path], scratch: Path
 ) -> dict[str, Path]:
     """Each file by its place below ON_THE_DEVICE."""
-    calls = {it.file: scratch / f"{it.file}.calls" for it in remote.artifacts}
-    remote.write_calls(calls)
-    (script := scratch / "run.sh").write_bytes(script_for(remote.artifacts, manifest).encode())
+    calls = {it.file: scratch / f"{it.file}.calls" for it in evaluation.artifacts}
+    evaluation.write_calls(calls)
+    (script := scratch / "run.sh").write_bytes(script_for(evaluation.artifacts, manifest).encode())
     return {
         **{f"tools/{name}": file for name, file in tools.items()},
-        **{f"models/{name}": remote.folder / name for name in calls},
+        **{f"models/{name}": evaluation.folder / name for name in calls},
         **{f"{RUN}/{file.name}": file for file in calls.values()},
         SCRIPT: script,
     }

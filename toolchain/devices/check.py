@@ -8,7 +8,7 @@ from pathlib import Path
 from toolchain.devices import bundle
 from toolchain.devices.adb import find_device
 from toolchain.devices.choice import chosen, fits
-from toolchain.devices.evaluation import Remote
+from toolchain.devices.evaluation import DeviceEvaluation
 from toolchain.devices.results import Results, properties_in
 from toolchain.devices.tools import EMULATOR, runner_at, tools_for
 from toolchain.devices.verdict import Checked, Verdict, checked
@@ -49,12 +49,12 @@ class DeviceCheck:
                 f"The runner is for {runner.abi}, and {device.serial} is {properties['abi']}. Name "
                 "another --runner, or use another device."
             )
-        remote = self._remote(fitting)
-        tools = tools_for(fitting, runner, self._options.qnn, remote.inputs)
+        evaluation = self._evaluation(fitting)
+        tools = tools_for(fitting, runner, self._options.qnn, evaluation.inputs)
         turn = f"device-{hashlib.sha256(device.serial.encode()).hexdigest()[:16]}"
         with self._cache.scratch() as scratch:
-            files = bundle.assemble(remote, self._manifest, tools, scratch)
-            seconds = remote.inputs.recipe.limits.stage_timeout * len(fitting)
+            files = bundle.assemble(evaluation, self._manifest, tools, scratch)
+            seconds = evaluation.inputs.recipe.limits.stage_timeout * len(fitting)
             results = scratch / "results"
             with self._cache.exclusive(turn, self._progress):
                 visit(
@@ -71,10 +71,10 @@ class DeviceCheck:
         if folder.resolve().is_relative_to(self._folder.resolve()):
             raise UsageError(f"--bundle {folder} lies inside the output; choose another folder.")
         bundle.require_room_for_a_bundle(folder)
-        runner, remote = runner_at(self._options.runner), self._remote(self._artifacts)
-        tools = tools_for(self._artifacts, runner, self._options.qnn, remote.inputs)
+        runner, evaluation = runner_at(self._options.runner), self._evaluation(self._artifacts)
+        tools = tools_for(self._artifacts, runner, self._options.qnn, evaluation.inputs)
         with self._cache.scratch() as scratch:
-            files = bundle.assemble(remote, self._manifest, tools, scratch)
+            files = bundle.assemble(evaluation, self._manifest, tools, scratch)
             bundle.save(files, self._manifest.name, folder)
 
     def from_results(self, folder: Path) -> Verdict:
@@ -94,12 +94,13 @@ class DeviceCheck:
             self._progress.note(f"{wrong} Only the CPU is checked.")
         return fitting
 
-    def _remote(self, artifacts: Sequence[Artifact]) -> Remote:
+    def _evaluation(self, artifacts: Sequence[Artifact]) -> DeviceEvaluation:
         options = self._options
         store = SourceStore(self._cache, self._progress, options.offline)
         inputs, units = reopen(self._folder, self._manifest, artifacts, options.sources, store)
-        return Remote(
+        return DeviceEvaluation(
             folder=self._folder,
+            manifest=self._manifest,
             inputs=inputs,
             units=units,
             artifacts=artifacts,
@@ -122,7 +123,7 @@ class DeviceCheck:
         answered = [it for it in artifacts if it.file not in files]
         measured = [results.measured(it) for it in answered]
         answers = {it.file: results.answers(it) for it in answered}
-        judgements = self._remote(answered).judge(answers) if answered else []
+        judgements = self._evaluation(answered).judge(answers) if answered else []
         for artifact, judgement, timed in zip(answered, judgements, measured, strict=True):
             files[artifact.file] = checked(artifact, judgement, timed, self._options.max_latency_ms)
             if judgement.has_no_metric:

@@ -63,10 +63,9 @@ class _Side:
                 or (sha256_of(file), file.stat().st_size) != (artifact.sha256, artifact.bytes)
             ):
                 raise VerificationError(f"{file} is not the file that its manifest describes.")
-            if name := artifact.ranges_file:
-                ranges = folder / name
-                if not ranges.is_file() or sha256_of(ranges) != artifact.stages["calibrate"]:
-                    raise VerificationError(f"{ranges} is missing or damaged; get a fresh copy.")
+            for name, sha256 in artifact.stage_files.items():
+                if not (kept := folder / name).is_file() or sha256_of(kept) != sha256:
+                    raise VerificationError(f"{kept} is missing or damaged; get a fresh copy.")
         for name in (manifest.recipe_file, manifest.lock_file):
             if not (folder / name).is_file():
                 raise VerificationError(f"{folder / name} is missing; get a fresh copy.")

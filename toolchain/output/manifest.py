@@ -28,6 +28,7 @@ MANIFEST_FILE = "manifest.json"
 RECIPE_FOLDER = "recipe"
 ASSETS_FOLDER = "assets"
 CPU_REPAIR = "cpu"  # of an op that the backend was found to get wrong
+_KEPT_STAGES = {"plan": "plans", "calibrate": "ranges"}  # with their folders
 
 LostIn = Literal["export", "quantization", "lowering"]
 Status = Literal["passed", "gate-failed", "error"]
@@ -81,7 +82,7 @@ class Artifact(_Part):
     partitions: int | None = None
     sqnr_db: float | None = None
     stages: dict[str, _FileName] = {}
-    """The sha256 of the ranges, and of the file."""
+    """The sha256 of the plan, of its ranges (under `calibrate`), and of the file."""
     error: str | None = None
     gates: list[GateResult] = []
     lost_in: LostIn | None = None
@@ -111,10 +112,18 @@ class Artifact(_Part):
     def label(self) -> str:
         return f"{self.target}:{self.soc}" if self.soc else self.target
 
+    def file_of(self, stage: str) -> str | None:
+        digest = self.stages.get(stage)
+        return f"{_KEPT_STAGES[stage]}/{digest[:16]}.json" if digest else None
+
     @property
     def ranges_file(self) -> str | None:
-        digest = self.stages.get("calibrate")
-        return f"ranges/{digest[:16]}.json" if digest else None
+        return self.file_of("calibrate")
+
+    @property
+    def stage_files(self) -> dict[str, str]:
+        """The sha256 of each file that the output keeps of the way to this one."""
+        return {file: self.stages[it] for it in _KEPT_STAGES if (file := self.file_of(it))}
 
     @property
     def worst_spill(self) -> tuple[int, str] | None:

@@ -88,8 +88,7 @@ def _against_manifest(folder: Path, manifest: Manifest, found: dict[str, str]) -
         if artifact.status != "passed":
             continue
         expected[artifact.file] = str(artifact.sha256)
-        if artifact.ranges_file:
-            expected[artifact.ranges_file] = artifact.stages["calibrate"]
+        expected |= artifact.stage_files
         if artifact.file in found and (folder / artifact.file).stat().st_size != artifact.bytes:
             problems.append(f"{artifact.file} does not have the size that {MANIFEST_FILE} states")
     return problems + _compare(expected, found, MANIFEST_FILE)

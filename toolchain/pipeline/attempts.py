@@ -15,15 +15,16 @@ from toolchain.pipeline.stages import (
     COMPARE,
     LOCATE,
     LOWER,
+    PLAN,
     SHARE,
+    TRACE,
     Attempt,
     Results,
     accuracy_of,
-    ranges_of,
 )
 from toolchain.pipeline.units import Unit
 from toolchain.pipeline.walk import Obtain, Walk, take, walk_stages
-from toolchain.protocol import PTE_FILE
+from toolchain.protocol import PLAN_FILE, PTE_FILE, RANGES_FILE
 from toolchain.protocol.results import Culprit, LowerResult, Repair
 
 
@@ -44,7 +45,9 @@ class Built:
     def ends_the_climb(self) -> bool:
         """After a crash or a timeout, another host might have shipped this very precision."""
         failed = self.walk.failed
-        is_final = failed and (failed.kind not in ("error", "fault") or failed.stage == "draw")
+        is_final = failed and (
+            failed.kind not in ("error", "fault") or failed.stage in ("draw", "trace")
+        )
         return bool(self.artifact.status == "passed" or is_final or self.walk.missing)
 
 
@@ -130,17 +133,23 @@ def _artifact(walk: Walk) -> Artifact:
         status="error",
         error=walk.failed.message if walk.failed else None,
     )
-    if ranges := ranges_of(attempt, results):
-        artifact.stages["calibrate"] = ranges
+    if PLAN in results:
+        kept = {"plan": PLAN_FILE, "calibrate": RANGES_FILE}
+        hashes = results[PLAN].hashes
+        artifact.stages |= {key: hashes[file] for key, file in kept.items() if file in hashes}
     if LOWER in results:
-        lowered, shipped = _shipped(results).values, _shipped(results)
+        traced, lowered, shipped = (
+            results[TRACE].values,
+            _shipped(results).values,
+            _shipped(results),
+        )
         artifact.sha256 = artifact.stages["lower"] = shipped.hashes[PTE_FILE]
         if SHARE in results:
             artifact.judged_twin = results[LOWER].hashes[PTE_FILE]
         artifact.pte = facts = inspect_pte(shipped.path(PTE_FILE))
-        artifact.methods, artifact.libraries = lowered["methods"], libraries_of(facts)
+        artifact.methods, artifact.libraries = traced["methods"], libraries_of(facts)
         artifact.bytes, artifact.partitions = facts["bytes"], len(delegates_of(facts))
-        artifact.outputs, artifact.unused_weights = lowered["outputs"], lowered["unused_weights"]
+        artifact.outputs, artifact.unused_weights = traced["outputs"], traced["unused_weights"]
         artifact.repairs, artifact.cpu_ops = list(lowered["repairs"]), lowered["cpu_ops"]
         artifact.float_weights = lowered["float_weights"]
         artifact.idle_overrides, artifact.traffic = lowered["idle_overrides"], lowered["traffic"]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from toolchain.errors import PtebuildError, UsageError
 from toolchain.executors.base import Executor
-from toolchain.executors.choose import ExecutorName, available_cores, choose_executor, tried_out
+from toolchain.executors.choose import ExecutorName, available_cores, choose_executor
 from toolchain.output.folder import output_folders, publish, require_replaceable
 from toolchain.output.manifest import MANIFEST_FILE, Manifest, read_manifest
 from toolchain.output.private_report import keep_private_report
@@ -25,7 +25,7 @@ from toolchain.pipeline.recording import record, run_facts
 from toolchain.pipeline.scheduler import Scheduler
 from toolchain.pipeline.stage_store import StageStore
 from toolchain.pipeline.units import select_units
-from toolchain.pipeline.worker_start import started_worker
+from toolchain.pipeline.worker_start import started_worker, tried_for
 from toolchain.progress import Progress
 from toolchain.protocol import LOG_FILE
 from toolchain.recipe.code import collect_code
@@ -69,10 +69,7 @@ def build_recipe(loaded: RecipeFile, options: BuildOptions, progress: Progress) 
         chains = [partial(build_unit, inputs, unit, scheduler.obtain, baseline) for unit in units]
         built = [chain() for chain in chains]
         if any(each.walk.missing for each in built):
-            sources = inputs.paths.values()
-            executor = tried_out(
-                executor, options.executor, inputs.layers, cache, sources, progress
-            )
+            executor = tried_for(inputs, executor, options.executor)
             worker = started_worker(inputs, units, executor, cache, work)
             built = scheduler.with_worker(worker, chains)
         _history(inputs, cache).remember(scheduler.taken)

@@ -49,14 +49,16 @@ def _flat(value: Any) -> Any:
         return value.split("/")[1]
     if not isinstance(value, dict):
         return value
+    if "passes" in value:
+        value = value | {"passes": {it["name"]: it["options"] or "on" for it in value["passes"]}}
     flat: dict[str, Any] = {}
     for key, item in value.items():
-        if key in ("graph", "calibrated"):
+        if key in ("graphs", "draft", "script"):
             flat |= _flat(item)
         else:
             flat[key] = (
                 digest(item)
-                if key in ("samples", "spare", "answers", "references", "recorded")
+                if key in ("samples", "spare", "answers", "references", "recorded", "in_a_row")
                 else _flat(item)
             )
     return flat

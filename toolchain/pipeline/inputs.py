@@ -189,11 +189,6 @@ class LaidOut:
             self.store.require_unchanged(role, found)
 
 
-def backend_code(file: Path) -> UserCode:
-    """A backend's worker side that is not part of ptebuild travels as the user's code does."""
-    return UserCode(f"{file.name}:BACKEND", {file.name: file.read_bytes()})
-
-
 def _link_targets(found: Fetched) -> set[Path]:
     """Each step of the links that lead out of a folder, as Hugging Face's cache and DVC make."""
     targets = set()

@@ -8,18 +8,18 @@ from typing import Literal
 
 from toolchain.errors import BuildError
 from toolchain.executors.base import Executor
-from toolchain.executors.choose import ExecutorName, available_cores, choose_executor, tried_out
+from toolchain.executors.choose import ExecutorName, available_cores, choose_executor
 from toolchain.output.manifest import Artifact, Manifest
 from toolchain.output.ranges import describe_shifts, range_shifts
 from toolchain.pipeline.attempts import Built, build_attempt
 from toolchain.pipeline.inputs import Inputs
-from toolchain.pipeline.reopening import recorded_attempt, reopen
+from toolchain.pipeline.reopening import recorded_attempt, recorded_plan, reopen
 from toolchain.pipeline.scheduler import Scheduler
-from toolchain.pipeline.stage_store import StageStore, adopt
+from toolchain.pipeline.stage_store import StageStore
 from toolchain.pipeline.stages import DRAW
 from toolchain.pipeline.units import Unit
 from toolchain.pipeline.walk import Obtain
-from toolchain.pipeline.worker_start import started_worker
+from toolchain.pipeline.worker_start import started_worker, tried_for
 from toolchain.progress import Progress
 from toolchain.store.cache import Cache
 from toolchain.store.sources import SourceStore
@@ -52,8 +52,7 @@ def rebuild(
     cache = Cache.default()
     store = SourceStore(cache, progress, offline)
     inputs, units = reopen(folder, manifest, manifest.artifacts, sources, store)
-    chosen = choose_executor(executor, progress)
-    chosen = tried_out(chosen, executor, inputs.layers, cache, inputs.paths.values(), progress)
+    chosen = tried_for(inputs, choose_executor(executor, progress), executor)
     with cache.scratch() as work:
         (work / "stages").mkdir()
         stages = StageStore(work / "stages", work)
@@ -82,22 +81,26 @@ class _Rebuilder:
         if seen != self.manifest.calibration.sample_sha256:
             return different("the calibration samples decode to other tensors")
         hashes = f"sha256 {fresh.artifact.sha256}, recorded {recorded.sha256}"
-        if not ((ranges := fresh.artifact.stages.get("calibrate")) and recorded.ranges_file):
+        plan = recorded_plan(self.folder, self.manifest, recorded, self.work)
+        if plan == fresh.artifact.stages["plan"]:
+            return different(f"the same plan lowers to {hashes}")
+        ranges = fresh.artifact.stages.get("calibrate")
+        if not (plan and ranges and recorded.ranges_file):
             return different(hashes)
         recorded_ranges = self.folder / recorded.ranges_file
         shifts, total = range_shifts(recorded_ranges, self.work / "results" / ranges)
         if not shifts:
-            return different(f"the same ranges lower to {hashes}")
+            return different(f"the passes decide otherwise from the same ranges: {hashes}")
         detail = describe_shifts(shifts, total)
         if max(shifts.values()) > RANGE_TOLERANCE:
             return different(f"{detail}; the tolerance is {RANGE_TOLERANCE:g}")
-        again = self._build(unit, recorded, adopt(recorded_ranges, self.work)).artifact
+        again = self._build(unit, recorded, plan).artifact
         if again.sha256 != recorded.sha256:
             return different(f"even the recorded ranges lower to sha256 {again.sha256}")
         return _with_accuracy(recorded, again, "identical from recorded ranges", detail)
 
-    def _build(self, unit: Unit, recorded: Artifact, ranges: str | None = None) -> Built:
-        attempt = replace(recorded_attempt(self.inputs, unit, recorded), ranges=ranges)
+    def _build(self, unit: Unit, recorded: Artifact, plan: str | None = None) -> Built:
+        attempt = replace(recorded_attempt(self.inputs, unit, recorded), plan=plan)
         built = build_attempt(attempt, self.obtain)
         if built.artifact.error:
             raise BuildError(f"{built.artifact.label}: {built.artifact.error}")

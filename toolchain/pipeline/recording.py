@@ -43,8 +43,7 @@ def record(
         artifact = each.artifact
         if artifact.status == "passed":
             files[artifact.file] = each.pte
-        if artifact.ranges_file:
-            files[artifact.ranges_file] = work / "results" / artifact.stages["calibrate"]
+        files |= {name: work / "results" / it for name, it in artifact.stage_files.items()}
     calibration, evaluation = Drawn(), Evaluation(waived=recipe.data.evaluation == 0)
     licenses, assets, preprocessing, labels = {}, {}, None, None
     if DRAW in (results := built[0].walk.results):

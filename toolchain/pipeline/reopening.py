@@ -13,6 +13,7 @@ from toolchain.output.resolved import with_real_data_name
 from toolchain.pipeline.attempts import attempt_for
 from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.places import known_places, remember_place
+from toolchain.pipeline.stage_store import adopt, worker_digest
 from toolchain.pipeline.stages import Attempt
 from toolchain.pipeline.units import Unit, roles_for, select_units
 from toolchain.recipe.code import collect_code
@@ -46,6 +47,12 @@ def recorded_attempt(inputs: Inputs, unit: Unit, recorded: Artifact) -> Attempt:
         attempt_for(inputs, unit, recorded.precision),
         on_cpu=tuple(it["node"] for it in recorded.repairs if it["repair"] == CPU_REPAIR),
     )
+
+
+def recorded_plan(folder: Path, manifest: Manifest, recorded: Artifact, work: Path) -> str | None:
+    """A plan names nodes and passes, which only the release that made it is sure to have."""
+    file, is_ours = recorded.file_of("plan"), manifest.builder["worker_sha256"] == worker_digest()
+    return adopt(folder / file, work) if file and is_ours else None
 
 
 def _find_paths(

@@ -24,7 +24,7 @@ _FAULT_FILE = "fault.json"
 _ABOUT_THE_MODEL: tuple[FailureKind, ...] = ("export", "fault", "crashed")
 _ENDINGS: dict[FailureKind, str] = {"memory": "ran out of memory", "halted": "was stopped"}
 NO_SAMPLES_FILE = "no-samples"  # marks a stored result that holds only what an output would
-_WITHOUT_SAMPLES: tuple[StageName, ...] = ("calibrate", "lower", "share")
+_WITHOUT_SAMPLES: tuple[StageName, ...] = ("plan", "lower", "share")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,7 +16,7 @@ from toolchain.output.manifest import (
 )
 from toolchain.output.run import Run
 from toolchain.output.verify import verify_folder
-from toolchain.pipeline.jobs import quantization_of
+from toolchain.pipeline.jobs import draft_of
 from toolchain.pipeline.units import select_units
 from toolchain.protocol import digest
 from toolchain.recipe.load import RecipeFile
@@ -49,10 +49,8 @@ def _sharing_a_calibration(loaded: RecipeFile) -> list[list[str]]:
     units = select_units(loaded.recipe)
     groups: list[tuple[set[str], list[int]]] = []
     for position, unit in enumerate(units):
-        options = (
-            quantization_of(unit.target, name) for name in unit.target.precisions_to_try(unit.soc)
-        )
-        calibrations = {digest([unit.target.backend, it]) for it in options if it["observer"]}
+        drafts = (draft_of(unit.target, it) for it in unit.target.precisions_to_try(unit.soc))
+        calibrations = {digest(it) for it in drafts if it["quantization"]["observer"]}
         members = [position]
         for group in [group for group in groups if group[0] & calibrations]:
             groups.remove(group)
@@ -101,8 +99,7 @@ def _join(shards: list[tuple[Path, Manifest]]) -> tuple[Manifest, dict[str, Path
         for artifact in manifest.artifacts:
             earlier = artifacts.setdefault(artifact.label, artifact)
             differences += changes(earlier.sha256, artifact.sha256, artifact.file)
-            own = filter(None, (artifact.file, artifact.ranges_file))
-            files |= {name: folder / name for name in own}
+            files |= {name: folder / name for name in (artifact.file, *artifact.stage_files)}
         if differences:
             listed = "".join(f"\n  {difference}" for difference in differences[:8])
             raise VerificationError(

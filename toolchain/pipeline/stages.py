@@ -5,47 +5,33 @@ This is the only place that knows their order. Building and `--explain` both wal
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 from toolchain.errors import UsageError
-from toolchain.pipeline.jobs import Jobs, quantization_of
+from toolchain.judge.floors import CLOSE_ENOUGH_DB
+from toolchain.pipeline.jobs import Jobs, draft_of
 from toolchain.pipeline.stage_store import StageResult
 from toolchain.pipeline.units import Unit
-from toolchain.protocol import EXAMPLES_FILE, PTE_FILE, RANGES_FILE, answers_file, calls_file
-from toolchain.protocol.jobs import (
-    Calibrated,
-    CompareJob,
-    Graph,
-    Job,
-    LocateJob,
-    LowerJob,
-    Model,
-    ReferenceJob,
-    RunJob,
-    Sample,
-    Script,
-    StageName,
-    Traced,
-)
-from toolchain.protocol.results import (
-    Accuracy,
-    CompareResult,
-    DrawResult,
-    LocateResult,
-    LowerResult,
-    ReferenceResult,
-    RunResult,
-    SurveyResult,
-    TraceResult,
-)
+from toolchain.protocol import (
+    GRAPHS_FILE,
+    PLAN_FILE,
+    PTE_FILE,
+    RESULT_FILE,
+    answers_file,
+    calls_file,
+    jobs,
+    results,
+)  # fmt: skip
+from toolchain.protocol.jobs import Job, LockedSdk, OnADevice, Plan, Sample, StageName
 from toolchain.protocol.signatures import (
     CALLS_WITHOUT_A_DRIVER,
     FEW_SAMPLES,
     SAMPLES_WITH_EXTRA_RUNS,
-    varying_axes,
+    bounds_by_method,
 )
 from toolchain.recipe.schema import Recipe
 
+_SAMPLES_TO_LOCATE = 3
 Values = TypeVar("Values")
 
 
@@ -57,9 +43,9 @@ class Attempt:
     jobs: Jobs
     unit: Unit
     precision: str
-    ranges: str | None = None  # the sha256 of a result that takes the place of a calibration
+    plan: str | None = None  # the sha256 of a result that is taken in place of a search
     on_cpu: tuple[str, ...] = ()  # nodes that the backend is not given
-    answers: str | None = None  # the sha256 of a result that holds a device's answers
+    device: OnADevice | None = None  # it has the file already, and runs it
     runs_on_all: bool = False  # even where it would run on a few by default
 
     @property
@@ -70,13 +56,12 @@ class Attempt:
         return data.pte_evaluation or (FEW_SAMPLES if is_slow and not self.runs_on_all else None)
 
     @property
-    def is_calibrated(self) -> bool:
-        options = quantization_of(self.unit.target, self.precision)
-        return bool(options["observer"] or options.get("keep_at_8_bits"))
+    def draft(self) -> Plan:
+        return draft_of(self.unit.target, self.precision, self.on_cpu)
 
     @property
-    def observer(self) -> str | None:
-        return quantization_of(self.unit.target, self.precision)["observer"]
+    def sdk(self) -> LockedSdk | None:
+        return self.jobs.sdk(self.unit.target.described)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +72,7 @@ class Stage(Generic[Values]):
     is_needed: Callable[[Attempt], bool] = lambda attempt: True
     subject: Callable[[Attempt], str | None] = lambda attempt: attempt.unit.label
     is_divisible: Callable[[Attempt], bool] = lambda attempt: False  # over cores, by sample
+    is_of_the_float_model: bool = False
 
     def slot(self, attempt: Attempt) -> str:
         """What this step is called, whatever the precision."""
@@ -98,6 +84,8 @@ class Stage(Generic[Values]):
     def _words(self, attempt: Attempt, precision: str | None) -> str:
         if not (subject := self.subject(attempt)):
             return self.name
+        if self.is_of_the_float_model:
+            return f"{self.name} {subject}"
         again = f"with {len(attempt.on_cpu)} on the CPU" if attempt.on_cpu else None
         return " ".join(filter(None, (self.name, subject, precision, again)))
 
@@ -116,7 +104,7 @@ class Results:
         return Results({it.name: self[it] for it in stages if it in self})
 
 
-def _to_evaluate(recipe: Recipe, drawn: DrawResult) -> list[Sample]:
+def _to_evaluate(recipe: Recipe, drawn: results.DrawResult) -> list[Sample]:
     """With none left over, calibration samples stand in, for the floor only."""
     return (drawn["evaluation"] or drawn["calibration"])[: recipe.evaluation_count]
 
@@ -129,116 +117,104 @@ def evaluation_samples(recipe: Recipe, earlier: Results) -> list[Sample]:
     return samples[: len(_recorded(earlier))] if recipe.model.has_a_driver else samples
 
 
-def ranges_of(attempt: Attempt, earlier: Results) -> str | None:
-    return earlier[CALIBRATE].hashes[RANGES_FILE] if CALIBRATE in earlier else attempt.ranges
+def plan_of(attempt: Attempt, earlier: Results) -> str | None:
+    return earlier[PLAN].hashes[PLAN_FILE] if PLAN in earlier else attempt.plan
 
 
-def _in_traced_order(drawn: DrawResult) -> list[Sample]:
-    return [*drawn["evaluation"], *drawn["calibration"]]
+def _judged_first(earlier: Results) -> list[Sample]:
+    return [*earlier[DRAW].values["evaluation"], *earlier[DRAW].values["calibration"]]
 
 
 def _recorded(earlier: Results) -> dict[str, str]:
     """The file of calls, by the index of each sample that has one."""
     return {
-        str(sample["index"]): earlier[TRACE].name(calls_file(position))
-        for position, sample in enumerate(_in_traced_order(earlier[DRAW].values))
-        if TRACE in earlier and calls_file(position) in earlier[TRACE].hashes
+        str(it["index"]): earlier[TRACE].name(calls_file(it["index"]))
+        for it in _judged_first(earlier)
+        if TRACE in earlier and calls_file(it["index"]) in earlier[TRACE].hashes
     }
 
 
 def _trace_job(attempt: Attempt, earlier: Results) -> Job:
-    drawn = earlier[DRAW].values
-    recorded = len(_to_evaluate(attempt.recipe, drawn)) or 1
-    if not attempt.recipe.model.has_a_driver:  # any other sample is one plain call
-        recorded = min(recorded, SAMPLES_WITH_EXTRA_RUNS)
-    job = attempt.jobs.trace(_in_traced_order(drawn), recorded)
-    _fold_normalization(job["model"], drawn)
-    return job
-
-
-def _fold_normalization(model: Model, drawn: DrawResult) -> None:
-    if normalization := drawn["normalization"]:
-        model["normalization"] = normalization
-
-
-def _traced(attempt: Attempt, earlier: Results) -> Traced:
-    found = earlier[TRACE].values
-    varying = {
-        name: [bounds for _, _, bounds in varying_axes(signature)]
-        for name, signature in found["signatures"].items()
-    }
-    try:
-        sizes = attempt.unit.target.sizes_for(varying)
-    except ValueError as error:  # `check` does not see the bounds of a .pt2
-        raise UsageError(f"{attempt.recipe.name}: target {attempt.unit.name}: {error}.") from None
-    return Traced(**found, sizes=sizes)
-
-
-def _scripted(
-    job: ReferenceJob | RunJob | CompareJob | LocateJob, attempt: Attempt, earlier: Results
-) -> Job:
-    if TRACE in earlier:
-        driver, traced = attempt.jobs.driver(), _traced(attempt, earlier)
-        job["script"] = Script(driver=driver, traced=traced, recorded=_recorded(earlier))
-    return job
-
-
-def _examples(earlier: Results) -> str:
-    return (earlier[TRACE] if TRACE in earlier else earlier[DRAW]).name(EXAMPLES_FILE)
-
-
-def _graph(attempt: Attempt, earlier: Results) -> Graph:
-    examples = _examples(earlier)
-    graph = attempt.jobs.graph(attempt.unit.target, attempt.precision, attempt.on_cpu, examples)
-    _fold_normalization(graph["model"], earlier[DRAW].values)
-    if TRACE in earlier:
-        graph["traced"] = _traced(attempt, earlier)
-    return graph
-
-
-def _calibrated(attempt: Attempt, earlier: Results) -> Calibrated:
-    ranges = ranges_of(attempt, earlier)
-    return Calibrated(
-        graph=_graph(attempt, earlier),
-        ranges=ranges and f"results/{ranges}",
-        repair_biases=bool(ranges) and attempt.unit.target.repairs.biases,
+    recipe, drawn, target = attempt.recipe, earlier[DRAW].values, attempt.unit.target
+    recorded = _to_evaluate(recipe, drawn) or drawn["calibration"][:1]
+    if not recipe.model.has_a_driver:  # any other sample is one plain call
+        recorded = recorded[:SAMPLES_WITH_EXTRA_RUNS]
+    # The graphs are traced on the first, so that they do not depend on how many are evaluated.
+    first, *others = drawn["calibration"]
+    return jobs.TraceJob(
+        seed=recipe.seed,
+        onednn=recipe.toolchain.onednn,
+        model=attempt.jobs.model(target.described, drawn),
+        driver=attempt.jobs.driver(),
+        data=attempt.jobs.data(),
+        samples=[first, *drawn["evaluation"], *others],
+        recorded=[it["index"] for it in recorded],
+        most_bytes=attempt.jobs.most_kept_bytes,
+        sizes=target.sizes,
+        checks_the_export=bool(recipe.evaluation_count or not recipe.model.hub),
     )
 
 
-def _calibrate_job(attempt: Attempt, earlier: Results) -> Job:
-    return attempt.jobs.calibrate(_graph(attempt, earlier), earlier[DRAW].values["calibration"])
+def _graphs(attempt: Attempt, earlier: Results) -> jobs.Graphs:
+    recipe, unit = attempt.recipe, attempt.unit
+    try:
+        unit.target.sizes_for(bounds_by_method(earlier[TRACE].values["traced"]["signatures"]))
+    except ValueError as error:  # `check` does not see the bounds of a .pt2
+        raise UsageError(f"{recipe.name}: target {unit.name}: {error}.") from None
+    return jobs.Graphs(
+        seed=recipe.seed,
+        onednn=recipe.toolchain.onednn,
+        model=attempt.jobs.model(unit.target.described, earlier[DRAW].values),
+        file=earlier[TRACE].name(GRAPHS_FILE),
+    )
 
 
-def _lower_job(attempt: Attempt, earlier: Results) -> Job:
-    own = earlier[TRACE].values["constants"] if TRACE in earlier else {}
-    constants = own | attempt.recipe.model.constants
-    calibrated = _calibrated(attempt, earlier)
-    if mode := attempt.unit.target.performance_mode:  # only here, so that no other stage reruns
-        calibrated["graph"]["quantization"]["performance_mode"] = mode
-    return LowerJob(calibrated=calibrated, soc=attempt.unit.soc, constants=constants)
+def _script(attempt: Attempt, earlier: Results) -> jobs.Script:
+    traced, driver = earlier[TRACE].values["traced"], attempt.jobs.driver()
+    row = _judged_first(earlier)[: SAMPLES_WITH_EXTRA_RUNS + CALLS_WITHOUT_A_DRIVER]
+    return jobs.Script(
+        seed=attempt.recipe.seed,
+        data=attempt.jobs.data(),
+        driver=driver,
+        traced=traced,
+        recorded=_recorded(earlier),
+        in_a_row=row if traced["keeps_state"] and not driver else [],
+    )
 
 
-def _keeps_state(earlier: Results) -> bool:
-    return any(method["state"] for method in earlier[LOWER].values["methods"])
+def _plan_job(attempt: Attempt, earlier: Results) -> jobs.PlanJob:
+    return jobs.PlanJob(
+        graphs=_graphs(attempt, earlier),
+        sdk=attempt.sdk,
+        draft=attempt.draft,
+        script={**_script(attempt, earlier), "recorded": {}, "in_a_row": []},  # for judging alone
+        samples=earlier[DRAW].values["calibration"],
+    )
 
 
-def _in_a_row(attempt: Attempt, earlier: Results) -> list[Sample]:
-    if attempt.recipe.model.has_a_driver or not _keeps_state(earlier):
-        return []
-    enough = SAMPLES_WITH_EXTRA_RUNS + CALLS_WITHOUT_A_DRIVER
-    return _in_traced_order(earlier[DRAW].values)[:enough]
+def _lower_job(attempt: Attempt, earlier: Results, **instead: Any) -> Job:
+    target = attempt.unit.target
+    return jobs.LowerJob(
+        graphs=_graphs(attempt, earlier),
+        sdk=attempt.sdk,
+        plan=f"results/{plan_of(attempt, earlier)}",
+        soc=attempt.unit.soc,
+        options=target.values_of(target.described.options) | instead,
+        constants=earlier[TRACE].values["traced"]["constants"] | attempt.recipe.model.constants,
+    )
 
 
 def _reference_job(attempt: Attempt, earlier: Results) -> Job:
-    drawn, samples = earlier[DRAW].values, evaluation_samples(attempt.recipe, earlier)
+    samples = evaluation_samples(attempt.recipe, earlier)
     # Calibration's samples may hold the only rare events. A driver's calls on them are not kept.
-    spare = [] if attempt.recipe.model.has_a_driver else drawn["calibration"]
-    job = attempt.jobs.reference(
-        _examples(earlier), samples, [it for it in spare if it not in samples]
+    spare = [] if attempt.recipe.model.has_a_driver else earlier[DRAW].values["calibration"]
+    return jobs.ReferenceJob(
+        graphs=_graphs(attempt, earlier),
+        script=_script(attempt, earlier),
+        samples=samples,
+        most_bytes=attempt.jobs.most_kept_bytes,
+        spare=[it for it in spare if it not in samples],
     )
-    _fold_normalization(job["model"], drawn)
-    job["in_a_row"] = _in_a_row(attempt, earlier)
-    return _scripted(job, attempt, earlier)
 
 
 def _judged(
@@ -253,127 +229,129 @@ def _judged(
 
 
 def _run_job(attempt: Attempt, earlier: Results) -> Job:
+    backend = attempt.unit.target.described
     drawn, picked = _judged(attempt, earlier, attempt.most_runs)
-    if not drawn and not attempt.unit.target.described.is_emulated:
+    if not drawn and not backend.is_emulated:
         drawn = earlier[DRAW].values["calibration"][:1]  # some faults show only at the first call
-    job = attempt.jobs.run(attempt.unit.target, earlier[LOWER].name(PTE_FILE), [*drawn, *picked])
-    job["keeps_state"], job["in_a_row"] = _keeps_state(earlier), _in_a_row(attempt, earlier)
-    return _scripted(job, attempt, earlier)
-
-
-def _replay_job(attempt: Attempt, earlier: Results) -> Job:
-    job = cast(RunJob, _run_job(attempt, earlier))
-    job["answers"] = f"results/{attempt.answers}"
-    return job
-
-
-def _comparison(attempt: Attempt, earlier: Results, most: int | None) -> CompareJob:
-    drawn, picked = _judged(attempt, earlier, most)
-    job = attempt.jobs.compare(_calibrated(attempt, earlier), drawn, picked, earlier[REFERENCE])
-    job["in_a_row"] = _in_a_row(attempt, earlier)
-    return job
-
-
-def _survey_job(attempt: Attempt, earlier: Results) -> Job:
-    return _scripted(_comparison(attempt, earlier, None), attempt, earlier)
+    runner = attempt.device or jobs.OnTheHost(
+        kind="host", pte=earlier[LOWER].name(PTE_FILE), backend=backend.name, sdk=attempt.sdk
+    )
+    return jobs.RunJob(runner=runner, script=_script(attempt, earlier), samples=[*drawn, *picked])
 
 
 def _compare_job(attempt: Attempt, earlier: Results) -> Job:
-    job = _comparison(attempt, earlier, attempt.most_runs)
-    job["answers"] = [earlier[RUN].name(answers_file(it["index"])) for it in job["samples"]]
-    return _scripted(job, attempt, earlier)
+    """Before the file has run, this is the survey of all samples."""
+    drawn, picked = _judged(attempt, earlier, attempt.most_runs if RUN in earlier else None)
+    files = [answers_file(it["index"]) for it in (*drawn, *picked)]
+    metric, users_metric = attempt.jobs.metric()
+    return jobs.CompareJob(
+        graphs=_graphs(attempt, earlier),
+        sdk=attempt.sdk,
+        plan=f"results/{plan_of(attempt, earlier)}",
+        script=_script(attempt, earlier),
+        samples=[*drawn, *picked],
+        drawn=len(drawn),
+        reference=earlier[REFERENCE].name(RESULT_FILE),
+        references=[earlier[REFERENCE].name(it) for it in files],
+        answers=[earlier[RUN].name(it) for it in files] if RUN in earlier else [],
+        metric=metric,
+        users_metric=users_metric,
+        slices={
+            name: jobs.Slice(output=it.output, axis=it.axis, start=it.start, stop=it.stop)
+            for name, it in attempt.recipe.model.slices.items()
+        },
+    )
 
 
 def _locate_job(attempt: Attempt, earlier: Results) -> Job:
-    samples = _in_traced_order(earlier[DRAW].values)
-    if attempt.recipe.model.has_a_driver:
-        samples = samples[: len(_recorded(earlier))]
-    job = attempt.jobs.locate(_graph(attempt, earlier), attempt.unit, samples)
-    return _scripted(job, attempt, earlier)
+    samples = _judged_first(earlier)[:_SAMPLES_TO_LOCATE]
+    precision = attempt.unit.target.described.precision(attempt.precision)
+    return jobs.LocateJob(
+        graphs=_graphs(attempt, earlier),
+        sdk=attempt.sdk,
+        draft=attempt.draft,
+        script=_script(attempt, earlier),
+        samples=samples[: len(_recorded(earlier))] if attempt.jobs.driver() else samples,
+        soc=attempt.unit.soc,
+        enough_db=max(CLOSE_ENOUGH_DB, precision.least_sqnr_db or 0),
+    )
 
 
 def _evaluates(attempt: Attempt) -> bool:
     return attempt.recipe.evaluation_count > 0
 
 
-DRAW: Stage[DrawResult] = Stage(
+DRAW: Stage[results.DrawResult] = Stage(
     name="draw", after=(), job=lambda attempt, _: attempt.jobs.draw(), subject=lambda attempt: None
 )
-TRACE: Stage[TraceResult] = Stage(
+TRACE: Stage[results.TraceResult] = Stage(
     name="trace",
     after=(DRAW,),
     job=_trace_job,
-    is_needed=lambda attempt: attempt.recipe.model.is_traced,
-    subject=lambda attempt: None,
+    subject=lambda attempt: attempt.unit.name if attempt.unit.target.sizes else None,
+    is_of_the_float_model=True,
 )
-CALIBRATE: Stage[None] = Stage(
-    name="calibrate",
+PLAN: Stage[None] = Stage(
+    name="plan",
     after=(DRAW, TRACE),
-    job=_calibrate_job,
-    is_needed=lambda attempt: attempt.is_calibrated and not attempt.ranges,
+    job=_plan_job,
+    is_needed=lambda attempt: not attempt.plan,
     subject=lambda attempt: attempt.unit.name,  # all its SoCs share it
-    is_divisible=lambda attempt: attempt.observer not in ("histogram", None),
+    is_divisible=lambda it: it.draft["quantization"]["observer"] not in ("histogram", None),
 )
-LOWER: Stage[LowerResult] = Stage(name="lower", after=(DRAW, TRACE, CALIBRATE), job=_lower_job)
+LOWER: Stage[results.LowerResult] = Stage(
+    name="lower",
+    after=(DRAW, TRACE, PLAN),
+    job=lambda attempt, earlier: _lower_job(attempt, earlier, share_weights=False),
+    is_needed=lambda attempt: not attempt.device,
+)
 # Lowers again. This file is shipped, and the one above, which the host can run, is judged.
-SHARE: Stage[LowerResult] = Stage(
+SHARE: Stage[results.LowerResult] = Stage(
     name="share",
     after=LOWER.after,
     job=_lower_job,
-    is_needed=lambda attempt: attempt.unit.target.share_weights,
+    is_needed=lambda attempt: attempt.unit.target.share_weights and not attempt.device,
 )
-REFERENCE: Stage[ReferenceResult] = Stage(
+REFERENCE: Stage[results.ReferenceResult] = Stage(
     name="reference",
-    after=(DRAW, TRACE, LOWER),  # which shows whether the model keeps state
+    after=(DRAW, TRACE),
     job=_reference_job,
     is_needed=_evaluates,
-    subject=lambda attempt: None,
+    subject=TRACE.subject,
+    is_of_the_float_model=True,
     is_divisible=lambda attempt: True,
 )
-SURVEY: Stage[SurveyResult] = Stage(
+SURVEY: Stage[results.SurveyResult] = Stage(
     name="survey",
-    after=(DRAW, TRACE, CALIBRATE, LOWER, REFERENCE),
-    job=_survey_job,
+    after=(DRAW, TRACE, PLAN, REFERENCE),
+    job=_compare_job,
     is_needed=lambda attempt: _evaluates(attempt) and attempt.most_runs is not None,
-    subject=lambda attempt: attempt.unit.name,
+    subject=PLAN.subject,
     is_divisible=lambda attempt: True,
 )
-RUN: Stage[RunResult] = Stage(
+RUN: Stage[results.RunResult] = Stage(
     name="run",
     after=(DRAW, TRACE, LOWER, REFERENCE, SURVEY),
     job=_run_job,
-    is_divisible=lambda attempt: True,
+    is_divisible=lambda attempt: not attempt.device,
 )
-COMPARE: Stage[CompareResult] = Stage(
+COMPARE: Stage[results.CompareResult] = Stage(
     name="compare",
-    after=(DRAW, TRACE, CALIBRATE, LOWER, REFERENCE, SURVEY, RUN),
+    after=(DRAW, TRACE, PLAN, REFERENCE, SURVEY, RUN),
     job=_compare_job,
-    is_needed=_evaluates,
+    is_needed=lambda it: _evaluates(it) and not (it.device and it.device["answers"] is None),
     is_divisible=lambda attempt: True,
 )
-STAGES: tuple[Stage[Any], ...] = (
-    DRAW,
-    TRACE,
-    CALIBRATE,
-    LOWER,
-    SHARE,
-    REFERENCE,
-    SURVEY,
-    RUN,
-    COMPARE,
-)
+STAGES: tuple[Stage[Any], ...] = (DRAW, TRACE, PLAN, LOWER, SHARE, REFERENCE, SURVEY, RUN, COMPARE)
 # Not on the way to a file: it is taken only after the backend has failed.
-LOCATE: Stage[LocateResult] = Stage(name="locate", after=(DRAW, TRACE), job=_locate_job)
-# For a device, these two take the place of RUN: one before the device runs, and one after.
-RECORD: Stage[None] = Stage(name="record", after=RUN.after, job=_run_job)
-REPLAY: Stage[RunResult] = Stage(name="replay", after=RUN.after, job=_replay_job)
+LOCATE: Stage[results.LocateResult] = Stage(name="locate", after=(DRAW, TRACE), job=_locate_job)
 
 
-def accuracy_of(results: Results) -> Accuracy:
+def accuracy_of(earlier: Results) -> results.Accuracy:
     """Where the file ran on a few samples, the other two forms have their figures on all."""
-    accuracy: Accuracy = {**results[COMPARE].values, "not_run": None}
-    if SURVEY in results:
-        surveyed = results[SURVEY].values
+    accuracy: results.Accuracy = {**earlier[COMPARE].values, "not_run": None}
+    if SURVEY in earlier:
+        surveyed = earlier[SURVEY].values
         accuracy["float"], accuracy["quantized"] = surveyed["float"], surveyed["quantized"]
         accuracy["why_no_metric"] = surveyed["why_no_metric"]
     return accuracy

@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from toolchain.executors.base import Executor, Launch
+from toolchain.executors.choose import ExecutorName, tried_out
 from toolchain.executors.session import open_session
-from toolchain.pipeline.inputs import Inputs, backend_code
+from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.scheduler import Worker
 from toolchain.pipeline.units import Unit, roles_for
 from toolchain.protocol.events import Limits, Settings
@@ -26,16 +27,17 @@ def started_worker(
         inputs.download(role)
     installer = inputs.installer(work)
     executor.prepare(installer)
-    workers = {unit.target.described.worker for unit in units}
-    for code in (backend_code(it) for it in workers if isinstance(it, Path)):
-        code.write_into(work / "code" / code.sha256)
-    settings = Settings(
-        limits=_limits(recipe.limits), backend_modules=[it for it in workers if isinstance(it, str)]
-    )
+    modules = sorted({unit.target.described.worker for unit in units})
+    settings = Settings(limits=_limits(recipe.limits), backend_modules=modules)
     laid_out = inputs.lay_out(roles, work)
     launch = Launch(work, laid_out.readable, settings)
     with open_session(executor, installer, launch) as session:
         yield Worker(session, laid_out.require_unchanged)
+
+
+def tried_for(inputs: Inputs, executor: Executor, asked: ExecutorName | Executor) -> Executor:
+    store, sources = inputs.store, inputs.paths.values()
+    return tried_out(executor, asked, inputs.layers, store.cache, sources, store.progress)
 
 
 def _limits(limits: schema.Limits) -> Limits:

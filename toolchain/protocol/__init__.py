@@ -8,7 +8,8 @@ import hashlib
 import json
 
 RESULT_FILE = "result.json"
-EXAMPLES_FILE = "examples.safetensors"
+GRAPHS_FILE = "graphs.safetensors"
+PLAN_FILE = "plan.json"
 RANGES_FILE = "ranges.json"
 PTE_FILE = "model.pte"
 DEVICE_CALLS_FILE = "calls.bin"
@@ -22,9 +23,9 @@ HOW_TO_GET_CUDA = (
 )
 
 
-def calls_file(position: int) -> str:
+def calls_file(index: int) -> str:
     """Holds the calls that one sample led to on the float model."""
-    return f"calls-{position}.safetensors"
+    return f"calls-{index}.safetensors"
 
 
 def answers_file(index: int) -> str:

@@ -6,13 +6,12 @@ digest of a job covers all that its stage reads.
 
 from typing import Any, Literal, NotRequired, TypedDict
 
-from toolchain.catalog.backends.description import Kind
+from toolchain.catalog.passes import Kind
 from toolchain.protocol.signatures import Signature
 
 StageName = Literal[
-    "draw", "trace", "calibrate", "lower", "share", "reference", "survey", "run", "compare",
-    "locate", "record", "replay",
-]  # fmt: skip
+    "draw", "trace", "plan", "lower", "share", "reference", "survey", "run", "compare", "locate"
+]
 
 
 class Code(TypedDict):
@@ -49,7 +48,7 @@ class Model(TypedDict):
     weights: str | None
     methods: dict[str, Method]
     task: str  # its name in the catalog, and empty for none
-    normalization: NotRequired[Normalization]  # the file takes bytes, and does this itself
+    normalization: Normalization | None  # the file takes bytes, and does this itself
 
 
 class Driver(TypedDict):
@@ -60,21 +59,12 @@ class Driver(TypedDict):
 
 
 class Traced(TypedDict):
-    """What running the model showed of its methods, and what a target makes of them."""
+    """What running the model showed of its methods, and what a target's `sizes` make of them."""
 
     signatures: dict[str, Signature]
-    orders: list[list[str]]  # in which the samples first call the methods
     sizes: dict[str, list[int]]
-    constants: NotRequired[dict[str, Any]]  # that the model brings itself
-    size_limits: NotRequired[dict[str, str]]  # why a method has no one graph for all its sizes
-
-
-class Script(TypedDict):
-    """How samples become calls. Without one, a sample is one call of `forward`."""
-
-    driver: Driver | None
-    traced: Traced
-    recorded: dict[str, str]  # the calls, by the sample's index; without a driver, of just a few
+    constants: dict[str, Any]  # that the model brings itself
+    keeps_state: bool
 
 
 class Data(TypedDict):
@@ -88,6 +78,26 @@ class Sample(TypedDict):
     sha256: str
 
 
+class Script(TypedDict):
+    """How samples become calls."""
+
+    seed: int
+    data: Data
+    driver: Driver | None
+    traced: Traced
+    recorded: dict[str, str]  # the calls, by the sample's index; without a driver, of just a few
+    in_a_row: list[Sample]  # for a model with state and no driver
+
+
+class Graphs(TypedDict):
+    """The exported methods. Their weights are the model's, which each stage builds again."""
+
+    seed: int
+    onednn: bool
+    model: Model
+    file: str
+
+
 class Override(TypedDict):
     module: str | None
     op: str | None
@@ -96,45 +106,31 @@ class Override(TypedDict):
 
 class Quantization(TypedDict):
     precision: str
-    kind: Kind
+    kind: Kind  # static, if any layer is
     observer: str | None
     per_channel: bool
     overrides: list[Override]
-    repairs: list[str]  # those of the backend that are on
     on_cpu: list[str]  # the nodes that the backend is not given
-    share_weights: NotRequired[bool]
-    performance_mode: NotRequired[str]
-    group_size: NotRequired[int]  # only where weights or embeddings are rounded by themselves
-    embeddings: NotRequired[str | None]
-    keep_at_8_bits: NotRequired[float]
+
+
+class PlannedPass(TypedDict):
+    name: str
+    options: dict[str, Any]
+    found: NotRequired[Any]  # by its search
+
+
+class Plan(TypedDict):
+    """With the model, all that decides a file. A draft is one whose passes have not searched."""
+
+    format: Literal[1]
+    backend: str
+    quantization: Quantization
+    passes: list[PlannedPass]
 
 
 class LockedSdk(TypedDict):
     version: str
     sha256: str
-
-
-class BackendCode(TypedDict):
-    code: Code
-    sdk: LockedSdk | None
-
-
-class Graph(TypedDict):
-    """All that decides the methods which a backend prepares."""
-
-    seed: int
-    onednn: bool
-    model: Model
-    examples: str  # the first call of each method
-    traced: NotRequired[Traced]
-    backend: BackendCode
-    quantization: Quantization
-
-
-class Calibrated(TypedDict):
-    graph: Graph
-    ranges: str | None
-    repair_biases: bool
 
 
 class Slice(TypedDict):
@@ -149,62 +145,71 @@ class DrawJob(TypedDict):
     data: Data
     calibration: int
     evaluation: int
-    shapes_may_differ: NotRequired[bool]
-    assets_from: NotRequired[str | None]
+    shapes_may_differ: bool
+    assets_from: str | None
 
 
 class TraceJob(TypedDict):
     seed: int
+    onednn: bool
     model: Model
     driver: Driver | None
     data: Data
     samples: list[Sample]
-    recorded: int  # how many of the first have their calls kept
+    recorded: list[int]  # the indexes of those whose calls are kept
     most_bytes: int | None  # of calls; the samples past that are left out
-    checks_the_export: NotRequired[bool]
+    sizes: list[int] | dict[str, list[int]]
+    checks_the_export: bool
 
 
-class CalibrateJob(TypedDict):
-    graph: Graph
-    data: Data
+class PlanJob(TypedDict):
+    graphs: Graphs
+    sdk: LockedSdk | None
+    draft: Plan
+    script: Script
     samples: list[Sample]
-    driver: NotRequired[Driver | None]
 
 
 class LowerJob(TypedDict):
-    calibrated: Calibrated
+    graphs: Graphs
+    sdk: LockedSdk | None
+    plan: str
     soc: str | None
-    constants: NotRequired[dict[str, Any]]
+    options: dict[str, Any]  # the backend's own
+    constants: dict[str, Any]
 
 
 class ReferenceJob(TypedDict):
-    seed: int
-    onednn: bool
-    model: Model
-    examples: str
-    data: Data
+    graphs: Graphs
+    script: Script
     samples: list[Sample]
     most_bytes: int | None  # of answers; the samples past that are left out
     spare: list[Sample]  # these are only searched for rare events
-    script: NotRequired[Script]
-    in_a_row: list[Sample]
+
+
+class OnTheHost(TypedDict):
+    kind: Literal["host"]
+    pte: str
+    backend: str
+    sdk: LockedSdk | None
+
+
+class OnADevice(TypedDict):
+    kind: Literal["device"]
+    answers: str | None  # with none yet, the calls are written out for it
 
 
 class RunJob(TypedDict):
-    pte: str
-    backend: BackendCode
-    seed: int
-    data: Data
+    runner: OnTheHost | OnADevice
+    script: Script
     samples: list[Sample]
-    script: NotRequired[Script]
-    keeps_state: NotRequired[bool]
-    in_a_row: NotRequired[list[Sample]]  # for a model with state and no driver
-    answers: NotRequired[str]  # that a device gave
 
 
 class CompareJob(TypedDict):
-    calibrated: Calibrated
-    data: Data
+    graphs: Graphs
+    sdk: LockedSdk | None
+    plan: str
+    script: Script
     samples: list[Sample]
     drawn: int  # how many of the first are a fair draw; the others were picked
     reference: str  # that stage's result
@@ -213,18 +218,11 @@ class CompareJob(TypedDict):
     metric: str | None  # in the catalog; gates judge this one
     users_metric: Code | None
     slices: dict[str, Slice]
-    script: NotRequired[Script]
-    in_a_row: list[Sample]
 
 
-class LocateJob(TypedDict):
-    graph: Graph
+class LocateJob(PlanJob):
     soc: str | None
-    repair_biases: bool
-    data: Data
-    samples: list[Sample]
     enough_db: float  # a file this close to float has no fault, however good its graph is
-    script: NotRequired[Script]
 
 
-Job = DrawJob | TraceJob | CalibrateJob | LowerJob | ReferenceJob | RunJob | CompareJob | LocateJob
+Job = DrawJob | TraceJob | PlanJob | LowerJob | ReferenceJob | RunJob | CompareJob | LocateJob

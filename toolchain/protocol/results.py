@@ -3,8 +3,7 @@
 import sys
 from typing import Any, Literal, NotRequired
 
-from toolchain.protocol.jobs import Normalization, Sample
-from toolchain.protocol.signatures import Signature
+from toolchain.protocol.jobs import Normalization, Sample, Traced
 
 if sys.version_info >= (3, 12):
     from typing import TypedDict
@@ -29,13 +28,6 @@ class DrawResult(TypedDict):
     normalization: Normalization | None  # that the loader leaves to the model
 
 
-class TraceResult(TypedDict):
-    signatures: dict[str, Signature]
-    orders: list[list[str]]
-    constants: dict[str, Any]
-    size_limits: dict[str, str]
-
-
 class MethodRecord(TypedDict):
     """What the file itself does not say of a method."""
 
@@ -47,6 +39,13 @@ class MethodRecord(TypedDict):
     state: list[str]
     """The buffers that it reads or writes."""
     has_layers: bool
+
+
+class TraceResult(TypedDict):
+    traced: Traced
+    methods: list[MethodRecord]
+    outputs: list[str]
+    unused_weights: list[str]
 
 
 class Repair(TypedDict):
@@ -78,9 +77,6 @@ class Traffic(TypedDict):
 
 
 class LowerResult(TypedDict):
-    methods: list[MethodRecord]
-    outputs: list[str]
-    unused_weights: list[str]
     repairs: list[Repair]
     cpu_ops: list[CpuOp]
     float_weights: float
@@ -106,8 +102,7 @@ class ReferenceResult(TypedDict):
 
 
 class RunResult(TypedDict):
-    answered: int
-    without_a_result: NotRequired[int]  # samples on which a driver strays from the recorded calls
+    without_a_result: int  # samples on which a driver strays from the recorded calls
 
 
 class Culprit(TypedDict):

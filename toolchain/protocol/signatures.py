@@ -31,6 +31,10 @@ def varying_axes(signature: Signature) -> Iterator[tuple[int, int, list[int]]]:
                 yield position, axis, bounds
 
 
+def bounds_by_method(signatures: Mapping[str, Signature]) -> dict[str, list[list[int]]]:
+    return {name: [bounds for *_, bounds in varying_axes(it)] for name, it in signatures.items()}
+
+
 def sized_name(method: str, size: int) -> str:
     return f"{method}_{size}"
 

@@ -128,8 +128,8 @@ class Model(CallSection):
         return bool(self.driver or self.described_task.methods)
 
     @property
-    def is_traced(self) -> bool:
-        """Whether the model has to run before its calls are known."""
+    def shapes_may_differ(self) -> bool:
+        """Between samples. The model then has to run to show whether each one fits."""
         return bool(self.has_a_driver or self.methods or self.exported)
 
     @model_validator(mode="after")

@@ -277,7 +277,7 @@ class Recipe(Section):
             why = f"this task takes `{task.loader}`" if task else "this loader needs `model.hub`"
             raise WrongAt(f"{why}; or name a loader of your own", "data", "loader")
         for name, target in self.targets.items():
-            if task and task.methods and not target.described.takes_dynamic_shapes:
+            if task and task.methods and not target.described.kv_cache:
                 message = f"{task.name} does not work on {target.backend} yet; use xnnpack"
                 raise WrongAt(message, "targets", name, "backend")
             if self.gates_for(name).max_kl is not None and not (task and task.methods):

@@ -1,11 +1,13 @@
 """A target: one backend at one precision, and the gates that its files must pass."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Iterable
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Discriminator, Field, Tag, WithJsonSchema, model_validator
 
 from toolchain.catalog.backends import BACKENDS
 from toolchain.catalog.backends.description import OBSERVERS, Backend
+from toolchain.catalog.options import Option
 from toolchain.protocol.signatures import sizes_by_method
 from toolchain.recipe.fields import (
     TEXT_OR_NUMBER,
@@ -17,13 +19,13 @@ from toolchain.recipe.fields import (
     one_or_many,
 )
 from toolchain.recipe.methods import AxisSize
+from toolchain.recipe.options import section_of
 from toolchain.recipe.spelling import unknown
 from toolchain.recipe.units import parse_size
 
 LEAST_SQNR_DB = 6.0
 _ALL_PRECISIONS = [it.name for backend in BACKENDS.values() for it in backend.precisions]
 _ALL_DEVICES = [it.name for backend in BACKENDS.values() for it in backend.devices]
-_ALL_MODES = [it for backend in BACKENDS.values() for it in backend.performance_modes]
 Precision = Annotated[str, WithJsonSchema({"enum": _ALL_PRECISIONS})]
 _SizeList = Annotated[list[AxisSize], Field(max_length=32), *one_or_many({"type": "integer"})]
 Sizes = Annotated[
@@ -95,36 +97,18 @@ class Override(Section):
         return self
 
 
-class Repairs(Section):
-    biases: bool = True
-    """Widen weight scales where a bias would not fit int32."""
-    casts: bool = True
-    """Keep casts from an integer or a bool to float right on QNN."""
-    masks: bool = True
-    """Keep an attention mask of -inf or a huge negative from swamping the scores."""
-    padding: bool = True
-    """Rewrite padding that a backend cannot take as it stands."""
-    shared_layers: bool = True
-    """Give each call of a layer parameters of its own, where sharing them fails."""
-    constants: bool = True
-    """Keep a uniform constant that is joined to a tensor right on QNN."""
-    rewrites: bool = True
-    """Write an op that a backend cannot take in a form that computes the same."""
-    integers: bool = True
-    """Keep integer arithmetic exact on QNN."""
-    scales: bool = True
-    """Fold a constant scale and shift into the layer before it."""
-    parts: bool = True
-    """Keep the parts of a tensor that differ in scale from sharing one range."""
-    saturation: bool = True
-    """Cut the range before an activation to what the activation lets through."""
+_SWITCHES = {it.switch.name: it.switch for b in BACKENDS.values() for it in b.passes if it.switch}
+_OPTIONS = {it.name: it for backend in BACKENDS.values() for it in backend.all_options}
+
+
+class Repairs(section_of("Switches", _SWITCHES.values())):  # type: ignore[misc]
     stamps: bool = True
     """Has no effect: every QNN file gets stamps of its own."""
     cpu_fallback: bool = True
     """Leave an op that the backend is found to get wrong on the CPU, and build again."""
 
 
-class Target(Section):
+class Target(section_of("Options", _OPTIONS.values())):  # type: ignore[misc]
     backend: Annotated[
         str,
         AfterValidator(one_of("backend", BACKENDS)),
@@ -143,26 +127,19 @@ class Target(Section):
         | None
     ) = None
     per_channel: bool = True
-    embeddings: Literal["int8", "int4"] | None = None
-    """Quantize the embedding tables too."""
-    group_size: Annotated[int, Field(ge=32, le=1024, multiple_of=32)] = 32
-    """How many 4-bit weights share a scale."""
-    keep_at_8_bits: Annotated[float, Field(ge=0, le=1)] = 0.33
-    """The largest share of 4-bit weights that may get 8 bits, where their layers are sensitive."""
     overrides: list[Override] = []
     """The first that matches a node decides its precision."""
     sizes: Sizes = []
     """Makes one method of fixed shapes for each size of a dynamic one."""
-    share_weights: bool = False
-    """Store the methods' weights once, in a file that the host cannot run."""
-    performance_mode: Annotated[str, WithJsonSchema({"enum": _ALL_MODES})] | None = None
-    """The clocks and voltage that the file asks of the NPU. The default is burst."""
     repairs: Repairs = Repairs()
     gates: Gates = Gates()
 
     @property
     def described(self) -> Backend:
         return BACKENDS[self.backend]
+
+    def values_of(self, options: Iterable[Option]) -> dict[str, Any]:
+        return {it.name: getattr(self, it.name) for it in options}
 
     def precisions_to_try(self, soc: str | None) -> list[str]:
         if self.precision != "auto":
@@ -184,11 +161,7 @@ class Target(Section):
     @model_validator(mode="after")
     def _fits_its_backend(self) -> Self:
         self._check_devices()
-        self._check_npu_options()
-        if self.share_weights and not self.described.shares_weights_on_request:
-            raise WrongAt(
-                f"{self.backend} stores weights once anyway; remove this", "share_weights"
-            )
+        self._check_options()
         if self.ladder and self.precision != "auto":
             raise WrongAt("`ladder` needs `precision: auto`", "ladder")
         precisions = self.described.precisions
@@ -200,10 +173,6 @@ class Target(Section):
         floats = [it.name for it in precisions if it.kind == "float"]
         if self.overrides and self.precision in floats:
             raise WrongAt(f"{self.precision} quantizes nothing; remove `overrides`", "overrides")
-        if self.embeddings and not any(it.weight_bits for it in precisions):
-            raise WrongAt(
-                f"{self.backend} cannot quantize embeddings apart; remove this", "embeddings"
-            )
         if self.embeddings and self.precision in floats:
             raise WrongAt(f"{self.precision} quantizes nothing; choose 8da8w", "embeddings")
         mixable = [it.name for it in precisions if it.is_mixable]
@@ -225,13 +194,11 @@ class Target(Section):
         if len(set(self.soc)) < len(self.soc):
             raise WrongAt("a SoC is listed twice; remove one", "soc")
 
-    def _check_npu_options(self) -> None:
-        mode, modes = self.performance_mode, self.described.performance_modes
-        if mode is not None and mode not in modes:
-            lack = f"{self.backend} has no performance modes; remove this"
-            raise WrongAt(
-                unknown("performance mode", mode, modes) if modes else lack, "performance_mode"
-            )
+    def _check_options(self) -> None:
+        for it in _OPTIONS.values():
+            is_given = getattr(self, it.name) != it.default
+            if is_given and it.elsewhere and it not in self.described.all_options:
+                raise WrongAt(f"{self.backend} {it.elsewhere}; remove this", it.name)
         if self.gates.max_spill is not None and not self.described.counts_traffic:
             raise WrongAt(f"{self.backend} counts no spills; remove this", "gates", "max_spill")
 

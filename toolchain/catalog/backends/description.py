@@ -3,10 +3,10 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Literal
 
-Kind = Literal["static", "dynamic", "float"]
+from toolchain.catalog.options import Option
+from toolchain.catalog.passes import Kind, Pass
+
 OBSERVERS = ("min-max", "moving-average", "histogram")
 
 
@@ -65,8 +65,8 @@ class Sdk:
 @dataclass(frozen=True, kw_only=True)
 class Backend:
     name: str
-    worker: str | Path
-    """What defines `BACKEND` in the worker: a module of ptebuild, or a file of its own."""
+    worker: str
+    """The module that defines `BACKEND`."""
     precisions: tuple[Precision, ...]
     """The first is the default."""
     ladder: tuple[str, ...]
@@ -74,17 +74,22 @@ class Backend:
     devices: tuple[Device, ...] = ()
     """With any, a target lists its own under `soc`, and gets one file for each."""
     example_device: str | None = None
-    repairs: Mapping[str, tuple[Kind, ...]] = field(default_factory=dict)
-    """The keys of a target's `repairs` that it acts on, and at which kinds of precision."""
+    passes: tuple[Pass, ...] = ()
+    """In the order in which they search, and in which they change a graph."""
+    options: tuple[Option, ...] = ()
+    """The keys of a target that its lowering reads."""
+    kv_cache: str | None = None
+    """The module with its attention over a cache, which the tasks that write tokens need."""
     sdk: Sdk | None = None
     is_emulated: bool = False
     """Its files run slowly on the host, so without evaluation they are only loaded."""
     takes_dynamic_shapes: bool = False
-    shares_weights_on_request: bool = False
-    """Each method has its own copy otherwise, and the host can run only such a file."""
-    performance_modes: tuple[str, ...] = ()
     counts_traffic: bool = False
     """Its compiler says how many bytes a call reads from main memory, and spills to it."""
+
+    @property
+    def all_options(self) -> list[Option]:
+        return [*self.options, *(option for it in self.passes for option in it.options)]
 
     def precision(self, name: str) -> Precision:
         return {it.name: it for it in self.precisions}[name]

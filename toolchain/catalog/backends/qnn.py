@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
+from toolchain.catalog import passes
 from toolchain.catalog.backends.description import Backend, Device, Precision, Sdk
+from toolchain.catalog.options import Option
+from toolchain.catalog.passes import ALWAYS, STATIC, Pass, switch
 
 
 class Soc(NamedTuple):
@@ -120,6 +123,19 @@ SDK = Sdk(
     compiler="libQnnHtp.so",
 )
 
+_OWN = "backends.qnn.passes"
+_CASTS = switch("casts", "Keep casts from an integer or a bool to float right on QNN.")
+_CONSTANTS = switch("constants", "Keep a uniform constant that is joined to a tensor right on QNN.")
+_SATURATION = switch("saturation", "Cut the range before an activation to what it lets through.")
+_SHARE_WEIGHTS = Option(
+    "share_weights", bool, False, "Store the methods' weights once. The host cannot run that file.",
+    elsewhere="stores weights once anyway",
+)  # fmt: skip
+_PERFORMANCE_MODE = Option(
+    "performance_mode", str, None, "The clocks that the file asks of the NPU, by default burst.",
+    choices=PERFORMANCE_MODES, elsewhere="has no performance modes",
+)  # fmt: skip
+
 QNN = Backend(
     name="qnn",
     worker="toolchain.worker.backends.qnn",
@@ -133,21 +149,24 @@ QNN = Backend(
     ladder=("8a8w", "16a8w", "16a16w", "fp16"),
     devices=tuple(_device(name, soc) for name, soc in SOCS.items()),
     example_device="SM8550",
-    repairs={
-        "casts": ("static", "float"),
-        "constants": ("static",),
-        "integers": ("static", "float"),
-        "masks": ("static",),
-        "padding": ("static", "float"),
-        "parts": ("static",),
-        "rewrites": ("static", "float"),
-        "saturation": ("static",),
-        "scales": ("static", "float"),
-        "shared_layers": ("static",),
-    },
+    passes=(
+        Pass(f"{_OWN}.masks", STATIC, passes.MASKS),
+        Pass("passes.scales", ALWAYS, passes.SCALES),
+        Pass(f"{_OWN}.rewrites", ALWAYS, passes.REWRITES),
+        Pass(f"{_OWN}.integers", ALWAYS, passes.INTEGERS),
+        Pass(f"{_OWN}.casts", ALWAYS, _CASTS),
+        Pass(f"{_OWN}.padding", ALWAYS, passes.PADDING),
+        Pass("passes.shared_layers", STATIC, passes.SHARED),
+        Pass(f"{_OWN}.constants", STATIC, _CONSTANTS),
+        Pass("passes.parts", STATIC, passes.PARTS),
+        Pass(f"{_OWN}.concat_histograms", STATIC),
+        Pass("passes.ranges", STATIC),
+        Pass("passes.saturation", STATIC, _SATURATION),
+        Pass("passes.biases", STATIC, passes.BIASES),
+        Pass("passes.divisions", ALWAYS, passes.INTEGERS),
+    ),
+    options=(_SHARE_WEIGHTS, _PERFORMANCE_MODE),
     sdk=SDK,
     is_emulated=True,
-    shares_weights_on_request=True,
-    performance_modes=PERFORMANCE_MODES,
     counts_traffic=True,
 )

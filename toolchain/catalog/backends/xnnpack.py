@@ -1,6 +1,24 @@
 """CPUs, through XNNPACK."""
 
+from toolchain.catalog import passes
 from toolchain.catalog.backends.description import Backend, Precision
+from toolchain.catalog.options import Option
+from toolchain.catalog.passes import ALWAYS, QUANTIZED, STATIC, Pass
+
+_OWN = "backends.xnnpack.passes"
+_GROUP_SIZE = Option(
+    "group_size", int, 32, "How many 4-bit weights share a scale.",
+    {"ge": 32, "le": 1024, "multiple_of": 32},
+)  # fmt: skip
+_EMBEDDINGS = Option(
+    "embeddings", str, None, "Quantize the embedding tables too.",
+    choices=("int8", "int4"), elsewhere="cannot quantize embeddings apart",
+)  # fmt: skip
+_KEEP_AT_8_BITS = Option(
+    "keep_at_8_bits", float, 0.33,
+    "The largest share of 4-bit weights that may get 8 bits, where their layers are sensitive.",
+    {"ge": 0, "le": 1},
+)  # fmt: skip
 
 XNNPACK = Backend(
     name="xnnpack",
@@ -13,14 +31,21 @@ XNNPACK = Backend(
         Precision(name="fp32", kind="float", least_sqnr_db=60),
     ),
     ladder=("int8", "int8-dynamic", "fp32"),
-    repairs={
-        "integers": ("static", "dynamic", "float"),
-        "masks": ("static",),
-        "padding": ("static",),
-        "parts": ("static",),
-        "rewrites": ("static",),
-        "scales": ("static", "dynamic"),
-        "shared_layers": ("static", "dynamic", "float"),
-    },
+    passes=(
+        Pass(f"{_OWN}.masks", STATIC, passes.MASKS),
+        Pass(f"{_OWN}.integers", STATIC, passes.INTEGERS),
+        Pass(f"{_OWN}.scales", QUANTIZED, passes.SCALES),
+        Pass(f"{_OWN}.padding", STATIC, passes.PADDING),
+        Pass(f"{_OWN}.shared_layers", QUANTIZED, passes.SHARED),
+        Pass(f"{_OWN}.rewrites", STATIC, passes.REWRITES),
+        Pass(f"{_OWN}.rounding", QUANTIZED, options=(_GROUP_SIZE, _EMBEDDINGS)),
+        Pass("passes.parts", STATIC, passes.PARTS),
+        Pass("passes.ranges", STATIC),
+        Pass(f"{_OWN}.sensitivity", QUANTIZED, options=(_GROUP_SIZE, _KEEP_AT_8_BITS)),
+        Pass("passes.biases", STATIC, passes.BIASES),
+        Pass(f"{_OWN}.weight_names", ALWAYS, passes.SHARED),
+        Pass("passes.divisions", ALWAYS, passes.INTEGERS),
+    ),
+    kv_cache="toolchain.worker.backends.xnnpack.kv_cache",
     takes_dynamic_shapes=True,
 )

@@ -1,16 +1,11 @@
 """A file is a set of methods, and a sample is a list of calls of them."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
 from toolchain.protocol.signatures import FORWARD
-from toolchain.worker.core.trees import load_tree, save_tree
-
-ANOTHER = "(another sample)"  # among the examples
 
 Inputs = tuple[torch.Tensor, ...]
 Outputs = dict[str, torch.Tensor]
@@ -19,6 +14,12 @@ Outputs = dict[str, torch.Tensor]
 class Call(NamedTuple):
     method: str
     inputs: Inputs
+
+
+class Run(NamedTuple):
+    calls: list[Call]  # from the model's initial state
+    tag: str = ""  # sets its outputs apart from those of the sample's own run
+    lead: int = 0  # how many calls only lead up to those that are judged
 
 
 def qualified(method: str, name: str) -> str:
@@ -44,13 +45,3 @@ def inputs_digest(inputs: Inputs) -> str:
     for tensor in inputs:
         digest.update(tensor.reshape(-1).view(torch.uint8).numpy())
     return digest.hexdigest()
-
-
-def save_groups(groups: Mapping[str, Sequence[torch.Tensor]], file: Path) -> None:
-    """Each method's example."""
-    save_tree(dict(groups), file)
-
-
-def load_groups(file: Path) -> dict[str, Inputs]:
-    """Export takes one tensor that is passed twice for one input, so each is a copy."""
-    return {name: tuple(map(plain, tensors)) for name, tensors in load_tree(file).items()}

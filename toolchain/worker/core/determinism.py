@@ -2,6 +2,8 @@
 
 import hashlib
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy
 import torch
@@ -20,3 +22,13 @@ def pin_torch() -> None:
     # Left on, torch picks a library by CPU and shape. `kernels` calls oneDNN by name instead.
     torch.backends.mkldnn.enabled = False
     torch.backends.nnpack.set_flags(False)
+
+
+@contextmanager
+def quick_kernels(are_wanted: bool) -> Iterator[None]:
+    """For answers that no file's bytes follow from. Convolutions are slow without."""
+    before, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, are_wanted
+    try:
+        yield
+    finally:
+        torch.backends.mkldnn.enabled = before

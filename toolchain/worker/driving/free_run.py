@@ -23,62 +23,44 @@ class _Unanswerable(BaseException):
 
 
 class Performer:
-    def __init__(self, script: Script | None, seed: int, context: Context) -> None:
-        self._script, self._driving, self._showing = script, None, None
-        if script and script["driver"]:
-            signatures = script["traced"]["signatures"].items()
+    def __init__(self, script: Script, context: Context) -> None:
+        self._traced, self._driving, self._showing = script["traced"], None, None
+        if driver := script["driver"]:
+            signatures = self._traced["signatures"].items()
             names = {name: [it["name"] for it in each["inputs"]] for name, each in signatures}
-            driver = script["driver"].copy()
-            driver["constants"] = script["traced"].get("constants", {}) | driver["constants"]
-            self._driving = Driving(driver, names, seed, context)
+            driver = {**driver, "constants": self._traced["constants"] | driver["constants"]}
+            self._driving = Driving(driver, names, script["seed"], context)
             if code := driver.get("demonstration"):
-                self._showing = Driving({**driver, "code": code}, names, seed, context)
+                self._showing = Driving({**driver, "code": code}, names, script["seed"], context)
 
-    def perform(
-        self, runner: Runner, sample: Scripted, index: int, *, shows: bool = True
-    ) -> dict[str, Any]:
+    def perform(self, runner: Runner, sample: Scripted, *, shows: bool = True) -> dict[str, Any]:
         """`answers` to the judged calls, and the `result` that the metric sees, if there is one."""
-        answers = list(judged_answers(runner, sample.runs))
-        return self.from_answers(answers, runner, sample, index, shows=shows)
+        return self.from_answers(list(judged_answers(runner, sample.runs)), runner, sample, shows)
 
     def from_answers(
-        self,
-        answers: Sequence[Any],
-        runner: Runner | None,
-        sample: Scripted,
-        index: int,
-        *,
-        shows: bool = False,
+        self, answers: Sequence[Any], runner: Runner | None, sample: Scripted, shows: bool = False
     ) -> dict[str, Any]:
         """Without a runner, there is a result only if the driver makes the recorded calls."""
         judged = [[call.method, run.tag] for run in sample.runs for call in run.calls[run.lead :]]
         performed: dict[str, Any] = {"judged": judged, "answers": answers}
-        if self._script and not all(
-            is_listed(it, self._script["traced"]) for it in sample.as_driven
-        ):
+        if not all(is_listed(it, self._traced) for it in sample.as_driven):
             return performed
         if not self._driving:
             return performed | {"result": None}
         try:
-            performed |= self._free_run(self._driving, runner, sample, index, answers)
+            performed |= self._free_run(self._driving, runner, sample, answers)
         except _Unanswerable:
             return performed
         if self._showing and shows and sample.position < SAMPLES_TO_SHOW:
-            shown = self._free_run(self._showing, runner, sample, index, answers)
+            shown = self._free_run(self._showing, runner, sample, answers)
             performed["shown"] = shown["result"]
         return performed
 
     def _free_run(
-        self,
-        driving: Driving,
-        runner: Runner | None,
-        sample: Scripted,
-        index: int,
-        known: Sequence[Any],
+        self, driving: Driving, runner: Runner | None, sample: Scripted, known: Sequence[Any]
     ) -> dict[str, Any]:
         """`free_answers` go as far as the driver makes the module's calls, but for their floats."""
-        assert self._script
-        traced, expected, made = self._script["traced"], sample.runs[0].calls, 0
+        traced, expected, made = self._traced, sample.runs[0].calls, 0
         has_strayed, free = False, list[Any]()
 
         def answer(call: Call) -> Any:
@@ -113,7 +95,7 @@ class Performer:
             return filled(signature["returns"], named.get)
 
         most_calls = 10 * len(expected) + 1000
-        result = driving.result(answer, sample.loaded.inputs, index, most_calls)
+        result = driving.result(answer, sample.loaded.inputs, sample.number, most_calls)
         kept_to_the_path = len(free) == made == len(expected)
         return {"result": result, "free_answers": free, "kept_to_the_path": kept_to_the_path}
 

@@ -8,11 +8,11 @@ import torch
 
 from toolchain.protocol.jobs import Driver
 from toolchain.protocol.signatures import LEAST, MOST, Input, Signature, varying_axes
-from toolchain.worker.core.calls import Call, Inputs, dtype_of, plain
+from toolchain.worker.core.calls import Call, Inputs, Run, dtype_of, plain
 from toolchain.worker.core.errors import RecipeMismatch
 from toolchain.worker.core.trees import filled
 from toolchain.worker.driving.app import Driving
-from toolchain.worker.driving.runs import Run, up_to_first
+from toolchain.worker.driving.runs import up_to_first
 from toolchain.worker.driving.shapes import misfit, resized
 from toolchain.worker.models.building import Bounds, Built
 from toolchain.worker.process.context import Context

@@ -12,19 +12,13 @@ from toolchain.protocol.signatures import (
     SAMPLES_WITH_EXTRA_RUNS,
     sized_name,
 )
-from toolchain.worker.core.calls import Call
+from toolchain.worker.core.calls import Call, Run
 from toolchain.worker.core.errors import RecipeMismatch
 from toolchain.worker.core.trees import load_tree
-from toolchain.worker.core.work_folder import WorkFolder
 from toolchain.worker.data.samples import Loaded, Samples
 from toolchain.worker.driving.shapes import at_size, for_the_target, misfit
+from toolchain.worker.process.context import Context
 from toolchain.worker.runners import Runner
-
-
-class Run(NamedTuple):
-    calls: list[Call]
-    tag: str = ""  # sets its outputs apart from those of the sample's own run
-    lead: int = 0  # how many calls only lead up to those that are judged
 
 
 def judged_answers(runner: Runner, runs: Sequence[Run]) -> Iterator[list[torch.Tensor]]:
@@ -41,9 +35,9 @@ def up_to_first(method: str, calls: list[Call]) -> list[Call]:
     return calls[: next((n for n, it in enumerate(calls, 1) if it.method == method), 0)]
 
 
-def for_a_target(runs: list[Run], traced: Traced | None) -> list[Run]:
+def for_a_target(runs: list[Run], traced: Traced) -> list[Run]:
     """With `sizes`, each size is run, where a dynamic method is run at its least and its most."""
-    if not traced or not traced["sizes"]:
+    if not traced["sizes"]:
         return runs
     (own, *others), sizes = runs, traced["sizes"]
     kept = [own, *(it for it in others if it.tag == LATER or it.calls[-1].method not in sizes)]
@@ -70,6 +64,7 @@ def in_a_row(samples: Samples, drawn: Sequence[Sample], first: Sample) -> Run:
 
 
 class Scripted(NamedTuple):
+    number: int  # the sample's index in the dataset
     loaded: Loaded
     as_driven: list[Call]  # before they were fitted to the target's sizes
     runs: list[Run]
@@ -79,26 +74,21 @@ class Scripted(NamedTuple):
 class Evaluation:
     """Gives every form of the model the same calls."""
 
-    def __init__(
-        self,
-        drawn: Sequence[Sample],
-        script: Script | None,
-        row: Sequence[Sample],
-        work: WorkFolder,
-    ) -> None:
-        self._script, self._work = script, work
-        self._row = row  # for `in_a_row`, and empty where that is not needed
+    def __init__(self, script: Script, drawn: Sequence[Sample], context: Context) -> None:
+        self._script, self._context = script, context
         self._positions = {sample["index"]: position for position, sample in enumerate(drawn)}
 
-    def each(self, samples: Samples, share: Sequence[Sample]) -> Iterator[Scripted]:
+    def each(self, share: Sequence[Sample]) -> Iterator[Scripted]:
+        script, traced, row = self._script, self._script["traced"], self._script["in_a_row"]
+        samples = Samples(script["data"], script["seed"], self._context)
         for sample, loaded in zip(share, samples.each(share), strict=True):
-            traced, runs = self._script["traced"] if self._script else None, [Run([loaded.call])]
-            if self._script and (file := self._script["recorded"].get(str(sample["index"]))):
-                stored: Any = load_tree(self._work / file)
+            runs, index = [Run([loaded.call])], sample["index"]
+            if file := script["recorded"].get(str(index)):
+                stored: Any = load_tree(self._context.work / file)
                 runs = [Run([Call(*it) for it in calls], *rest) for calls, *rest in stored]
-            elif traced and (why := misfit(loaded.call, traced["signatures"][loaded.call.method])):
+            elif why := misfit(loaded.call, traced["signatures"][loaded.call.method]):
                 raise RecipeMismatch(f"{why}.")
-            if sample in self._row[:SAMPLES_WITH_EXTRA_RUNS]:
-                runs.append(in_a_row(samples, self._row, sample))
-            position = self._positions.get(sample["index"], len(self._positions))
-            yield Scripted(loaded, runs[0].calls, for_a_target(runs, traced), position)
+            if sample in row[:SAMPLES_WITH_EXTRA_RUNS]:
+                runs.append(in_a_row(samples, row, sample))
+            position = self._positions.get(index, len(self._positions))
+            yield Scripted(index, loaded, runs[0].calls, for_a_target(runs, traced), position)

@@ -11,14 +11,6 @@ from toolchain.worker.graph.program import Dynamic
 _MOST_NAMED = 3
 
 
-class DependsOnSize(CannotExport):
-    """A target that lists `sizes` can hold the method all the same."""
-
-    def __init__(self, method: str, reason: str) -> None:
-        super().__init__(reason)
-        self.method = method
-
-
 def require_whole_bounds(guards: Guards, dynamic: Dynamic, method: str, names: list[str]) -> None:
     """torch narrows an axis to what the example's path through the code allows, in silence."""
     for (position, axis), (least, most) in dynamic.items():
@@ -32,22 +24,21 @@ def require_whole_bounds(guards: Guards, dynamic: Dynamic, method: str, names: l
                 f"axis {axis} of {names[position]} may be {least} to {most}, and the export of "
                 f"{method} holds only for {holds}."
             )
-            raise refusal(method, finding, causes, dynamic)
+            raise refusal(finding, causes, dynamic)
 
 
-def refusal(method: str, finding: str, causes: Sequence[Guard], dynamic: Dynamic) -> DependsOnSize:
+def refusal(finding: str, causes: Sequence[Guard], dynamic: Dynamic) -> CannotExport:
     # An op may ask about a size merely to choose a layout, so a branch is the likelier cause.
     causes = [it for it in causes if it.is_recurrent or not it.is_an_ops] or causes
     places = list(dict.fromkeys(it.place for it in causes))[:_MOST_NAMED]
     listed = " It depends on the size:" + "".join(f"\n  {it}" for it in places) if places else ""
-    return DependsOnSize(method, f"{finding}{listed}\n{_advice(causes, dynamic)}")
+    return CannotExport(f"{finding}{listed}\n{_advice(causes, dynamic)}")
 
 
-def refusal_to_export(method: str, error: Exception, dynamic: Dynamic) -> DependsOnSize:
+def refusal_to_export(method: str, error: Exception, dynamic: Dynamic) -> CannotExport:
     line = line_in("".join(traceback.format_tb(error.__traceback__)))
     said = str(error).strip().partition("\n")[0][:300]
-    return DependsOnSize(
-        method,
+    return CannotExport(
         f"{method} exports only with fixed sizes{f', because of {line}' if line else ''}\n"
         f"{type(error).__name__}: {said}\nDuring export a dynamic size is a symbol, and no number. "
         f"Either write that step with tensor operations, or {_list_sizes(dynamic)}.",

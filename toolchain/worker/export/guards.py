@@ -46,9 +46,6 @@ class Guards:
     # The axes that follow from others, as a mask's length does from the text's.
     derived: dict[Axis, Any] = field(default_factory=dict)
 
-    def __deepcopy__(self, _: object) -> "Guards":
-        return self  # sympy would simplify each condition anew
-
     def completed(self, sizes: Sizes, derived: dict[Axis, Any]) -> Sizes:
         values = {self.symbols[axis]: size for axis, size in sizes.items()}
         return sizes | {axis: int(it.xreplace(values)) for axis, it in derived.items()}

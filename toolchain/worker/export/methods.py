@@ -2,31 +2,29 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.export import ExportedProgram
 
-from toolchain.protocol.jobs import Graph, Traced
+from toolchain.protocol.jobs import Traced
 from toolchain.protocol.signatures import FORWARD, varying_axes
-from toolchain.worker.core.calls import ANOTHER, Call, Inputs, load_groups, plain, qualified
+from toolchain.worker.core.calls import Call, Inputs, plain, qualified
 from toolchain.worker.core.errors import InputError, lacked_memory
-from toolchain.worker.core.work_folder import WorkFolder
 from toolchain.worker.driving.shapes import at_size, resized
 from toolchain.worker.export import aliases, data_dependence, dynamic_shapes, state
-from toolchain.worker.export.guards import GuardWatch
-from toolchain.worker.export.hidden_state import require_no_hidden_state
+from toolchain.worker.export.guards import Guards, GuardWatch
 from toolchain.worker.graph.program import Dynamic, Methods, Program, export
 from toolchain.worker.models.attributes import Attributes
 from toolchain.worker.models.buffers import Buffers
-from toolchain.worker.models.building import Built, build_model
-from toolchain.worker.runners.eager import EagerRunner
+from toolchain.worker.models.building import Built
 
 
-@dataclass(frozen=True)
-class Exported:
-    methods: Methods
-    built: Built
+class Export(NamedTuple):
+    program: Program
+    exported: ExportedProgram  # from which `finished` makes the program's module
+    is_functional: bool
+    guards: Guards
 
 
 @dataclass
@@ -35,26 +33,21 @@ class _Seen:
 
     outputs: list[str] = field(default_factory=list)
     written: set[str] = field(default_factory=set)
-    sets_attributes: bool = False
     watch: GuardWatch = field(default_factory=GuardWatch)
 
 
-def export_model(graph: Graph, work: WorkFolder) -> Exported:
-    examples = load_groups(work / graph["examples"])
-    built = build_model(graph["model"], graph["seed"], work)
-    return Exported(export_methods(built, examples, graph.get("traced")), built)
-
-
-def export_methods(built: Built, examples: Mapping[str, Inputs], traced: Traced | None) -> Methods:
-    buffers, methods, origins, written = Buffers(built.module), Methods(), {}, set[str]()
-    for method in (it for it in examples if it != ANOTHER):
+def export_methods(
+    built: Built, examples: Mapping[str, Inputs], traced: Traced, orders: list[list[str]]
+) -> dict[str, Export]:
+    """`orders` are those in which the samples first call the methods."""
+    buffers, exports, origins, written = Buffers(built.module), dict[str, Export](), {}, set[str]()
+    for method in examples:
         for name, (example, dynamic) in _forms(Call(method, examples[method]), traced).items():
-            methods[name], seen = _export(built, buffers, method, example, dynamic, [])
-            origins[name] = method, seen.written | state.used_buffers(methods[name].module, buffers)
+            exports[name], seen = _export(built, buffers, method, example, dynamic, [])
+            used = state.used_buffers(exports[name].program.module, buffers)
+            origins[name] = method, seen.written | used
             written |= seen.written
-            if seen.sets_attributes and not traced:
-                earlier = Call(method, examples.get(ANOTHER, example))
-                require_no_hidden_state(EagerRunner(built), [earlier], [Call(method, example)])
+    methods = {name: it.program for name, it in exports.items()}
     for name, (method, used) in origins.items():
         program = methods[name]
         if (task := built.task).token_outputs:
@@ -62,25 +55,20 @@ def export_methods(built: Built, examples: Mapping[str, Inputs], traced: Traced 
             caches = sorted(used & written)
             methods[name] = replace(program, caches=caches, token_outputs=tokens)
         elif kept := sorted(used & written):
-            methods[name], _ = _export(
-                built, buffers, method, program.example, program.dynamic, kept
-            )
+            again, _ = _export(built, buffers, method, program.example, program.dynamic, kept)
+            exports[name], methods[name] = again, again.program
         elif not program.outputs:
             subject = "the model" if method == FORWARD else method
             raise InputError(f"{subject} returns no tensor, and writes no buffer")
-    orders = traced["orders"] if traced else [[FORWARD]]
-    return _with_initializers(methods, {name: it[0] for name, it in origins.items()}, orders)
+    methods = _with_initializers(methods, {name: it[0] for name, it in origins.items()}, orders)
+    return {name: it._replace(program=methods[name]) for name, it in exports.items()}
 
 
-def _forms(first: Call, traced: Traced | None) -> dict[str, tuple[Inputs, Dynamic]]:
+def _forms(first: Call, traced: Traced) -> dict[str, tuple[Inputs, Dynamic]]:
     """The file's methods that one of the model's becomes."""
-    if not traced:
-        return {first.method: (first.inputs, {})}
     signature = traced["signatures"][first.method]
     if sizes := traced["sizes"].get(first.method):
         return {it.method: (it.inputs, {}) for it in (at_size(first, signature, n) for n in sizes)}
-    if reason := traced.get("size_limits", {}).get(first.method):
-        raise dynamic_shapes.DependsOnSize(first.method, reason)
     example = resized(first, signature, lambda size, *_: max(size, 2))  # torch fixes a size of 1
     dynamic = {(position, axis): bounds for position, axis, bounds in varying_axes(signature)}
     return {first.method: (example.inputs, dynamic)}
@@ -93,7 +81,7 @@ def _export(
     example: Inputs,
     dynamic: Dynamic,
     kept: list[str],
-) -> tuple[Program, _Seen]:
+) -> tuple[Export, _Seen]:
     """The buffers that `kept` names become inputs and outputs."""
     seen, names = _Seen(), built.input_names(method, len(example))
     built.keep_source_lines(method)
@@ -114,23 +102,28 @@ def _export(
     if built.stated_bounds is not None:
         _copy_module_paths(built.module, exported.graph_module)
     # Without in-place ops, since rounding a view would cut it off from the buffer.
-    module = _functional(exported, state.REWRITES) if kept else exported.module(check_guards=False)
+    rewrites: dict[Any, Any] = state.REWRITES if kept else {}
     if not kept:
+        module = exported.module(check_guards=False)
         seen.written |= state.written_buffers(module, buffers, built.module)
         has_caches = built.task.token_outputs and seen.written
         if not has_caches and aliases.writes_through_a_view(exported.graph_module):
-            module = _functional(exported, state.REWRITES | aliases.REWRITES)
-    module.graph.eliminate_dead_code()
-    module.recompile()
+            rewrites = state.REWRITES | aliases.REWRITES
+    if rewrites:
+        exported = exported.run_decompositions(dict(rewrites))
+        module = exported.module(check_guards=False)
+    program = finished(Program(module, example, seen.outputs, names, dynamic, kept), bool(rewrites))
     data_dependence.require_bounded_sizes(module)
-    program = Program(module, example, seen.outputs, names, dynamic, kept, guards=guards)
-    return state.made_pure(program) if kept else program, seen
+    return Export(program, exported, bool(rewrites), guards), seen
 
 
-def _functional(exported: ExportedProgram, rewrites: dict[Any, Any]) -> torch.fx.GraphModule:
-    module = exported.run_decompositions(dict(rewrites)).module(check_guards=False)
-    aliases.drop_writes_to_inputs(module)
-    return module
+def finished(program: Program, is_functional: bool) -> Program:
+    """Takes the module as torch gives it."""
+    if is_functional:
+        aliases.drop_writes_to_inputs(program.module)
+    program.module.graph.eliminate_dead_code()
+    program.module.recompile()
+    return state.made_pure(program) if program.state else program
 
 
 def _with_initializers(
@@ -176,7 +169,7 @@ class _FlatOutputs(torch.nn.Module):
                     buffers[name] = value.clone()
                 with buffers.noting_writes(seen.written), seen.watch.watching(inputs, built.module):
                     outputs = built.outputs(method, built.call(model, method, inputs[:own]))
-                seen.outputs, seen.sets_attributes = list(outputs), bool(attributes.changed())
+                seen.outputs = list(outputs)
                 return (*outputs.values(), *(buffers[name] for name in kept))
             finally:
                 attributes.restore()

@@ -10,6 +10,9 @@ from torch.fx import GraphModule, Node
 from toolchain.protocol.results import Repair
 
 STAYS_FLOAT = "stays_float"  # a key of a node's meta
+BIASED_OPS = {"linear", "conv1d", "conv2d", "conv3d", "conv_transpose2d", "conv_transpose3d"}
+_PRODUCTS = {"matmul", "mm", "bmm", "addmm", "baddbmm", "einsum"}
+LAYERS = BIASED_OPS | _PRODUCTS | {"scaled_dot_product_attention", "lstm", "gru", "embedding"}
 _FRAME = re.compile(r'File "(.+)", line (\d+), in .*\n(.*)')
 # These differ between machines, and the name goes on the record.
 _FOLDERS = re.compile(r"^.*/(site-packages|code/[0-9a-f]{64})/")
@@ -43,9 +46,17 @@ def source_line(node: Node) -> str | None:
 
 def line_in(stack: str) -> str | None:
     """The innermost line of the model's own code, as `nets.py:12: y = x + 1`."""
+    return next(("{}:{}: {}".format(*it) for it in _own_frames(stack)), None)
+
+
+def portable(stack: str) -> str:
+    """Just that line, without this machine's folders."""
+    return next(('File "{}", line {}, in it\n{}'.format(*it) for it in _own_frames(stack)), "")
+
+
+def _own_frames(stack: str) -> list[tuple[str, str, str]]:
     named = [(_FOLDERS.sub("", file), n, text.strip()) for file, n, text in _FRAME.findall(stack)]
-    own = [it for it in named if _is_the_models(it[0])]
-    return "{}:{}: {}".format(*own[-1]) if own else None
+    return [it for it in reversed(named) if _is_the_models(it[0])]
 
 
 def line_of(frame: FrameType) -> str | None:
@@ -82,3 +93,12 @@ def follows_inputs(module: GraphModule) -> set[Node]:
         if node.op == "placeholder" or not found.isdisjoint(node.all_input_nodes):
             found.add(node)
     return found
+
+
+def tail_of(module: GraphModule) -> set[Node]:
+    """The last layers, and all else that no layer reads."""
+    tail: set[Node] = set()
+    for node in reversed(module.graph.nodes):
+        if all(it in tail and op_name(it) not in LAYERS for it in node.users):
+            tail.add(node)
+    return tail

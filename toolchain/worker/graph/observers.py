@@ -6,6 +6,8 @@ from typing import Any
 from torch.fx import GraphModule, Node
 from torchao.quantization.pt2e import PerChannelMinMaxObserver
 
+from toolchain.worker.graph.magnitudes import dtype_of
+
 
 def observer_calls(module: GraphModule) -> Iterator[tuple[Node, Any]]:
     for node in module.graph.find_nodes(op="call_module"):
@@ -23,3 +25,15 @@ def watched(node: Node) -> Node:
     while node.op == "call_module":
         node = node.args[0]
     return node
+
+
+def stop_observing_integers(module: GraphModule) -> None:
+    """Quantizers also annotate a `cat` or an `argmax` of integers, which cannot be converted."""
+    dtypes = {node: dtype_of(node.args[0]) for node, _ in observer_calls(module)}
+    for node in (
+        stray := [it for it, dtype in dtypes.items() if dtype and not dtype.is_floating_point]
+    ):
+        node.replace_all_uses_with(node.args[0])
+        module.graph.erase_node(node)
+    if stray:
+        module.recompile()

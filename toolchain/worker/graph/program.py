@@ -1,13 +1,14 @@
 """One exported method. It is a pure function: its state goes in and comes out."""
 
+import copy
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch.export import Dim, ExportedProgram, ShapesCollection
+from torch.utils._pytree import tree_leaves
 
 from toolchain.worker.core.calls import Inputs
-from toolchain.worker.export.guards import Guards
 
 Dynamic = dict[tuple[int, int], list[int]]  # the bounds, by input and axis
 
@@ -24,7 +25,6 @@ class Program:
     initializes: list[str] = field(default_factory=list)  # as it is loaded
     caches: list[str] = field(default_factory=list)  # buffers that stay in, as in a TokenTask
     token_outputs: list[str] = field(default_factory=list)
-    guards: Guards = field(default_factory=Guards)
 
     @property
     def initial_state(self) -> dict[str, torch.Tensor]:
@@ -40,6 +40,13 @@ Methods = dict[str, Program]
 
 def modules_of(methods: Methods) -> dict[str, torch.fx.GraphModule]:
     return {name: program.module for name, program in methods.items()}
+
+
+def copied(methods: Methods) -> Methods:
+    """Graphs of their own, on the same tensors. A pass may replace one, but not write to it."""
+    holders = (each for it in methods.values() for each in it.module.modules())
+    held = (it for each in holders for it in tree_leaves(vars(each)))
+    return copy.deepcopy(methods, {id(it): it for it in held if isinstance(it, torch.Tensor)})
 
 
 def export(module: torch.nn.Module, example: Inputs, dynamic: Dynamic) -> ExportedProgram:

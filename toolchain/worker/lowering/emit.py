@@ -2,22 +2,20 @@
 
 import operator
 from collections import Counter
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.fx import Graph, Node
 
-from toolchain.protocol.jobs import Quantization
 from toolchain.protocol.results import CpuOp, Repair, Traffic
-from toolchain.worker.backends.base import Backend
 from toolchain.worker.core.errors import InputError, backend_faults
 from toolchain.worker.graph.nodes import described, module_of
 from toolchain.worker.graph.on_cpu import IS_KEPT_ON_CPU, with_hidden_ops_back
-from toolchain.worker.graph.program import Methods
 from toolchain.worker.lowering.file_buffers import keep_state_in_buffers
 from toolchain.worker.lowering.output_forms import Forms, restore_forms
-from toolchain.worker.passes.divisions import divide_exactly
+from toolchain.worker.passes.applying import Quantizing
 from toolchain.worker.process.system import release_memory
 from toolchain.worker.runners.host import kernel_names
 
@@ -33,17 +31,19 @@ class Emitted:
 
 
 def emit(
-    methods: Methods,
-    backend: Backend,
-    options: Quantization,
+    converted: Quantizing,
     soc: str | None,
+    options: dict[str, Any],
     forms: Forms,
     constants: dict[str, Any] | None = None,
 ) -> Emitted:
+    methods, quantization = converted.methods, converted.plan["quantization"]
     with backend_faults():
-        lowered = backend.lower(methods, options, soc)
+        with ExitStack() as stack:
+            noted = [stack.enter_context(hook()) for hook, _ in converted.hooks("while_lowering")]
+            lowered = converted.backend.lower(methods, quantization, soc, options)
         edge = with_hidden_ops_back(lowered.edge)
-        divided = divide_exactly(edge) if "integers" in options["repairs"] else []
+        noted += [hook(edge) for hook, _ in converted.hooks("on_lowered")]
         restore_forms(edge, forms)
         config = keep_state_in_buffers(edge, methods, lowered.config)
         if constants:
@@ -54,7 +54,7 @@ def emit(
         release_memory()
         program = edge.to_executorch(config)
     _require_kernels(program, places)
-    repairs = lowered.repairs + divided
+    repairs = [it for each in (converted.repairs, *noted) for it in each]
     return Emitted(lowered.finish(program.buffer), repairs, cpu_ops, lowered.traffic)
 
 

@@ -1,17 +1,14 @@
 """How far a precision and its overrides reach into a model."""
 
-import copy
 from operator import attrgetter
 
-from torchao.quantization.pt2e import MinMaxObserver
-
-from toolchain.protocol.jobs import Override, Quantization
+from toolchain.protocol.jobs import Override, Plan
 from toolchain.worker.backends.base import Backend
 from toolchain.worker.graph.nodes import op_name
 from toolchain.worker.graph.observers import observer_calls
 from toolchain.worker.graph.overrides import selector_of
-from toolchain.worker.graph.program import Methods
-from toolchain.worker.passes.applying import annotate
+from toolchain.worker.graph.program import Methods, copied
+from toolchain.worker.passes.applying import Quantizing
 
 
 def float_weight_share(methods: Methods) -> float:
@@ -35,20 +32,24 @@ def float_weight_share(methods: Methods) -> float:
     return round(sizes[True] / max(1, sum(sizes.values())), 4)
 
 
-def idle_overrides(methods: Methods, backend: Backend, options: Quantization) -> list[str]:
+def idle_overrides(floats: Methods, backend: Backend, plan: Plan) -> list[str]:
     """Those without which every tensor is quantized in just the same way."""
 
     def observers(overrides: list[Override]) -> list[object]:
-        changed: Quantization = {**options, "overrides": overrides}
-        prepared = annotate(copy.deepcopy(methods), backend, changed, MinMaxObserver, None)
-        rounded = [backend.rounded_layers(it.module, changed) for it in prepared.methods.values()]
+        changed: Plan = {**plan, "quantization": {**plan["quantization"], "overrides": overrides}}
+        prepared = Quantizing(copied(floats), backend, changed).observe()
+        rounded = [
+            hook(it, use)
+            for it in prepared.methods.values()
+            for hook, use in prepared.hooks("rounds")
+        ]
         return rounded + [
             (node.args[0].name, *(getattr(it, key, None) for key in _SETTINGS))
             for program in prepared.methods.values()
             for node, it in observer_calls(program.module)
         ]
 
-    overrides = options["overrides"]
+    overrides = plan["quantization"]["overrides"]
     with_all = observers(overrides) if overrides else []
     return [
         selector_of(override)

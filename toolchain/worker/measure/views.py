@@ -28,7 +28,7 @@ class Views:
     def __init__(
         self,
         methods: Methods,
-        traced: Traced | None,
+        traced: Traced,
         parts: Mapping[str, list[Part]] | None = None,
         slices: Mapping[str, Slice] | None = None,
     ) -> None:
@@ -47,7 +47,7 @@ class Views:
         # The recipe's name for each output of a method that `sizes` made.
         self._declared = {
             qualified(sized_name(method, size), name): qualified(method, name)
-            for method, sizes in (traced["sizes"] if traced else {}).items()
+            for method, sizes in traced["sizes"].items()
             for size in sizes
             for name in methods[sized_name(method, size)].outputs
         }

@@ -101,7 +101,7 @@ def _parameters(module: torch.nn.Module, method: str) -> list[str]:
 
 def build_model(spec: Model, seed: int, work: WorkFolder) -> Built:
     built = _as_written(spec, seed, work)
-    if "normalization" not in spec:
+    if not spec["normalization"]:
         return built
     if bounds := built.stated_bounds:
         bounds[0] = {camera.AXES[axis]: it for axis, it in bounds[0].items()}

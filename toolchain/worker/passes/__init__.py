@@ -1,1 +1,1 @@
-"""Changes to a graph that avert a known silent loss. Each returns what it changed."""
+"""The steps from a float graph to a quantized one. Each module that defines PASS is one."""

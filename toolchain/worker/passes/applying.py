@@ -1,148 +1,98 @@
-"""Preparing a graph for a backend, and moving its ranges in and out of the observers."""
+"""Taking the methods through a plan's passes and a backend's quantizer."""
 
-import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torchao.quantization.pt2e import MinMaxObserver, PerChannelMinMaxObserver
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-from toolchain.protocol.jobs import Calibrated, Quantization
+from toolchain.catalog.backends import BACKENDS
+from toolchain.protocol.jobs import Plan
 from toolchain.protocol.results import Repair
-from toolchain.worker.backends.base import Backend
 from toolchain.worker.core.calls import qualified
 from toolchain.worker.core.errors import backend_faults
-from toolchain.worker.core.work_folder import WorkFolder
-from toolchain.worker.graph.observers import has_range, observer_calls, watched
+from toolchain.worker.graph.observers import observer_calls, stop_observing_integers
 from toolchain.worker.graph.on_cpu import hide
 from toolchain.worker.graph.overrides import Overrides
-from toolchain.worker.graph.program import Methods, modules_of
+from toolchain.worker.graph.program import Methods
 from toolchain.worker.graph.static_values import constant_value
-from toolchain.worker.passes.biases import widen_saturating_weights
-from toolchain.worker.passes.parts import Apart, keep_parts_apart
-from toolchain.worker.passes.saturation import cut_ranges_at_saturation
+from toolchain.worker.passes.base import Pass, Use
 
-SENSITIVITY = "sensitivity of "  # stored among the ranges, as [0, value]
-APART = "parts of "  # stored among the ranges too
+if TYPE_CHECKING:
+    from toolchain.worker.backends.base import Backend
+
 _CANNOT_QUANTIZE = "the backend cannot quantize the model"
 
 
+def passes_of(plan: Plan, backend: "Backend", method: str = "") -> Iterator[tuple[Pass, Use]]:
+    modules = {it.name: it.module for it in BACKENDS[plan["backend"]].passes}
+    for it in plan["passes"]:
+        findings = {each["name"]: each.get("found") for each in plan["passes"]}
+        use = Use(backend, plan["quantization"], it["options"], it.get("found"), findings, method)
+        yield import_module(f"toolchain.worker.{modules[it['name']]}").PASS, use
+
+
 @dataclass
-class Prepared:
+class Quantizing:
+    """`observe`, `calibrate` and `convert` change the methods' modules, in that order."""
+
     methods: Methods
-    backend: Backend
-    options: Quantization
-    repairs: list[Repair]
-    sensitivities: dict[str, float] = field(default_factory=dict)
+    backend: "Backend"
+    plan: Plan
+    repairs: list[Repair] = field(default_factory=list)
 
-    def range_observers(self) -> dict[str, Any]:
-        """The per-tensor observers, under the name of the first node that each one watches."""
-        named: dict[str, Any] = {}
-        seen: set[int] = set()
-        for method, program in self.methods.items():
-            for node, observer in observer_calls(program.module):
-                if has_range(observer) and id(observer) not in seen:
-                    seen.add(id(observer))
-                    name = qualified(method, watched(node).name)
-                    while name in named:
-                        name += "'"
-                    named[name] = observer
-        return named
+    def hooks(self, moment: str, method: str = "") -> Iterator[tuple[Any, Use]]:
+        passes = passes_of(self.plan, self.backend, method)
+        return ((hook, use) for it, use in passes if (hook := getattr(it, moment)))
 
+    def _change(self, moment: str, method: str) -> None:
+        program = self.methods[method]
+        repairs = [
+            it for hook, use in self.hooks(moment, method) for it in hook(program, use) or ()
+        ]
+        if repairs:
+            self.repairs += repairs
+            program.module.recompile()
 
-def prepare(
-    methods: Methods,
-    backend: Backend,
-    options: Quantization,
-    observer: Any,
-    soc: str | None,
-    apart: Apart | None = None,
-) -> Prepared:
-    """Changes the modules of `methods`."""
-    prepared = annotate(methods, backend, options, observer, soc, apart)
-    if not options["on_cpu"]:  # the build that found those ops has checked, and saw all the ops
-        Overrides(options["overrides"]).require_all_used(
-            list(modules_of(prepared.methods).values())
-        )
-    return prepared
-
-
-def annotate(
-    methods: Methods,
-    backend: Backend,
-    options: Quantization,
-    observer: Any,
-    soc: str | None,
-    apart: Apart | None = None,
-) -> Prepared:
-    overrides, prepared = Overrides(options["overrides"]), Prepared({}, backend, options, [])
-    for name, program in methods.items():
-        module = program.module
-        for node in module.graph.nodes:
-            if qualified(name, node.name) in options["on_cpu"]:
+    def observe(self, observer: Any = MinMaxObserver, soc: str | None = None) -> "Quantizing":
+        """Whichever observer found a range, a min-max observer that holds it gives its scale."""
+        quantization = self.plan["quantization"]
+        overrides = Overrides(quantization["overrides"])
+        for name, program in self.methods.items():
+            nodes = program.module.graph.nodes
+            for node in [it for it in nodes if qualified(name, it.name) in quantization["on_cpu"]]:
                 hide(node)
-        repairs = backend.repair(program, options)
-        if "parts" in options["repairs"]:
-            names = {qualified(name, node.name): node.name for node in module.graph.nodes}
-            own = {names[node]: it for node, it in (apart or {}).items() if node in names}
-            repairs += keep_parts_apart(module, own, backend)
-        if repairs or options["on_cpu"]:
-            module.recompile()
-        if options["kind"] != "float":
+                program.module.recompile()
+            self._change("on_float", name)
+            if quantization["kind"] == "float":
+                continue
             with backend_faults(_CANNOT_QUANTIZE):
-                if quantizer := backend.quantizer(options, observer, overrides, soc):
-                    module = prepare_pt2e(module, quantizer)
-            backend.adjust_observers(module, options)
-        prepared.methods[name] = replace(program, module=module)
-        prepared.repairs += repairs
-    return prepared
+                if quantizer := self.backend.quantizer(quantization, observer, overrides, soc):
+                    observed = prepare_pt2e(program.module, quantizer)
+                    self.methods[name] = replace(program, module=observed)
+            stop_observing_integers(self.methods[name].module)
+            self._change("on_observed", name)
+        return self
 
-
-def restore(
-    methods: Methods, backend: Backend, calibrated: Calibrated, soc: str | None, work: WorkFolder
-) -> Prepared:
-    """The prepared graph with its calibration in place, ready to convert."""
-    ranges = json.loads((work / calibrated["ranges"]).read_text()) if calibrated["ranges"] else {}
-    apart = {name.removeprefix(APART): it for name, it in ranges.items() if name.startswith(APART)}
-    # Whichever observer found a range, a min-max observer that holds it gives the same scale.
-    options = calibrated["graph"]["quantization"]
-    prepared = prepare(methods, backend, options, MinMaxObserver, soc, apart)
-    if calibrated["ranges"]:
-        for name, observer in prepared.range_observers().items():
-            observer.min_val, observer.max_val = (torch.tensor(end) for end in ranges[name])
-        measured = (it for it in ranges if it.startswith(SENSITIVITY))
-        prepared.sensitivities = {it.removeprefix(SENSITIVITY): ranges[it][1] for it in measured}
-    finish_calibration(prepared, calibrated["repair_biases"])
-    return prepared
-
-
-def finish_calibration(prepared: Prepared, repair_biases: bool) -> None:
-    """Once the activations have their ranges."""
-    with torch.no_grad():
-        for module in (it.module for it in prepared.methods.values()):
-            for node, observer in observer_calls(module):
+    @torch.no_grad()
+    def calibrate(self) -> "Quantizing":
+        for name, program in self.methods.items():
+            for node, observer in observer_calls(program.module):
                 if isinstance(observer, PerChannelMinMaxObserver):
-                    observer(constant_value(module, node.args[0]))
-            if "saturation" in prepared.options["repairs"]:
-                cut_ranges_at_saturation(module)
-            if repair_biases:
-                prepared.repairs += widen_saturating_weights(module)
+                    observer(constant_value(program.module, node.args[0]))
+            self._change("on_calibrated", name)
+        return self
 
-
-def convert(prepared: Prepared) -> Methods:
-    """Changes the modules of `prepared`, and adds to its repairs."""
-    converted = dict(prepared.methods)
-    for name, program in converted.items():
-        if any(observer_calls(program.module)):
-            with backend_faults(_CANNOT_QUANTIZE):
-                module = convert_pt2e(program.module)
-            if repairs := prepared.backend.repair_converted(module, prepared.options):
-                prepared.repairs += repairs
-                module.recompile()
-            converted[name] = replace(program, module=module)
-    with backend_faults(_CANNOT_QUANTIZE):
-        backend, sensitivities = prepared.backend, prepared.sensitivities
-        converted, repairs = backend.round_weights(converted, prepared.options, sensitivities)
-    prepared.repairs += repairs
-    return converted
+    def convert(self) -> "Quantizing":
+        for name, program in self.methods.items():
+            if any(observer_calls(program.module)):
+                with backend_faults(_CANNOT_QUANTIZE):
+                    self.methods[name] = replace(program, module=convert_pt2e(program.module))
+                self._change("on_converted", name)
+        with backend_faults(_CANNOT_QUANTIZE):
+            for hook, use in self.hooks("on_weights"):
+                self.repairs += hook(self.methods, use)
+        return self

@@ -10,10 +10,10 @@ import torch
 from torch.fx import GraphModule, Node
 
 from toolchain.protocol.results import Repair
-from toolchain.worker.graph.nodes import op_name, repair_of
+from toolchain.worker.graph.nodes import BIASED_OPS, op_name, repair_of
 from toolchain.worker.graph.static_values import constant_value
+from toolchain.worker.passes.base import Pass, of_the_module
 
-BIASED_OPS = {"linear", "conv1d", "conv2d", "conv3d", "conv_transpose2d", "conv_transpose3d"}
 _INT32_MAX = 2**31 - 1
 # Half of the range stays free for the sum of products that the bias is added to.
 _ROOM = 2**30
@@ -45,3 +45,6 @@ def _widen(module: GraphModule, node: Node, of_input: Any, of_weight: Any) -> in
         reach = (bias / (input_scale * _ROOM) * levels).reshape(of_weight.max_val.shape)
         of_weight.max_val = torch.maximum(of_weight.max_val, reach)
     return count
+
+
+PASS = Pass(on_calibrated=of_the_module(widen_saturating_weights))

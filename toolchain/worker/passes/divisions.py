@@ -16,6 +16,7 @@ from toolchain.worker.graph.editing import add_op
 from toolchain.worker.graph.magnitudes import dtype_of, is_integer, plain_name
 from toolchain.worker.graph.nodes import repair_of
 from toolchain.worker.graph.on_cpu import IS_KEPT_ON_CPU
+from toolchain.worker.passes.base import Pass
 from toolchain.worker.passes.integers import ROUNDINGS
 
 aten = ops.edge.aten
@@ -107,3 +108,6 @@ def _true_quotient(add: Add, dividend: Node, divisor: Node) -> Node:
 
 def _float_remainder(add: Add, dividend: Node, divisor: Node) -> Node:
     return add(aten.remainder.Tensor, dividend, divisor)
+
+
+PASS = Pass(on_lowered=divide_exactly)

@@ -6,50 +6,27 @@ on stay in float. A layer that gives both scales itself is made to give one, and
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import torch
 from torch.fx import GraphModule, Node
 
 from toolchain.protocol.results import Repair
-from toolchain.worker.backends.base import Backend
+from toolchain.worker.core.calls import qualified
 from toolchain.worker.graph.editing import add_constant, add_op, arguments_of
 from toolchain.worker.graph.joins import holds_integers, is_a_join, moves_values
-from toolchain.worker.graph.nodes import op_name, repair_of
+from toolchain.worker.graph.nodes import BIASED_OPS, LAYERS, op_name, repair_of, tail_of
 from toolchain.worker.graph.observers import watched
+from toolchain.worker.graph.program import Program
 from toolchain.worker.graph.static_values import constant_value
-from toolchain.worker.measure.scales import Scales
-from toolchain.worker.passes.biases import BIASED_OPS
+from toolchain.worker.passes.base import Pass, Use
+from toolchain.worker.passes.ranges import Calibration
+from toolchain.worker.passes.sightings import Watched
+from toolchain.worker.passes.study import Study
 
 Apart = dict[str, list[float]]
 """The nodes at which scales meet. A layer has the factor by which each channel is to shrink."""
 
-_PRODUCTS = {"matmul", "mm", "bmm", "addmm", "baddbmm", "einsum"}
-_LAYERS = BIASED_OPS | _PRODUCTS | {"scaled_dot_product_attention", "lstm", "gru", "embedding"}
 _FUSED = ("relu", "relu_")
-_GAP_AT_8_BITS = 8  # the smaller part has five bits left
-_GAP_AT_16_BITS = 128
-
-
-class Watched(NamedTuple):
-    """What calibration saw of one tensor."""
-
-    peak: float
-    scales: Scales
-    levels: int
-
-    @property
-    def gap(self) -> int:
-        return _GAP_AT_8_BITS if self.levels <= 2**8 else _GAP_AT_16_BITS
-
-
-def tail_of(module: GraphModule) -> set[Node]:
-    """The last layers, and all else that no layer reads."""
-    tail: set[Node] = set()
-    for node in reversed(module.graph.nodes):
-        if all(it in tail and op_name(it) not in _LAYERS for it in node.users):
-            tail.add(node)
-    return tail
 
 
 def where_scales_meet(prepared: GraphModule, seen: Mapping[Node, Watched]) -> Apart:
@@ -76,7 +53,7 @@ def _joins_scales(join: Node, seen: Mapping[Node, Watched]) -> bool:
 
 def _separation(node: Node, seen: Watched) -> Apart:
     layer = watched(node.args[0]) if op_name(node) in _FUSED else node
-    if op_name(layer) not in _LAYERS:
+    if op_name(layer) not in LAYERS:
         return {node.name: []} if node.op == "call_function" else {}
     axis = _channel_axis(layer)
     if not (groups := seen.scales.parts(seen.gap).get(axis)):
@@ -95,25 +72,26 @@ def _channel_axis(layer: Node) -> int:
     return rank - 1 - (int(op_name(layer)[-2]) if op_name(layer).startswith("conv") else 0)
 
 
-def keep_parts_apart(module: GraphModule, apart: Apart, backend: Backend) -> list[Repair]:
-    repairs, in_float = [], set[Node]()
+def keep_parts_apart(program: Program, use: Use) -> list[Repair]:
+    module, repairs, in_float = program.module, [], set[Node]()
     for node in list(module.graph.nodes):
+        factors = (use.found or {}).get(qualified(use.method, node.name))
         if is_a_join(node) and node in tail_of(module) and (ids := _ids_among_values(node)):
             in_float |= {node, *ids}
             repairs.append(repair_of("parts", node, "it joins ids to values, and stays float"))
-        elif node.name in apart and (undoing := _shrink(module, node, apart[node.name])):
+        elif factors and (undoing := _shrink(module, node, factors)):
             in_float.add(undoing)
             repairs.append(
                 repair_of("parts", node, "its channels differ in scale, and were evened")
             )
-        elif node.name in apart:
+        elif factors is not None:
             in_float.add(node)
             repairs.append(repair_of("parts", node, "its parts differ in scale, so it stays float"))
     for node in list(module.graph.nodes):
         if node in in_float or not in_float.isdisjoint(node.all_input_nodes):
             in_float.add(node)
     for node in [it for it in module.graph.nodes if it in in_float]:
-        backend.keep_in_float(node)
+        use.backend.keep_in_float(node)
     return repairs
 
 
@@ -132,7 +110,7 @@ def _shrink(module: GraphModule, layer: Node, factors: list[float]) -> Node | No
     """Gives the op that scales the channels back, or none where the weights cannot be changed."""
     norm = next(iter(layer.users), layer)
     last = norm if op_name(norm) == "batch_norm" and len(layer.users) == 1 else layer
-    if not factors or op_name(layer) not in BIASED_OPS:
+    if op_name(layer) not in BIASED_OPS:
         return None
     stored = {name: arguments_of(last)[name] for name in ("weight", "bias")}
     if stored["weight"] is None or any(it and it.op != "get_attr" for it in stored.values()):
@@ -151,3 +129,16 @@ def _shrink(module: GraphModule, layer: Node, factors: list[float]) -> Node | No
     undoing = add_op(following, torch.ops.aten.mul.Tensor, last, factor)
     last.replace_all_uses_with(undoing, lambda user: user is not undoing)
     return undoing
+
+
+def _search(study: Study, _: Use) -> Apart:
+    calibration = study.once(Calibration)
+    seen = calibration.sightings.of_the_tail()
+    return {
+        qualified(method, name): factors
+        for method, program in calibration.methods.items()
+        for name, factors in where_scales_meet(program.module, seen).items()
+    }
+
+
+PASS = Pass(search=_search, on_float=keep_parts_apart)

@@ -12,6 +12,7 @@ from torch.fx import GraphModule, Node
 from toolchain.worker.graph.editing import arguments_of
 from toolchain.worker.graph.nodes import op_name
 from toolchain.worker.graph.observers import has_range, observer_calls
+from toolchain.worker.passes.base import Pass, of_the_module
 
 _FIXED = {"relu": (0.0, math.inf), "relu6": (0.0, 6.0)}
 _STATED = {"hardtanh": ("min_val", "max_val"), "clamp": ("min", "max"), "clip": ("min", "max")}
@@ -39,3 +40,6 @@ def _lets_through(node: Node) -> tuple[float, float]:
         if not isinstance(low, Node) and not isinstance(high, Node):
             return -math.inf if low is None else low, math.inf if high is None else high
     return _FIXED.get(name, (-math.inf, math.inf))
+
+
+PASS = Pass(on_calibrated=of_the_module(cut_ranges_at_saturation))

@@ -12,15 +12,14 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from toolchain.protocol.jobs import Quantization
 from toolchain.protocol.results import Repair
 from toolchain.worker.graph.editing import add_constant, arguments_of
 from toolchain.worker.graph.magnitudes import dtype_of, plain_name
-from toolchain.worker.graph.nodes import STAYS_FLOAT, op_name, repair_of
+from toolchain.worker.graph.nodes import BIASED_OPS, STAYS_FLOAT, op_name, repair_of
 from toolchain.worker.graph.overrides import Overrides
 from toolchain.worker.graph.program import Program
 from toolchain.worker.graph.static_values import constant_nodes, constant_value
-from toolchain.worker.passes.biases import BIASED_OPS
+from toolchain.worker.passes.base import Pass, Use
 
 IS_SCALED = "scaled"  # a key of a layer's meta
 _LAYERS = {*BIASED_OPS, "conv_transpose1d"}
@@ -39,9 +38,9 @@ class _Step(NamedTuple):
     is_by_channel: bool
 
 
-def fold_scales(program: Program, options: Quantization) -> list[Repair]:
+def fold_scales(program: Program, use: Use) -> list[Repair]:
     module, repairs = program.module, []
-    folder = _Folder(module, constant_nodes(program), Overrides(options["overrides"]))
+    folder = _Folder(module, constant_nodes(program), Overrides(use.quantization["overrides"]))
     for layer in [it for it in module.graph.nodes if it.op == "call_function"]:
         if op_name(layer) in _LAYERS and folder.fold_into(layer):
             repairs.append(repair_of("scale", layer, "it took in the scale and shift after it"))
@@ -245,3 +244,6 @@ def _as_stored(layer: Node, rows: torch.Tensor, like: torch.Tensor) -> torch.Ten
     if "transpose" in op_name(layer):
         rows = rows.unflatten(2, (len(like) // len(rows), -1)).transpose(1, 2)
     return rows.reshape(like.shape).contiguous()
+
+
+PASS = Pass(on_float=fold_scales)

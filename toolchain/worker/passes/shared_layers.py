@@ -5,14 +5,16 @@ from torch.fx import GraphModule, Node
 
 from toolchain.protocol.results import Repair
 from toolchain.worker.graph.editing import add_constant
-from toolchain.worker.graph.nodes import op_name, repair_of
+from toolchain.worker.graph.nodes import BIASED_OPS, op_name, repair_of
 from toolchain.worker.graph.static_values import constant_value
-from toolchain.worker.passes.biases import BIASED_OPS
+from toolchain.worker.passes.base import Pass, of_the_module
 
 _INT32 = torch.iinfo(torch.int32)
 
 
-def separate_shared_weights(module: GraphModule, *, of_biased_convolutions: bool) -> list[Repair]:
+def separate_shared_weights(
+    module: GraphModule, of_biased_convolutions: bool = False
+) -> list[Repair]:
     """A batch norm is folded into the weights, which suits the other calls only in one case."""
     calls: dict[str, list[Node]] = {}
     for node in module.graph.nodes:
@@ -74,3 +76,9 @@ def _own_bias(module: GraphModule, layer: Node, ratio: float) -> Node:
         scale *= ratio
     with module.graph.inserting_before(layer):
         return module.graph.call_function(bias.target, (own, scale, *bias.args[2:]), bias.kwargs)
+
+
+PASS = Pass(
+    on_float=of_the_module(separate_shared_weights),
+    on_converted=of_the_module(separate_shared_biases),
+)

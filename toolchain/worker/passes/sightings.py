@@ -2,20 +2,18 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node
 
-from toolchain.worker.core.calls import qualified
 from toolchain.worker.core.errors import InputError
 from toolchain.worker.graph.kernels import min_and_max
-from toolchain.worker.graph.nodes import described
+from toolchain.worker.graph.nodes import described, tail_of
 from toolchain.worker.graph.observers import has_range, observer_calls, watched
 from toolchain.worker.graph.program import Methods
 from toolchain.worker.measure.rarity import usual_of
 from toolchain.worker.measure.scales import Profile, Scales, joined, profile_of
-from toolchain.worker.passes.parts import Apart, Watched, tail_of, where_scales_meet
 
 _HARMLESS = 0.05  # of a tensor's range
 
@@ -23,9 +21,21 @@ Sighting = tuple[int, list[float], Profile]
 """An observer call's number, the least and the most that it saw, and in the tail the profile."""
 
 
+class Watched(NamedTuple):
+    """What calibration saw of one tensor."""
+
+    peak: float
+    scales: Scales
+    levels: int
+
+    @property
+    def gap(self) -> int:
+        """From this ratio on, the smaller of two parts has too few steps: five bits of eight."""
+        return 8 if self.levels <= 2**8 else 128
+
+
 class Sightings:
     def __init__(self, prepared: Methods) -> None:
-        self._methods = prepared
         modules = [program.module for program in prepared.values()]
         calls = [each for it in modules for each in observer_calls(it) if has_range(each[1])]
         self.observers: list[Any] = [observer for _, observer in calls]
@@ -60,18 +70,14 @@ class Sightings:
     def _ends(self, number: int) -> list[list[float]]:
         return [sample[number] for sample in self._samples if number in sample]
 
-    def parts_to_keep_apart(self) -> Apart:
+    def of_the_tail(self) -> dict[Node, Watched]:
         seen = {}
         for number, node in self._tail.items():
             observer = self.observers[number]
             peak = max((abs(end) for ends in self._ends(number) for end in ends), default=0.0)
             levels = observer.quant_max - observer.quant_min + 1
             seen[watched(node)] = Watched(peak, self._scales[number], levels)
-        return {
-            qualified(method, name): factors
-            for method, program in self._methods.items()
-            for name, factors in where_scales_meet(program.module, seen).items()
-        }
+        return seen
 
     def whole_ranges(self, *, of_the_tail: bool) -> Mapping[int, list[float]]:
         """By an observer's id."""

@@ -9,8 +9,10 @@ import importlib
 import json
 import select
 from functools import cache, partial
+from typing import get_args
 
 from toolchain.protocol.events import Settings, Task
+from toolchain.protocol.jobs import StageName
 from toolchain.worker.core.work_folder import WorkFolder
 from toolchain.worker.process import system
 from toolchain.worker.process.context import Context
@@ -21,18 +23,7 @@ from toolchain.worker.process.task import run_task
 
 # The order is fixed: native libraries that meet in another order can deadlock.
 _FOR_DRAWING = ("numpy", "torch", "toolchain.worker.stages.draw")
-_FOR_THE_REST = (
-    "torchvision",
-    "toolchain.worker.passes.ranges",
-    "toolchain.worker.stages.lower",
-    "toolchain.worker.stages.share",
-    "toolchain.worker.stages.trace",
-    "toolchain.worker.stages.run",
-    "toolchain.worker.stages.reference",
-    "toolchain.worker.stages.compare",
-    "toolchain.worker.stages.survey",
-    "toolchain.worker.stages.locate",
-)
+_FOR_THE_REST = ("torchvision", *(f"toolchain.worker.stages.{it}" for it in get_args(StageName)))
 
 
 def launch_tasks(tasks_in: int, messages: int, settings: Settings, work: WorkFolder) -> None:

@@ -18,9 +18,8 @@ import torch
 from executorch.exir.schema import ScalarType
 from executorch.exir.tensor import get_scalar_type, scalar_type_enum
 
-from toolchain.worker.core.calls import Inputs, plain
+from toolchain.worker.core.calls import Inputs, Run, plain
 from toolchain.worker.core.errors import InputError
-from toolchain.worker.driving.runs import Run
 
 _FORMAT, _AS_BEFORE = 1, -1
 _END, _RESET, _CALL, _JUDGED_CALL = range(4)

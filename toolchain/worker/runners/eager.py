@@ -34,11 +34,13 @@ class EagerRunner:
 
     def examine(self, call: Call) -> tuple[dict[str, torch.Tensor], Any, list[int]]:
         """The outputs, how they are nested, and the inputs that were changed in place."""
-        inputs = tuple(map(plain, call.inputs))
+        inputs, method = tuple(map(plain, call.inputs)), call.method
+        if method not in self._built.methods:  # one of those that a target's `sizes` make of it
+            method = method.rpartition("_")[0]
         versions = [tensor._version for tensor in inputs]
         with torch.no_grad():
-            returned = self._built.call(self._built.module, call.method, inputs)
-        outputs = self._built.outputs(call.method, returned)
+            returned = self._built.call(self._built.module, method, inputs)
+        outputs = self._built.outputs(method, returned)
         nesting = outline(returned, lambda name, _: name if name in outputs else None)
         changed = [n for n, tensor in enumerate(inputs) if tensor._version != versions[n]]
         return {name: plain(it) for name, it in outputs.items()}, nesting, changed

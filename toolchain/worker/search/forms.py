@@ -1,6 +1,5 @@
 """The model in each of its forms: the user's module, the quantized graph and the file."""
 
-import copy
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,18 +8,17 @@ from typing import Any
 
 from toolchain.catalog.metrics import METRICS, OF_THE_USER
 from toolchain.catalog.tasks import TASKS, UNSTATED
-from toolchain.protocol.jobs import CompareJob, Sample
+from toolchain.protocol.jobs import CompareJob, Plan, Sample
 from toolchain.protocol.results import Layer, ReferenceResult, Texts
 from toolchain.worker.backends.base import Backend
 from toolchain.worker.core.calls import Call, signature
 from toolchain.worker.core.errors import BackendFault, InputError
 from toolchain.worker.core.trees import load_tree, save_tree
 from toolchain.worker.core.user_code import find
-from toolchain.worker.data.samples import Samples
 from toolchain.worker.driving.free_run import Performer
 from toolchain.worker.driving.runs import Evaluation, Scripted, judged_answers
 from toolchain.worker.export import data_dependence
-from toolchain.worker.export.methods import Exported
+from toolchain.worker.export.stored import Exported
 from toolchain.worker.graph.program import Methods, modules_of
 from toolchain.worker.measure.closeness import SQNR_LIMIT, Tally
 from toolchain.worker.measure.comparisons import Form, Scored
@@ -29,7 +27,7 @@ from toolchain.worker.measure.views import View, Views
 from toolchain.worker.metrics.base import Answer, Metric, OfTheUser
 from toolchain.worker.metrics.regret import Regret, classes_in
 from toolchain.worker.metrics.totals import score
-from toolchain.worker.passes.applying import convert, restore
+from toolchain.worker.passes.applying import Quantizing
 from toolchain.worker.process.context import Context
 from toolchain.worker.runners.graph import MethodsRunner
 from toolchain.worker.search.layers import layers_alone, without_observers, worst_of
@@ -39,34 +37,31 @@ class Forms:
     """Earlier stages have kept the answers of the module and the file. The graph runs here."""
 
     def __init__(
-        self, job: CompareJob, context: Context, backend: Backend, exported: Exported, folder: Path
+        self, job: CompareJob, context: Context, backend: Backend, plan: Plan, folder: Path
     ) -> None:
-        self._job, self._context = job, context
-        self._graph = graph = job["calibrated"]["graph"]
-        methods, script = exported.methods, job.get("script")
+        self._job, self._context, self._onednn = job, context, job["graphs"]["onednn"]
+        exported, script = Exported(job["graphs"], context.work), job["script"]
+        methods, self._task = exported.methods(), exported.built.task
         self.reference: ReferenceResult = json.loads((context.work / job["reference"]).read_text())
-        self._views = Views(methods, graph.get("traced"), self.reference["parts"], job["slices"])
-        self._task, self._described = (
-            exported.built.task,
-            TASKS.get(graph["model"]["task"], UNSTATED),
-        )
+        self._views = Views(methods, script["traced"], self.reference["parts"], job["slices"])
+        self._described = TASKS.get(job["graphs"]["model"]["task"], UNSTATED)
         # Without a task the metrics are guesses, which a stated one replaces.
         names = () if job["metric"] and self._described is UNSTATED else self._described.metrics
         self.metrics = {it: self._metric(it) for it in filter(None, (job["metric"], *names))}
-        self._evaluation = Evaluation(job["samples"], script, job["in_a_row"], context.work)
-        self._has_a_driver = bool(script and script["driver"])
+        self.evaluation = Evaluation(script, job["samples"], context)
+        self._has_a_driver = bool(script["driver"])
         modules = modules_of(methods).values()
         self._sized_by_data = [op for it in modules for op in data_dependence.sized_by_data(it)]
-        self._exported = MethodsRunner(copy.deepcopy(methods), graph["onednn"])
+        self._exported = MethodsRunner(methods, self._onednn)
         indices = [sample["index"] for sample in job["samples"]]
         files: dict[Form, list[Path]] = {"float": [context.work / it for it in job["references"]]}
         self._quantized: Methods = {}
-        if graph["quantization"]["kind"] != "float":
-            prepared = restore(methods, backend, job["calibrated"], None, context.work)
+        if plan["quantization"]["kind"] != "float":
+            prepared = Quantizing(exported.methods(), backend, plan).observe().calibrate()
             self._twins = {
                 name: without_observers(it.module) for name, it in prepared.methods.items()
             }
-            self._quantized = convert(prepared)
+            self._quantized = prepared.convert().methods
             files["quantized"] = [folder / str(index) for index in indices]
         if job["answers"]:
             files["pte"] = [context.work / it for it in job["answers"]]
@@ -78,21 +73,16 @@ class Forms:
         metric: Metric = resolve_name(METRICS[name].worker)()
         return metric
 
-    def scripted(self, share: Sequence[Sample]) -> Iterator[Scripted]:
-        samples = Samples(self._job["data"], self._graph["seed"], self._context)
-        return self._evaluation.each(samples, share)
-
     def _read(self, sample: Sample) -> dict[Form, dict[str, Any]]:
         return {form: load_tree(files[sample["index"]]) for form, files in self._files.items()}
 
     def score(self, share: Sequence[Sample]) -> Iterator[dict[Form, Scored]]:
         """Keeps the quantized graph's answers, until `take_views`."""
-        job, context = self._job, self._context
-        performer = Performer(job.get("script"), self._graph["seed"], context)
-        runner = MethodsRunner(self._quantized, self._graph["onednn"])
-        for sample, scripted in zip(share, self.scripted(share), strict=True):
+        performer = Performer(self._job["script"], self._context)
+        runner = MethodsRunner(self._quantized, self._onednn)
+        for sample, scripted in zip(share, self.evaluation.each(share), strict=True):
             if self._quantized:
-                answers = performer.perform(runner, scripted, sample["index"], shows=False)
+                answers = performer.perform(runner, scripted, shows=False)
                 save_tree(answers, self._files["quantized"][sample["index"]])
             yield self._scored(self._read(sample), scripted.loaded.label)
 
@@ -179,6 +169,6 @@ class Forms:
             layer
             for name, call in last.items()
             for layer in layers_alone(
-                self._twins[name], self._quantized[name].module, call, self._graph["onednn"]
+                self._twins[name], self._quantized[name].module, call, self._onednn
             )
         )

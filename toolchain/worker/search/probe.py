@@ -1,6 +1,5 @@
 """Building and running a part of a model, to learn whether the backend gets that part right."""
 
-import copy
 import math
 import tempfile
 from collections.abc import Sequence
@@ -10,9 +9,9 @@ from typing import TypedDict
 
 import torch
 from torch.fx import Node
-from torchao.quantization.pt2e import MinMaxObserver
 
-from toolchain.protocol.jobs import Quantization
+from toolchain.catalog.backends import BACKENDS
+from toolchain.protocol.jobs import Plan
 from toolchain.worker.backends.base import Backend
 from toolchain.worker.core.calls import Call
 from toolchain.worker.core.errors import (
@@ -25,11 +24,11 @@ from toolchain.worker.core.errors import (
 )
 from toolchain.worker.graph.observers import has_range
 from toolchain.worker.graph.output_kinds import OutputKind, output_kinds
-from toolchain.worker.graph.program import Methods, modules_of
+from toolchain.worker.graph.program import Methods, copied, modules_of
 from toolchain.worker.lowering.emit import emit
 from toolchain.worker.lowering.output_forms import Forms, output_forms
 from toolchain.worker.measure.closeness import Tally
-from toolchain.worker.passes.applying import annotate, convert, finish_calibration
+from toolchain.worker.passes.applying import Quantizing
 from toolchain.worker.runners import Runner
 from toolchain.worker.runners.graph import GraphRunner
 
@@ -46,17 +45,16 @@ class Probe:
     backend: Backend
     soc: str | None
     onednn: bool
-    repair_biases: bool
 
-    def examine(self, methods: Methods, options: Quantization, calls: Sequence[Call]) -> Finding:
+    def examine(self, methods: Methods, draft: Plan, calls: Sequence[Call]) -> Finding:
         """Takes one method, and uses up its module. Call it in a process of its own."""
         ((_, program),) = methods.items()
         kinds, forms = output_kinds(program.module), output_forms(methods)
-        wanted = _answers(GraphRunner(copy.deepcopy(modules_of(methods)), self.onednn), calls)
+        wanted = _answers(GraphRunner(modules_of(copied(methods)), self.onednn), calls)
         try:
-            quantized = self._quantized(methods, options, calls)
-            graph = _answers(GraphRunner(copy.deepcopy(modules_of(quantized)), self.onednn), calls)
-            whole = self._answers_of_a_file(quantized, options, forms, calls)
+            quantized = self._quantized(methods, draft, calls)
+            graph = _answers(GraphRunner(modules_of(copied(quantized.methods)), self.onednn), calls)
+            whole = self._answers_of_a_file(quantized, forms, calls)
             file = [it[-len(kinds) :] for it in whole]
             return Finding(
                 fault=None,
@@ -70,9 +68,9 @@ class Probe:
                 raise
             return Finding(fault=f"{error}: {type(error.__cause__).__name__}", outputs=[])
 
-    def _quantized(self, methods: Methods, options: Quantization, calls: Sequence[Call]) -> Methods:
+    def _quantized(self, methods: Methods, plan: Plan, calls: Sequence[Call]) -> Quantizing:
         """Calibrated on the very samples that it is judged on, so that nothing is clipped."""
-        prepared = annotate(methods, self.backend, options, MinMaxObserver, self.soc)
+        prepared = Quantizing(methods, self.backend, plan).observe(soc=self.soc)
 
         def observe(node: Node, tensor: torch.Tensor) -> None:
             observer = node.graph.owning_module.get_submodule(node.target)
@@ -80,14 +78,14 @@ class Probe:
                 observer(tensor)
 
         _answers(GraphRunner(modules_of(prepared.methods), self.onednn, observe), calls)
-        finish_calibration(prepared, self.repair_biases)
-        return convert(prepared)
+        return prepared.calibrate().convert()
 
     def _answers_of_a_file(
-        self, methods: Methods, options: Quantization, forms: Forms, calls: Sequence[Call]
+        self, converted: Quantizing, forms: Forms, calls: Sequence[Call]
     ) -> Answers:
+        options = {it.name: it.default for it in BACKENDS[converted.plan["backend"]].options}
         with tempfile.NamedTemporaryFile() as file:
-            file.write(emit(methods, self.backend, options, self.soc, forms).file)
+            file.write(emit(converted, self.soc, options, forms).file)
             file.flush()
             with backend_faults(DOES_NOT_LOAD):
                 runner = self.backend.runner(Path(file.name))

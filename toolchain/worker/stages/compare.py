@@ -1,9 +1,10 @@
 """Run the quantized graph, and compare its answers and the file's with the module's."""
 
+import json
 import tempfile
 from pathlib import Path
 
-from toolchain.protocol.jobs import CompareJob, Sample
+from toolchain.protocol.jobs import CompareJob, Plan, Sample
 from toolchain.protocol.results import FAITHFUL_DB, CompareResult, Texts, WorstSample
 from toolchain.worker.driving.free_run import SAMPLES_TO_SHOW
 from toolchain.worker.measure.comparisons import Comparisons, Scored
@@ -11,7 +12,7 @@ from toolchain.worker.measure.pictures import thumbnail
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.fan_out import fan_out
 from toolchain.worker.search.forms import Forms
-from toolchain.worker.stages.set_up import backend_and_model
+from toolchain.worker.stages.set_up import set_up_backend
 
 WORST_SAMPLES = 4
 _NO_METHOD_FOR_A_SIZE = "the target's `sizes` lack those of the samples, which the app has to pad"
@@ -22,7 +23,7 @@ Worst = list[tuple[float, Sample]]
 def run(job: CompareJob, context: Context) -> CompareResult:
     result, forms, worst = compared(job, context)
     faithful = list[float]()
-    each = forms.scripted([sample for _, sample in worst])
+    each = forms.evaluation.each([sample for _, sample in worst])
     for (figure, sample), scripted in zip(worst, each, strict=True):
         if not result["worst_samples"]:
             result["layers"] = forms.worst_layers(scripted)
@@ -40,10 +41,11 @@ def run(job: CompareJob, context: Context) -> CompareResult:
 
 def compared(job: CompareJob, context: Context) -> tuple[CompareResult, Forms, Worst]:
     """The worst samples are the file's, or without one the quantized graph's."""
-    backend, exported = backend_and_model(job["calibrated"]["graph"], context.work)
+    plan: Plan = json.loads((context.work / job["plan"]).read_text())
+    backend = set_up_backend(plan["backend"], job["sdk"])
     samples, figures, texts = job["samples"], Worst(), list[Texts]()
     with tempfile.TemporaryDirectory() as folder:
-        forms = Forms(job, context, backend, exported, Path(folder))
+        forms = Forms(job, context, backend, plan, Path(folder))
         drawn, picked = (
             Comparisons(forms.reference["usual"], forms.metrics, job["metric"]) for _ in range(2)
         )

@@ -6,11 +6,10 @@ import shutil
 
 import torch
 
-from toolchain.protocol import ASSET_PREFIX, EXAMPLES_FILE
+from toolchain.protocol import ASSET_PREFIX
 from toolchain.protocol.jobs import DrawJob, Sample
 from toolchain.protocol.results import DrawResult
-from toolchain.protocol.signatures import FORWARD
-from toolchain.worker.core.calls import ANOTHER, Inputs, inputs_digest, save_groups, signature
+from toolchain.worker.core.calls import Inputs, inputs_digest, signature
 from toolchain.worker.core.determinism import pin_torch
 from toolchain.worker.core.errors import InputError
 from toolchain.worker.core.licenses import installed_licenses
@@ -39,20 +38,18 @@ def run(job: DrawJob, context: Context) -> DrawResult:
     descriptors = DescriptorGuard(lambda: endlessly(samples.load, indices), context)
     memory = MemoryGuard(context)
     drawn: list[Sample] = []
-    examples: dict[str, Inputs] = {}
+    first: Inputs = ()
     for index in indices:
         inputs = samples.load(index).inputs
         drawn.append(Sample(index=index, id=samples.id_of(index), sha256=inputs_digest(inputs)))
-        examples.setdefault(ANOTHER if examples else FORWARD, inputs)
-        example = inputs if job.get("shapes_may_differ") else examples[FORWARD]
-        _require_sound(inputs, example, drawn[0]["id"])
+        first = first or inputs
+        _require_sound(inputs, inputs if job["shapes_may_differ"] else first, drawn[0]["id"])
         context.messenger.progress(len(drawn), len(indices))
         descriptors.after_sample()
         memory.after_sample()
     context.messenger.sample(None)
     memory.report()
-    save_groups(examples, context.out / EXAMPLES_FILE)
-    if assets := job.get("assets_from"):
+    if assets := job["assets_from"]:
         for file in assets_of(context.work / assets):
             shutil.copyfile(file, context.out / f"{ASSET_PREFIX}{file.name}")
     return {

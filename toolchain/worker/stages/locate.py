@@ -3,17 +3,18 @@
 Each op that is found is left on the CPU, and the search goes on until the whole model is right.
 """
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from torch.fx import Node
 
-from toolchain.protocol.jobs import LocateJob, Quantization
+from toolchain.protocol.jobs import LocateJob
 from toolchain.protocol.results import Culprit, LocateResult
 from toolchain.worker.core.calls import Call, qualified
 from toolchain.worker.core.errors import BackendCrash
-from toolchain.worker.data.samples import Samples
 from toolchain.worker.driving.runs import Evaluation
+from toolchain.worker.export.stored import Exported
 from toolchain.worker.graph.nodes import described, module_of, source_line
 from toolchain.worker.graph.on_cpu import can_hide
 from toolchain.worker.graph.program import Program
@@ -23,7 +24,7 @@ from toolchain.worker.process.system import is_crash
 from toolchain.worker.runners.graph import MethodsRunner
 from toolchain.worker.search.cuts import cut_after, cut_points
 from toolchain.worker.search.probe import Finding, Probe
-from toolchain.worker.stages.set_up import backend_and_model
+from toolchain.worker.stages.set_up import set_up_backend
 
 MOST_ROUNDS = 4  # each builds about log2(ops) + 2 parts
 # Sound files were measured up to 9.5 dB below their quantized graphs.
@@ -34,24 +35,18 @@ _CRASH = "the backend crashes"
 
 
 def run(job: LocateJob, context: Context) -> LocateResult:
-    graph = job["graph"]
-    backend, exported = backend_and_model(graph, context.work)
-    keeps_state = any(program.state for program in exported.methods.values())
-    script = job.get("script")
-    row = job["samples"] if keeps_state and not (script and script["driver"]) else []
-    evaluation = Evaluation(job["samples"], script, row, context.work)
-    samples = evaluation.each(Samples(job["data"], graph["seed"], context), job["samples"])
-    floats, by_method = MethodsRunner(exported.methods, graph["onednn"]), dict[str, list[Call]]()
+    backend, onednn = set_up_backend(job["draft"]["backend"], job["sdk"]), job["graphs"]["onednn"]
+    methods = Exported(job["graphs"], context.work).methods()
+    samples = Evaluation(job["script"], job["samples"], context).each(job["samples"])
+    floats, by_method = MethodsRunner(methods, onednn), dict[str, list[Call]]()
     for each in (it for scripted in samples for it in scripted.runs):
         # With its state among its inputs, a call stands alone. Each run gives its last ones.
         last = {it.method: it for it in floats.whole_calls(each.calls)}
         for name, call in last.items():
             by_method.setdefault(name, []).append(call)
-    probe = Probe(
-        backend=backend, soc=job["soc"], onednn=graph["onednn"], repair_biases=job["repair_biases"]
-    )
+    probe = Probe(backend=backend, soc=job["soc"], onednn=onednn)
     culprits: list[Culprit] = []
-    for name, program in exported.methods.items():
+    for name, program in methods.items():
         if calls := by_method.get(name):
             outputs = [*program.outputs, *program.writes]
             alone = replace(program, outputs=outputs, state=[], writes=[], initializes=[])
@@ -141,14 +136,12 @@ class _Search:
         return float("inf") if finding["fault"] else max(0, *losses)
 
     def _examine(self, last: Node | None, on_cpu: Sequence[Node]) -> Finding:
-        options: Quantization = {
-            **self.job["graph"]["quantization"],
-            "on_cpu": [qualified(self.method, node.name) for node in on_cpu],
-        }
+        draft = copy.deepcopy(self.job["draft"])
+        draft["quantization"]["on_cpu"] = [qualified(self.method, node.name) for node in on_cpu]
 
         def examine(once: Sequence[None]) -> Iterator[Finding]:
             part = cut_after(self.program, last.name) if last else self.program
-            yield self.probe.examine({self.method: part}, options, self.calls)
+            yield self.probe.examine({self.method: part}, draft, self.calls)
 
         try:
             (finding,) = fan_out(examine, [None], self.context)

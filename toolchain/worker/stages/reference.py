@@ -13,26 +13,24 @@ import torch
 from toolchain.protocol import answers_file
 from toolchain.protocol.jobs import ReferenceJob, Sample
 from toolchain.protocol.results import Part, ReferenceResult
-from toolchain.protocol.signatures import FEW_SAMPLES, sized_name
-from toolchain.worker import speedups
-from toolchain.worker.core.calls import Call, load_groups, qualified
-from toolchain.worker.core.determinism import pin_torch
+from toolchain.protocol.signatures import FEW_SAMPLES
+from toolchain.worker.core.calls import qualified
+from toolchain.worker.core.determinism import quick_kernels
 from toolchain.worker.core.trees import load_tree, save_tree
-from toolchain.worker.core.upstream import apply_speedups
-from toolchain.worker.data.samples import Samples
 from toolchain.worker.driving.free_run import Performer
 from toolchain.worker.driving.runs import Evaluation
-from toolchain.worker.export.methods import export_methods
+from toolchain.worker.export.stored import Exported
 from toolchain.worker.graph.origins import origins_of
 from toolchain.worker.graph.program import Methods
 from toolchain.worker.measure.parts import parts_by_origin, parts_by_value
 from toolchain.worker.measure.rarity import Usual, usual_of
 from toolchain.worker.measure.scales import Scales, profile_of
 from toolchain.worker.measure.views import Views
-from toolchain.worker.models.building import Built, build_model
+from toolchain.worker.models.building import Built
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.fan_out import fan_out
 from toolchain.worker.runners.eager import EagerRunner
+from toolchain.worker.stages.set_up import set_up_torch
 
 _MOST_UNUSUAL = 4
 
@@ -40,16 +38,14 @@ Ends = dict[str, list[float]]  # the least and the most of each output and part,
 
 
 def run(job: ReferenceJob, context: Context) -> ReferenceResult:
-    pin_torch()
-    apply_speedups(speedups.__name__, speedups.MADE_FOR)
-    built = build_model(job["model"], job["seed"], context.work)
-    module = _Module(job, context, built)
+    set_up_torch()
+    exported = Exported(job["graphs"], context.work)
+    module = _Module(job, context, built := exported.built)
     evaluated = module.keep_answers(job["samples"], job["most_bytes"])
     result = ReferenceResult(evaluated=len(evaluated), unusual=[], usual={}, parts={})
     if built.task.token_outputs:  # its scores have one scale, and KL weighs each token
         return result
-    module.reset()
-    methods = export_methods(built, load_groups(context.work / job["examples"]), module.traced)
+    methods = exported.methods()
     result["parts"] = _parts(methods, module, evaluated)
     views = Views(methods, module.traced, result["parts"])
 
@@ -69,33 +65,17 @@ def run(job: ReferenceJob, context: Context) -> ReferenceResult:
 
 
 class _Module:
-    """Takes the calls that the file takes, under the names that a target's `sizes` give."""
-
     def __init__(self, job: ReferenceJob, context: Context, built: Built) -> None:
-        self.job, self._context, self._runner = job, context, EagerRunner(built)
-        self.traced = job["script"]["traced"] if "script" in job else None
-        sizes = self.traced["sizes"] if self.traced else {}
-        self._methods = {sized_name(name, size): name for name in sizes for size in sizes[name]}
-
-    def reset(self) -> None:
-        self._runner.reset()
-
-    def answer(self, call: Call) -> list[torch.Tensor]:
-        torch.backends.mkldnn.enabled = self.job["onednn"]  # convolutions are slow without
-        try:
-            return self._runner.answer(
-                Call(self._methods.get(call.method, call.method), call.inputs)
-            )
-        finally:
-            torch.backends.mkldnn.enabled = False
+        self._job, self._context, self._runner = job, context, EagerRunner(built)
+        self.traced, self.onednn = job["script"]["traced"], job["graphs"]["onednn"]
 
     def perform(self, share: Sequence[Sample]) -> Iterator[dict[str, Any]]:
-        job, context = self.job, self._context
-        evaluation = Evaluation(job["samples"], job.get("script"), job["in_a_row"], context.work)
-        performer = Performer(job.get("script"), job["seed"], context)
-        each = evaluation.each(Samples(job["data"], job["seed"], context), share)
-        for sample, scripted in zip(share, each, strict=True):
-            yield performer.perform(self, scripted, sample["index"])
+        script, context = self._job["script"], self._context
+        performer = Performer(script, context)
+        for scripted in Evaluation(script, self._job["samples"], context).each(share):
+            with quick_kernels(self.onednn):
+                performed = performer.perform(self._runner, scripted)
+            yield performed
 
     def keep_answers(self, samples: list[Sample], most_bytes: int | None) -> list[Sample]:
         """Gives the samples that there was room for."""
@@ -128,7 +108,7 @@ def _parts(methods: Methods, module: _Module, samples: list[Sample]) -> dict[str
     parts = {
         qualified(method, name): parts_by_origin(origins)
         for method, program in methods.items()
-        for name, origins in origins_of(program, module.job["onednn"]).items()
+        for name, origins in origins_of(program, module.onednn).items()
     }
     views, scales, shapes = Views(methods, module.traced), dict[str, Scales](), {}
     for sample in samples:

@@ -1,52 +1,75 @@
-"""Load a file, give it the calls of each sample, and keep its answers. Nothing is judged here."""
+"""Give a runner the calls of each sample, and keep its answers. Nothing is judged here."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
-from toolchain.protocol import answers_file
-from toolchain.protocol.jobs import RunJob, Sample
+from toolchain.protocol import DEVICE_CALLS_FILE, answers_file
+from toolchain.protocol.jobs import OnADevice, OnTheHost, RunJob, Sample
 from toolchain.protocol.results import RunResult
-from toolchain.worker.backends.base import Backend
 from toolchain.worker.core.calls import Call
 from toolchain.worker.core.determinism import pin_torch
 from toolchain.worker.core.errors import DOES_NOT_LOAD, DOES_NOT_RUN, backend_faults
 from toolchain.worker.core.trees import save_tree
-from toolchain.worker.core.user_code import find
-from toolchain.worker.data.samples import Samples
 from toolchain.worker.driving.free_run import Performer
-from toolchain.worker.driving.runs import Evaluation
+from toolchain.worker.driving.runs import Evaluation, Scripted
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.fan_out import fan_out
 from toolchain.worker.runners import Runner
+from toolchain.worker.runners.device import read_answers, write_calls
+from toolchain.worker.stages.set_up import backend_named
+
+Performances = Iterator[tuple[Scripted, dict[str, Any]]]
 
 
 def run(job: RunJob, context: Context) -> RunResult:
     pin_torch()
-    backend: Backend = find(job["backend"]["code"], context.work)
+    evaluation, runner = Evaluation(job["script"], job["samples"], context), job["runner"]
 
-    script, keeps_state = job.get("script"), job.get("keeps_state", False)
-    evaluation = Evaluation(job["samples"], script, job.get("in_a_row", []), context.work)
+    def answer(share: Sequence[Sample]) -> Iterator[bool]:
+        for sample, performed in _RUNNERS[runner["kind"]](
+            runner, job, evaluation.each(share), context
+        ):
+            save_tree(performed, context.out / answers_file(sample.number))
+            yield "result" not in performed
 
-    def load() -> Runner:
-        with backend_faults(DOES_NOT_LOAD):
-            return _Guarded(backend.runner(context.work / job["pte"]), keeps_state)
+    if runner["kind"] == "device" and not runner["answers"]:
+        runs = (run for it in evaluation.each(job["samples"]) for run in it.runs)
+        with (context.out / DEVICE_CALLS_FILE).open("wb") as stream:
+            write_calls(runs, job["script"]["traced"]["keeps_state"], stream)
+        return RunResult(without_a_result=0)
+    if not job["samples"]:
+        return RunResult(without_a_result=sum(answer([])))
+    without_a_result = 0
+    for done, lacks_one in enumerate(fan_out(answer, job["samples"], context), 1):
+        without_a_result += lacks_one
+        context.messenger.progress(done, len(job["samples"]))
+    return RunResult(without_a_result=without_a_result)
 
-    def answer(share: Sequence[Sample]) -> Iterator[None]:
-        runner, samples = load(), Samples(job["data"], job["seed"], context)
-        performer = Performer(script, job["seed"], context)
-        for sample, scripted in zip(share, evaluation.each(samples, share), strict=True):
-            performance = performer.perform(runner, scripted, sample["index"])
-            save_tree(performance, context.out / answers_file(sample["index"]))
-            yield None
 
-    if job["samples"]:
-        for done, _ in enumerate(fan_out(answer, job["samples"], context), 1):
-            context.messenger.progress(done, len(job["samples"]))
-    else:
-        load()
-    return RunResult(answered=len(job["samples"]))
+def _on_the_host(
+    host: OnTheHost, job: RunJob, samples: Iterator[Scripted], context: Context
+) -> Performances:
+    """The file is loaded even if there is no sample."""
+    with backend_faults(DOES_NOT_LOAD):
+        loaded = backend_named(host["backend"]).runner(context.work / host["pte"])
+    runner = _Guarded(loaded, job["script"]["traced"]["keeps_state"])
+    performer = Performer(job["script"], context)
+    return ((it, performer.perform(runner, it)) for it in samples)
+
+
+def _on_a_device(
+    device: OnADevice, job: RunJob, samples: Iterator[Scripted], context: Context
+) -> Performances:
+    performer = Performer(job["script"], context)
+    with (context.work / str(device["answers"])).open("rb") as stream:
+        for it in samples:
+            yield it, performer.from_answers(read_answers(it.runs, stream), None, it)
+
+
+_RUNNERS: dict[str, Any] = {"host": _on_the_host, "device": _on_a_device}
 
 
 @dataclass

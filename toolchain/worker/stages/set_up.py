@@ -1,18 +1,26 @@
 """The first steps of every stage that needs the model."""
 
-from toolchain.protocol.jobs import Graph
+from importlib import import_module
+
+from toolchain.catalog.backends import BACKENDS
+from toolchain.protocol.jobs import LockedSdk
 from toolchain.worker import speedups
 from toolchain.worker.backends.base import Backend
 from toolchain.worker.core.determinism import pin_torch
 from toolchain.worker.core.upstream import apply_speedups
-from toolchain.worker.core.user_code import find
-from toolchain.worker.core.work_folder import WorkFolder
-from toolchain.worker.export.methods import Exported, export_model
 
 
-def backend_and_model(graph: Graph, work: WorkFolder) -> tuple[Backend, Exported]:
+def set_up_torch() -> None:
     pin_torch()
-    backend: Backend = find(graph["backend"]["code"], work)
     apply_speedups(speedups.__name__, speedups.MADE_FOR)
-    backend.set_up(graph["backend"]["sdk"])
-    return backend, export_model(graph, work)
+
+
+def backend_named(name: str) -> Backend:
+    backend: Backend = import_module(BACKENDS[name].worker).BACKEND
+    return backend
+
+
+def set_up_backend(name: str, sdk: LockedSdk | None) -> Backend:
+    set_up_torch()
+    (backend := backend_named(name)).set_up(sdk)
+    return backend

@@ -1,47 +1,92 @@
-"""Run the model as the app will, to learn each method's inputs and to record its calls."""
+"""Run the model as the app will, record its calls, and export its methods for all later stages."""
 
 import math
 
-from toolchain.protocol import EXAMPLES_FILE, calls_file
+from toolchain.protocol import GRAPHS_FILE, calls_file
 from toolchain.protocol.jobs import Traced, TraceJob
-from toolchain.protocol.results import TraceResult
-from toolchain.protocol.signatures import FEW_SAMPLES, SAMPLES_WITH_EXTRA_RUNS
-from toolchain.worker import speedups
-from toolchain.worker.core.calls import Call, load_groups, save_groups
-from toolchain.worker.core.determinism import pin_torch
+from toolchain.protocol.results import MethodRecord, TraceResult
+from toolchain.protocol.signatures import (
+    FEW_SAMPLES,
+    SAMPLES_WITH_EXTRA_RUNS,
+    bounds_by_method,
+    sizes_by_method,
+)
+from toolchain.worker.core.calls import Call, Run, plain, qualified
+from toolchain.worker.core.determinism import quick_kernels, seed_everything
 from toolchain.worker.core.errors import RecipeMismatch
 from toolchain.worker.core.trees import save_tree
-from toolchain.worker.core.upstream import apply_speedups
 from toolchain.worker.data.samples import Samples
 from toolchain.worker.driving.rehearsal import EXTREMES, Rehearsal
-from toolchain.worker.driving.runs import Run
-from toolchain.worker.export.faithfulness import check_the_export
+from toolchain.worker.driving.runs import for_a_target
+from toolchain.worker.export import stored
+from toolchain.worker.export.faithfulness import require_faithful
 from toolchain.worker.export.hidden_state import require_no_hidden_state
+from toolchain.worker.export.methods import export_methods
+from toolchain.worker.graph.nodes import BIASED_OPS, op_name
+from toolchain.worker.graph.program import Program
 from toolchain.worker.models.attributes import Attributes
-from toolchain.worker.models.building import build_model
+from toolchain.worker.models.building import Built, build_model
 from toolchain.worker.process.context import Context
+from toolchain.worker.stages.set_up import set_up_torch
 
 _SAMPLES_TO_CHECK = 2
 
 
 def run(job: TraceJob, context: Context) -> TraceResult:
-    pin_torch()
-    apply_speedups(speedups.__name__, speedups.MADE_FOR)
+    set_up_torch()
     built = build_model(job["model"], job["seed"], context.work)
     built.task.check()
-    is_thorough = job.get("checks_the_export", True)
     rehearsal = Rehearsal(built, job["driver"], {}, job["seed"], context)
-    samples, first_calls = Samples(job["data"], job["seed"], context), dict[str, Call]()
+    with quick_kernels(job["onednn"] and not job["driver"]):  # a driver's calls follow its answers
+        first_calls, orders, to_check = _rehearse(job, context, built, rehearsal)
+    _require_all_called(rehearsal, list(built.methods), len(job["samples"]))
+    try:
+        sizes = sizes_by_method(job["sizes"], bounds_by_method(rehearsal.signatures))
+    except ValueError as error:
+        raise RecipeMismatch(f"`sizes`: {error}.") from None
+    traced = Traced(
+        signatures=rehearsal.signatures,
+        sizes=sizes,
+        constants=built.task.constants,
+        keeps_state=False,
+    )
+    rehearsal.runner.reset()
+    seed_everything(job["seed"], "export")
+    examples = {name: tuple(map(plain, it.inputs)) for name, it in first_calls.items()}
+    exports = export_methods(built, examples, traced, orders)
+    records = [_record(name, it.program) for name, it in exports.items()]
+    traced["keeps_state"] = any(it.program.state for it in exports.values())
+    stored.save(exports, built.module, context.out / GRAPHS_FILE)
+    if to_check:  # as the later stages will get them
+        methods = stored.load(context.out / GRAPHS_FILE, built.module)
+        guards = {name: it.guards for name, it in exports.items()}
+        runs = [it for each in to_check for it in for_a_target(each, traced)]
+        with quick_kernels(job["onednn"]):
+            require_faithful(built, rehearsal, methods, guards, runs)
+    return TraceResult(
+        traced=traced,
+        methods=records,
+        outputs=[qualified(it["name"], name) for it in records for name in it["outputs"]],
+        unused_weights=built.unused_weights,
+    )
+
+
+def _rehearse(
+    job: TraceJob, context: Context, built: Built, rehearsal: Rehearsal
+) -> tuple[dict[str, Call], list[list[str]], list[list[Run]]]:
+    """Each method's first call, the orders of first calls, and the runs to check the export on."""
+    first_calls, orders, to_check = dict[str, Call](), list[list[str]](), list[list[Run]]()
+    is_thorough, sets_attributes = job["checks_the_export"], False
     samples_to_check = 1 if built.task.token_outputs else _SAMPLES_TO_CHECK
-    orders, to_check = list[list[str]](), list[Run]()
-    recorded, room = job["recorded"], job["most_bytes"] or math.inf
-    for position, loaded in enumerate(samples.each(job["samples"])):
-        if position >= max(recorded, samples_to_check) and len(first_calls) == len(built.methods):
+    waiting, done, room = set(job["recorded"]), 0, job["most_bytes"] or math.inf
+    each = Samples(job["data"], job["seed"], context).each(job["samples"])
+    for position, (sample, loaded) in enumerate(zip(job["samples"], each, strict=True)):
+        if position >= samples_to_check and not waiting and len(first_calls) == len(built.methods):
             break
-        # The check for state needs the globals as they were before the first call.
-        untouched = Attributes(built.module, with_globals=True) if position == 0 else None
-        calls = rehearsal.calls_of(loaded.inputs, job["samples"][position]["index"])
-        if untouched:
+        untouched = Attributes(built.module, with_globals=True)
+        calls = rehearsal.calls_of(loaded.inputs, sample["index"])
+        sets_attributes |= bool(untouched.changed())
+        if position == 0:  # the check for state needs the globals as they were before any call
             untouched.restore()
         if not calls:
             raise RecipeMismatch("the driver calls no method; call them as in `model.step(...)`.")
@@ -51,31 +96,24 @@ def run(job: TraceJob, context: Context) -> TraceResult:
         if (order := list(dict.fromkeys(call.method for call in calls))) not in orders:
             orders.append(order)
         runs, is_checked = [Run(calls)], is_thorough and (position < samples_to_check or is_new)
-        if is_checked:
+        if is_checked and sets_attributes:
             require_no_hidden_state(rehearsal.runner, calls, list(first_calls.values()))
-        if is_thorough and (position < SAMPLES_WITH_EXTRA_RUNS or is_new):
+        if is_thorough and (done < SAMPLES_WITH_EXTRA_RUNS or is_new):
             runs += rehearsal.at_other_sizes(calls, EXTREMES)
-        to_check += runs if is_checked else []
-        if position < recorded:
-            plain = [[[list(call) for call in it.calls], it.tag, it.lead] for it in runs]
-            save_tree(plain, file := context.out / calls_file(position))
-            if (room := room - file.stat().st_size) < 0:
-                recorded = min(recorded, max(position + 1, FEW_SAMPLES))
-            context.messenger.progress(position + 1, recorded)
+        if is_checked:
+            # One call that export has not seen says as much as that and the one that it has.
+            to_check = [*to_check, runs] if job["driver"] or len(runs) > 1 else [runs]
+        if sample["index"] in waiting:
+            waiting.remove(sample["index"])
+            done += 1
+            if job["driver"] or len(runs) > 1:  # any other call is the sample itself
+                file = context.out / calls_file(sample["index"])
+                save_tree([[[list(it) for it in run.calls], *run[1:]] for run in runs], file)
+                if (room := room - file.stat().st_size) < 0 and done >= FEW_SAMPLES:
+                    waiting.clear()
+            context.messenger.progress(done, done + len(waiting))
     context.messenger.sample(None)
-    _require_all_called(rehearsal, list(built.methods), len(job["samples"]))
-    save_groups({it.method: it.inputs for it in first_calls.values()}, context.out / EXAMPLES_FILE)
-    limits = {}
-    if is_thorough:
-        traced = Traced(signatures=rehearsal.signatures, orders=orders, sizes={})
-        examples = load_groups(context.out / EXAMPLES_FILE)
-        limits = check_the_export(built, rehearsal, examples, traced, to_check)
-    return TraceResult(
-        signatures=rehearsal.signatures,
-        orders=orders,
-        constants=built.task.constants,
-        size_limits=limits,
-    )
+    return first_calls, orders, to_check
 
 
 def _require_all_called(rehearsal: Rehearsal, methods: list[str], samples: int) -> None:
@@ -90,3 +128,17 @@ def _require_all_called(rehearsal: Rehearsal, methods: list[str], samples: int) 
                 f"{method} itself fails at the {tag} sizes that are stated for it, on a call that "
                 f"was cut or repeated to fit. Narrow `model.methods.{method}.dynamic`."
             ) from failure
+
+
+def _record(name: str, program: Program) -> MethodRecord:
+    dynamic: dict[str, dict[str, list[int]]] = {}
+    for (position, axis), bounds in program.dynamic.items():
+        dynamic.setdefault(program.inputs[position], {})[str(axis)] = bounds
+    return MethodRecord(
+        name=name,
+        inputs=program.inputs,
+        outputs=program.outputs,
+        dynamic=dynamic,
+        state=program.state + program.caches,
+        has_layers=any(op_name(node) in BIASED_OPS for node in program.module.graph.nodes),
+    )

@@ -1,5 +1,6 @@
 """Whisper as `encode`, which hears 30 s of audio, and `decode`, which writes one token."""
 
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,6 @@ import torch
 import transformers
 from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
-from toolchain.worker.backends.xnnpack.kv_cache import attend, attend_to_all, start_of
 from toolchain.worker.core.errors import RecipeMismatch
 from toolchain.worker.models import repository as hub
 from toolchain.worker.tasks.base import TokenTask, unsupported
@@ -28,8 +28,9 @@ class Transcription(TokenTask):
 
 
 class Whisper(torch.nn.Module):
-    def __init__(self, repository: Path, language: str | None, context: int) -> None:
+    def __init__(self, repository: Path, language: str | None, context: int, kv_cache: str) -> None:
         super().__init__()
+        self._cache = import_module(kv_cache)
         if (architecture := hub.config(repository).model_type) != "whisper":
             raise unsupported(architecture, "only Whisper is")
         self.hub = hub.model(repository, transformers.AutoModelForSpeechSeq2Seq)
@@ -66,7 +67,7 @@ class Whisper(torch.nn.Module):
     def decode(
         self, token: torch.Tensor, position: torch.Tensor, keys: torch.Tensor, values: torch.Tensor
     ) -> dict[str, torch.Tensor]:
-        decoder, start = self.hub.model.decoder, start_of(position, 1, self._context)
+        decoder, start = self.hub.model.decoder, self._cache.start_of(position, 1, self._context)
         places = torch.nn.functional.embedding(position, decoder.embed_positions.weight)
         state = decoder.embed_tokens(token) + places
         for number, layer in enumerate(decoder.layers):
@@ -76,10 +77,12 @@ class Whisper(torch.nn.Module):
                 _by_head(own, it(normed)) for it in (own.q_proj, own.k_proj, own.v_proj)
             )
             state = state + own.out_proj(
-                attend(own, (query, key, value), start, self._context).flatten(2)
+                self._cache.attend(own, (query, key, value), start, self._context).flatten(2)
             )
             query = _by_head(cross, cross.q_proj(layer.encoder_attn_layer_norm(state)))
-            heard = attend_to_all(query, keys[number : number + 1], values[number : number + 1])
+            heard = self._cache.attend_to_all(
+                query, keys[number : number + 1], values[number : number + 1]
+            )
             state = state + cross.out_proj(heard.flatten(2))
             state = state + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(state))))
         return {"logits": self.hub.proj_out(decoder.layer_norm(state))}

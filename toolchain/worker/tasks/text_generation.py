@@ -1,13 +1,13 @@
 """A language model as ExecuTorch's TextLLMRunner calls it: forward(tokens, position)."""
 
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
-from toolchain.worker.backends.xnnpack.kv_cache import attend, start_of
 from toolchain.worker.core.errors import RecipeMismatch
 from toolchain.worker.models import repository as hub
 from toolchain.worker.tasks.base import TokenTask, unsupported
@@ -21,6 +21,7 @@ _SHOWN_PROMPT, _SHOWN_TOKENS = 12, 24
 class _Place:
     """Where the current call's tokens lie. Not every model hands arguments on to its attention."""
 
+    cache: Any  # the backend's module
     context: int
     start: Any = None
     positions: Any = None
@@ -31,7 +32,7 @@ class _Place:
         window = options.get("sliding_window") or self.context
         if window < self.context:
             self.widest_window = max(self.widest_window, window)
-        mixed = attend(
+        mixed = self.cache.attend(
             layer,
             (query, keys, values),
             self.start,
@@ -52,11 +53,12 @@ class Generation(TokenTask):
 
 
 class LanguageModel(torch.nn.Module):
-    def __init__(self, repository: Path, context: int, chunk: int) -> None:
+    def __init__(self, repository: Path, context: int, chunk: int, kv_cache: str) -> None:
         super().__init__()
         self.hub = hub.model(repository, transformers.AutoModelForCausalLM).requires_grad_(False)
         self.repository, self._context, self._chunk = repository, context, chunk
-        self._place, config = _Place(context), self.hub.config.get_text_config()
+        self._place = _Place(import_module(kv_cache), context)
+        config = self.hub.config.get_text_config()
         if context > (most := getattr(config, "max_position_embeddings", context)):
             raise RecipeMismatch(f"this model holds {most} tokens; lower `model.args.context`")
         transformers.AttentionInterface.register(_ATTENTION, self._place.attention)
@@ -82,7 +84,7 @@ class LanguageModel(torch.nn.Module):
 
     def forward(self, tokens: torch.Tensor, position: torch.Tensor) -> torch.Tensor:
         place = self._place
-        place.start = start_of(position, tokens.shape[1], self._context)
+        place.start = place.cache.start_of(position, tokens.shape[1], self._context)
         place.positions = torch.arange(tokens.shape[1]) + position
         try:
             ids = place.positions[None]

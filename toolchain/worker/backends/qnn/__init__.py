@@ -18,18 +18,8 @@ from torch.fx import GraphModule, Node
 
 from toolchain.catalog.backends.qnn import PERFORMANCE_MODES, QNN
 from toolchain.protocol.jobs import LockedSdk, Quantization
-from toolchain.protocol.results import Repair
 from toolchain.worker.backends.base import Backend, Lowered, captured_log
 from toolchain.worker.backends.qnn import speedups, traffic
-from toolchain.worker.backends.qnn.passes import (
-    casts,
-    concat_histograms,
-    constants,
-    integers,
-    masks,
-    padding,
-    rewrites,
-)
 from toolchain.worker.backends.qnn.patches import (
     node_order,
     separate_methods,
@@ -40,12 +30,7 @@ from toolchain.worker.core.errors import RecipeMismatch, backend_faults
 from toolchain.worker.core.upstream import apply_speedups
 from toolchain.worker.graph.nodes import is_float, op_name
 from toolchain.worker.graph.overrides import Overrides
-from toolchain.worker.graph.program import Methods, Program, modules_of
-from toolchain.worker.passes.scales import fold_scales
-from toolchain.worker.passes.shared_layers import (
-    separate_shared_biases,
-    separate_shared_weights,
-)
+from toolchain.worker.graph.program import Methods, modules_of
 from toolchain.worker.process.held_output import held_errors
 
 # A SoC decides what is valid, never how a graph is annotated, so one calibration serves all.
@@ -65,43 +50,14 @@ class Qnn(Backend):
         node_order.apply()
         whole_integers.apply()
 
-    def repair(self, program: Program, options: Quantization) -> list[Repair]:
-        module, wanted, repairs = program.module, options["repairs"], []
-        if "masks" in wanted:
-            repairs += masks.make_masks_shallow(program)
-        if "scales" in wanted:
-            repairs += fold_scales(program, options)
-        if "rewrites" in wanted:
-            repairs += rewrites.state_strides(module) + rewrites.separate_values_and_indices(module)
-        if "rewrites" in wanted and options["kind"] == "static":
-            repairs += rewrites.join_in_place_of_stacks(module)
-        if "integers" in wanted:
-            repairs += integers.keep_integers_exact(program)
-        if "casts" in wanted:
-            repairs += casts.cast_bytes_on_the_cpu(module, options["precision"])
-        if "casts" in wanted and options["kind"] == "static":
-            repairs += casts.select_instead_of_bool_casts(module)
-        if "padding" in wanted:
-            repairs += padding.pad_before_uneven_convolutions(module)
-        if "shared_layers" in wanted:
-            repairs += separate_shared_weights(module, of_biased_convolutions=False)
-        if "constants" in wanted:
-            repairs += constants.split_joins_with_constants(module)
-        if "rewrites" in wanted and options["kind"] == "static" and options["per_channel"]:
-            repairs += rewrites.store_split_weights(module)
-        return repairs
-
-    def repair_converted(self, module: GraphModule, options: Quantization) -> list[Repair]:
-        return separate_shared_biases(module) if "shared_layers" in options["repairs"] else []
-
     def quantizer(
-        self, options: Quantization, observer: Any, overrides: Overrides, soc: str | None
+        self, quantization: Quantization, observer: Any, overrides: Overrides, soc: str | None
     ) -> Any:
         def config(precision: str) -> ModuleQConfig:
             return ModuleQConfig(
                 QuantDtype[f"use_{precision}"],
-                is_conv_per_channel=options["per_channel"],
-                is_linear_per_channel=options["per_channel"],
+                is_conv_per_channel=quantization["per_channel"],
+                is_linear_per_channel=quantization["per_channel"],
                 act_observer=observer,
             )
 
@@ -109,28 +65,24 @@ class Qnn(Backend):
             return overrides.precision_of(node) == precision
 
         result = QnnQuantizer(soc_model=QcomChipset[soc or _MOST_CAPABLE_SOC])
-        result.default_quant_config = config(options["precision"])
+        result.default_quant_config = config(quantization["precision"])
         result.set_submodule_qconfig_list(
             [(partial(is_at, precision), config(precision)) for precision in overrides.precisions]
         )
         return result
 
-    def adjust_observers(self, module: GraphModule, options: Quantization) -> None:
-        super().adjust_observers(module, options)
-        if options["observer"] == "histogram":
-            concat_histograms.detach_from_inputs(module)
-
-    def lower(self, methods: Methods, options: Quantization, soc: str | None) -> Lowered:
-        shares = options.get("share_weights", False)
+    def lower(
+        self, methods: Methods, quantization: Quantization, soc: str | None, options: dict[str, Any]
+    ) -> Lowered:
+        shares = options["share_weights"]
         separate_methods.apply(share_weights=shares)
         htp = utils.generate_htp_compiler_spec(
-            use_fp16=options["kind"] == "float", use_weight_sharing=shares
+            use_fp16=quantization["kind"] == "float", use_weight_sharing=shares
         )
-        if mode := options.get("performance_mode"):
+        if mode := options["performance_mode"]:
             number = PERFORMANCE_MODES.index(mode)
             htp.htp_options.performance_mode = QnnExecuTorchHtpPerformanceMode(number)
         specs = utils.generate_qnn_executorch_compiler_spec(QcomChipset[soc], htp)
-        repairs = casts.quantize_after_integer_casts() if "casts" in options["repairs"] else []
         examples = {name: program.example for name, program in methods.items()}
         lack = QNN.why_unsupported(soc, "fp16")
         needs_fp16 = lack and any(_has_float_layers(it.module) for it in methods.values())
@@ -154,7 +106,6 @@ class Qnn(Backend):
             edge=edge,
             config=config,
             refusals=refusals,
-            repairs=repairs,
             traffic=traffic.by_method(printed),
             finish=finish,
         )

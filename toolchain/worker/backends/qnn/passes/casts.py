@@ -5,7 +5,10 @@ scale, which is nearly zero. A bool's cast is refused instead, and splits the gr
 """
 
 import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from executorch.backends.qualcomm.utils.constants import QCOM_ENCODING, QCOM_QUANT_ATTRS
@@ -16,6 +19,8 @@ from toolchain.worker.core.upstream import require_fit
 from toolchain.worker.graph.editing import add_op
 from toolchain.worker.graph.nodes import op_name, repair_of
 from toolchain.worker.graph.on_cpu import can_hide, hide
+from toolchain.worker.graph.program import Program
+from toolchain.worker.passes.base import Pass, Use
 
 MADE_FOR = {"executorch": ("1.4.0", "1.6.0")}
 _CASTS = ("to", "type_as", "_to_copy", "_to_dim_order_copy")
@@ -77,7 +82,8 @@ def select_instead_of_bool_casts(module: GraphModule) -> list[Repair]:
     return repairs
 
 
-def quantize_after_integer_casts() -> list[Repair]:
+@contextmanager
+def quantize_after_integer_casts() -> Iterator[list[Repair]]:
     """Make the coming lowering cast to real floats, and quantize those as it does inputs.
 
     That is right for any integer, not just for masks. The list fills as the lowering runs.
@@ -96,8 +102,8 @@ def quantize_after_integer_casts() -> list[Repair]:
                 )
         return quantize_inputs(self, module)
 
-    _input_pass().call = call
-    return repairs
+    with patch.object(_input_pass(), "call", call):
+        yield repairs
 
 
 def _input_pass() -> Any:
@@ -112,3 +118,12 @@ def _quantize_after(cast: Node) -> None:
         quantize = cast.graph.call_function(encoding[QCOM_ENCODING], arguments)
     quantize.meta = {"val": cast.meta["val"].to(encoding["dtype"]), QCOM_QUANT_ATTRS: encoding}
     cast.replace_all_uses_with(quantize, lambda user: user is not quantize)
+
+
+def _repair(program: Program, use: Use) -> list[Repair]:
+    repairs = cast_bytes_on_the_cpu(program.module, use.quantization["precision"])
+    is_static = use.quantization["kind"] == "static"
+    return repairs + (select_instead_of_bool_casts(program.module) if is_static else [])
+
+
+PASS = Pass(on_float=_repair, while_lowering=quantize_after_integer_casts)

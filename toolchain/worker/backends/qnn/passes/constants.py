@@ -11,6 +11,7 @@ from toolchain.protocol.results import Repair
 from toolchain.worker.graph.editing import add_op, arguments_of
 from toolchain.worker.graph.nodes import follows_inputs, is_float, op_name, repair_of
 from toolchain.worker.graph.static_values import constant_value
+from toolchain.worker.passes.base import Pass, of_the_module
 
 _BLOCK = 32
 _JOINS = ("cat", "concat", "concatenate")
@@ -64,3 +65,6 @@ def _layer_on_that_axis(join: Node, axis: int) -> str | None:
     if axis == 1 and any(it.startswith("conv") for it in layers):
         return "conv"
     return "linear" if axis == join.meta["val"].dim() - 1 and "linear" in layers else None
+
+
+PASS = Pass(on_float=of_the_module(split_joins_with_constants))

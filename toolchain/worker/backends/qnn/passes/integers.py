@@ -13,13 +13,14 @@ from toolchain.worker.graph.nodes import repair_of
 from toolchain.worker.graph.on_cpu import can_hide, hide
 from toolchain.worker.graph.program import Program
 from toolchain.worker.graph.static_values import constant_nodes, constant_value
+from toolchain.worker.passes.base import Pass, Use
 from toolchain.worker.passes.integers import integers_as_floats, is_division
 
 _INT32_MAX = 2**31 - 1
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 
 
-def keep_integers_exact(program: Program) -> list[Repair]:
+def keep_integers_exact(program: Program, _: Use) -> list[Repair]:
     repairs = _store_constant_divisions(program)
     constants, largest = constant_nodes(program), magnitudes(program)
     ops = [it for it in program.module.graph.nodes if it not in constants and can_hide(it)]
@@ -57,3 +58,6 @@ def _why_inexact(node: Node, largest: dict[Node, int]) -> str | None:
     if plain_name(node) == "topk" and is_integer(node.args[0]):
         return "the NPU ranks no integers"
     return None
+
+
+PASS = Pass(on_float=keep_integers_exact)

@@ -14,6 +14,7 @@ from toolchain.worker.graph.kernels import PinnedInterpreter
 from toolchain.worker.graph.nodes import op_name, repair_of
 from toolchain.worker.graph.on_cpu import hide
 from toolchain.worker.graph.program import Program
+from toolchain.worker.passes.base import Pass, Use
 from toolchain.worker.passes.masks import ATTENTION, HUGE_NEGATIVE, find_masks, is_huge
 
 aten = torch.ops.aten
@@ -22,7 +23,7 @@ _DEEPER = (1, 4, 16)  # for a mask that is scaled down on its way
 _SAME_ENOUGH = 1e-3
 
 
-def make_masks_shallow(program: Program) -> list[Repair]:
+def make_masks_shallow(program: Program, _: Use) -> list[Repair]:
     if not (ends := _masked_ops(program)):
         return []
     spread = _Spread(copy.deepcopy(program.module), {node.name for node in ends})
@@ -107,3 +108,6 @@ def _give_a_float_mask(module: GraphModule, node: Node, floor: float) -> None:
         mask = add_op(node, aten.where.Scalar, given["attn_mask"], 0.0, floor)
     node.args = (*node.args[:3], mask, given["dropout_p"], False)
     node.kwargs = {key: it for key, it in node.kwargs.items() if key in ("scale", "enable_gqa")}
+
+
+PASS = Pass(on_float=make_masks_shallow)

@@ -6,6 +6,7 @@ from torch.fx import GraphModule
 from toolchain.protocol.results import Repair
 from toolchain.worker.graph.editing import add_op, arguments_of
 from toolchain.worker.graph.nodes import repair_of
+from toolchain.worker.passes.base import Pass, of_the_module
 
 aten = torch.ops.aten
 _CONVOLUTIONS = (aten.conv1d.padding, aten.conv2d.padding, aten.conv3d.padding)
@@ -28,3 +29,6 @@ def pad_before_uneven_convolutions(module: GraphModule) -> list[Repair]:
         node.args = (padded, given["weight"], given["bias"], ones, even, dilation, given["groups"])
         repairs.append(repair_of("padding", node, "its uneven padding became a pad before it"))
     return repairs
+
+
+PASS = Pass(on_float=of_the_module(pad_before_uneven_convolutions))

@@ -9,7 +9,9 @@ from toolchain.protocol.results import Repair
 from toolchain.worker.graph.editing import add_constant, add_op, arguments_of
 from toolchain.worker.graph.joins import is_a_join, moves_values
 from toolchain.worker.graph.nodes import follows_inputs, op_name, repair_of
+from toolchain.worker.graph.program import Program
 from toolchain.worker.graph.static_values import constant_value
+from toolchain.worker.passes.base import Pass, Use
 
 _ATEN = torch.ops.aten
 _WITH_A_FIXED_RANGE = ("sigmoid", "hardsigmoid", "tanh")
@@ -83,3 +85,16 @@ def store_split_weights(module: GraphModule) -> list[Repair]:
     if repairs:
         module.graph.eliminate_dead_code()
     return repairs
+
+
+def _rewrite(program: Program, use: Use) -> list[Repair]:
+    rewrites = [state_strides, separate_values_and_indices]
+    if use.quantization["kind"] == "static":
+        rewrites += [
+            join_in_place_of_stacks,
+            *[store_split_weights] * use.quantization["per_channel"],
+        ]
+    return [it for rewrite in rewrites for it in rewrite(program.module)]
+
+
+PASS = Pass(on_float=_rewrite)

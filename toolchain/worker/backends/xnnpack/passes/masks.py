@@ -5,13 +5,14 @@ from torch.fx import Node
 from toolchain.protocol.results import Repair
 from toolchain.worker.graph.nodes import STAYS_FLOAT, op_name, repair_of
 from toolchain.worker.graph.program import Program
+from toolchain.worker.passes.base import Pass, Use
 from toolchain.worker.passes.masks import find_masks
 
 _QUANTIZED_OPS = ("add", "mul", "cat")
 _BEYOND_OBSERVERS = -1e18  # its square is no longer a float32
 
 
-def keep_masks_in_float(program: Program) -> list[Repair]:
+def keep_masks_in_float(program: Program, _: Use) -> list[Repair]:
     marked: dict[Node, None] = {}
     for mask in find_masks(program):
         # A mask by itself has two values, which eight bits hold exactly.
@@ -23,3 +24,6 @@ def keep_masks_in_float(program: Program) -> list[Repair]:
     return [
         repair_of("mask", node, "it carries a huge negative, and stays float") for node in marked
     ]
+
+
+PASS = Pass(on_float=keep_masks_in_float)

@@ -10,6 +10,7 @@ from torch.fx import GraphModule
 from toolchain.protocol.results import Repair
 from toolchain.worker.graph.editing import arguments_of
 from toolchain.worker.graph.nodes import op_name, repair_of
+from toolchain.worker.passes.base import Pass, of_the_module
 
 _PADS = (torch.ops.aten.pad.default, torch.ops.aten.constant_pad_nd.default)
 _ZERO_AS_FLOAT32 = 1e-50
@@ -27,3 +28,6 @@ def keep_pads_in_float(module: GraphModule) -> list[Repair]:
             pad.args, pad.kwargs = tuple((given | {"value": _ZERO_AS_FLOAT32}).values()), {}
             repairs.append(repair_of("padding", pad, "it stays float, like the op after it"))
     return repairs
+
+
+PASS = Pass(on_converted=of_the_module(keep_pads_in_float))

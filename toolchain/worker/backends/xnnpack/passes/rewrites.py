@@ -5,6 +5,7 @@ from torch.fx import GraphModule, Node
 
 from toolchain.protocol.results import Repair
 from toolchain.worker.graph.nodes import op_name, repair_of
+from toolchain.worker.passes.base import Pass, of_the_module
 
 _FUNCTIONS = {
     "abs", "ceil", "clamp", "cos", "elu", "exp", "floor", "gelu", "hardswish", "leaky_relu", "log",
@@ -27,3 +28,6 @@ def separate_clamps(module: GraphModule) -> list[Repair]:
 def _is_function_to_be_quantized(node: Node) -> bool:
     readers = [op_name(it) for it in node.users]
     return op_name(node) in _FUNCTIONS and readers == ["quantize_per_tensor"]
+
+
+PASS = Pass(on_converted=of_the_module(separate_clamps))

@@ -4,7 +4,7 @@ The graph gets the ops that torchao's `quantize_` would leave, which XNNPACK rec
 """
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from operator import attrgetter, getitem
 from typing import Any, NamedTuple
@@ -16,12 +16,14 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torchao.quantization import quant_primitives
 
 from toolchain.catalog.backends.xnnpack import XNNPACK
-from toolchain.protocol.jobs import Quantization
 from toolchain.protocol.results import Repair
+from toolchain.worker.backends.xnnpack import speedups
+from toolchain.worker.core.upstream import apply_speedups
 from toolchain.worker.graph.editing import add_constant, add_op
 from toolchain.worker.graph.nodes import repair_of
 from toolchain.worker.graph.overrides import Overrides
-from toolchain.worker.graph.program import Methods
+from toolchain.worker.graph.program import Methods, Program
+from toolchain.worker.passes.base import Pass, Use
 
 aten, torchao = torch.ops.aten, torch.ops.torchao
 _ROWS_AT_A_TIME = 256  # so that each pass stays in the CPU's cache
@@ -57,24 +59,24 @@ def _rounded_rows(rows: torch.Tensor, bits: int, group: int) -> tuple[torch.Tens
     return codes.flatten(1).to(torch.int8), scales
 
 
-def bits_of(node: Node, options: Quantization, overrides: Overrides) -> int | None:
-    return XNNPACK.precision(overrides.precision_of(node) or options["precision"]).weight_bits
+def bits_of(node: Node, use: Use) -> int | None:
+    own = Overrides(use.quantization["overrides"]).precision_of(node)
+    return XNNPACK.precision(own or use.quantization["precision"]).weight_bits
 
 
-def layers(module: GraphModule, options: Quantization) -> Iterator[tuple[Node, torch.Tensor, int]]:
+def layers(module: GraphModule, use: Use) -> Iterator[tuple[Node, torch.Tensor, int]]:
     """Each linear layer whose weight is to be rounded, with that weight and its bits."""
-    overrides = Overrides(options["overrides"])
     for node in module.graph.find_nodes(op="call_function", target=aten.linear.default):
-        if (bits := bits_of(node, options, overrides)) and node.args[1].op == "get_attr":
+        if (bits := bits_of(node, use)) and node.args[1].op == "get_attr":
             weight = attrgetter(node.args[1].target)(module)
             if weight.dim() == 2 and weight.dtype == torch.float32:
-                fits = bits == 8 or weight.shape[1] % options["group_size"] == 0
+                fits = bits == 8 or weight.shape[1] % use.options["group_size"] == 0
                 yield node, weight, bits if fits else 8
 
 
-def products_as_linears(module: GraphModule, options: Quantization) -> None:
+def products_as_linears(program: Program, use: Use) -> None:
     """GPT-2's Conv1D is `addmm` with a stored, transposed weight, and others write `x @ weight`."""
-    overrides, transposed = Overrides(options["overrides"]), dict[str, Node]()
+    module, transposed = program.module, dict[str, Node]()
     for node in list(module.graph.nodes):
         if node.target is aten.addmm.default and not node.kwargs:
             bias, source, stored = node.args
@@ -82,7 +84,7 @@ def products_as_linears(module: GraphModule, options: Quantization) -> None:
             bias, (source, stored) = None, node.args
         else:
             continue
-        if stored.op != "get_attr" or not bits_of(node, options, overrides):
+        if stored.op != "get_attr" or not bits_of(node, use):
             continue
         weight = attrgetter(stored.target)(module)
         if weight.dim() != 2 or (bias and bias.meta["val"].shape != weight.shape[1:]):
@@ -97,20 +99,6 @@ def products_as_linears(module: GraphModule, options: Quantization) -> None:
         module.recompile()
 
 
-def most_sensitive(
-    sizes: Mapping[str, int], sensitivities: Mapping[str, float], share: float
-) -> set[str]:
-    """Those that cause more of the error than their size would explain, the worst first."""
-    measured = {name: sensitivities.get(name, 0.0) for name in sizes}
-    room, chosen = share * sum(sizes.values()), set()
-    average = sum(measured.values()) / max(1, sum(sizes.values()))
-    for name in sorted(sizes, key=lambda it: -measured[it] / sizes[it]):
-        if measured[name] > average * sizes[name] and sizes[name] <= room:
-            room -= sizes[name]
-            chosen.add(name)
-    return chosen
-
-
 def name_of(layer: Node) -> str:
     """The same for each call of a layer, in every method."""
     stored = str(layer.args[1].target)
@@ -119,28 +107,26 @@ def name_of(layer: Node) -> str:
     return f"{stack[-1][0]} ({stored})" if is_ours and stack else stored
 
 
-def round_weights(
-    methods: Methods, options: Quantization, sensitivities: Mapping[str, float]
-) -> tuple[Methods, list[Repair]]:
-    every = (layer for it in methods.values() for layer in layers(it.module, options))
-    sizes = {name_of(node): weight.numel() for node, weight, bits in every if bits == 4}
-    kept = most_sensitive(sizes, sensitivities, options.get("keep_at_8_bits", 0))
-    rounder, repairs, result = _Rounder(options), [], {}
+def round_weights(methods: Methods, use: Use) -> list[Repair]:
+    nodes = (node for it in methods.values() for node in it.module.graph.nodes)
+    if not any(getattr(node.target, "namespace", None) == "torchao" for node in nodes):
+        apply_speedups(speedups.__name__, speedups.FOR_ROUNDED_WEIGHTS)
+    rounder, repairs, kept = _Rounder(use.options), [], use.findings.get("sensitivity") or ()
     for name, program in methods.items():
         module = program.module
         count = 0
-        for node, weight, bits in layers(module, options):
+        for node, weight, bits in layers(module, use):
             stored, count = node.args[1], count + 1
             if name_of(node) in kept:
                 repairs.append(repair_of("8 bits", node, "4 bits would cost too much accuracy"))
             rounder.round_linear(module, node, weight, 8 if name_of(node) in kept else bits)
             _drop_if_unread(module, stored.target)
-        count += rounder.round_embeddings(module) if options.get("embeddings") else 0
+        count += rounder.round_embeddings(module) if use.options["embeddings"] else 0
         if count:
             module.graph.eliminate_dead_code()
-            module = GraphModule(module, module.graph)  # which lets go of the float weights
-        result[name] = replace(program, module=module)
-    return result, repairs
+            # A new module lets go of the float weights.
+            methods[name] = replace(program, module=GraphModule(module, module.graph))
+    return repairs
 
 
 def _drop_if_unread(module: GraphModule, name: str) -> None:
@@ -154,7 +140,7 @@ def _drop_if_unread(module: GraphModule, name: str) -> None:
 
 
 class _Rounder:
-    def __init__(self, options: Quantization) -> None:
+    def __init__(self, options: dict[str, Any]) -> None:
         self._options = options
         self._known: dict[tuple[Any, ...], Rounded] = {}
         self._inputs: dict[Node, Node] = {}
@@ -229,3 +215,12 @@ class _Rounder:
             node.args = (*parts, None, *result.limits, ids if is_long else long_ids)
             count += 1
         return count
+
+
+PASS = Pass(
+    on_float=products_as_linears,
+    on_weights=round_weights,
+    rounds=lambda program, use: [
+        (node.name, bits) for node, _, bits in layers(program.module, use)
+    ],
+)

@@ -4,28 +4,68 @@ One backward pass tells that for all layers at once: to first order, an output m
 gradient at a layer times that layer's own error.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
 from torch.fx import Node
 from torch.nn import functional
 
-from toolchain.protocol.jobs import Quantization
+from toolchain.catalog.backends.xnnpack import XNNPACK
 from toolchain.worker.backends.xnnpack.passes.rounding import Rounded, layers, name_of, rounded
 from toolchain.worker.core.calls import Call
 from toolchain.worker.graph.kernels import PinnedInterpreter
 from toolchain.worker.graph.nodes import op_name
 from toolchain.worker.graph.program import Methods, Program
+from toolchain.worker.passes.base import Pass, Use
+from toolchain.worker.passes.study import Study
+from toolchain.worker.runners.graph import MethodsRunner
+
+_SAMPLES = 8
+_CALLS = 8  # of each method, in each sample
 
 
-def sensitivities(
-    methods: Methods, options: Quantization, calls: Iterable[Call]
-) -> dict[str, float]:
-    """Each call has the state among its inputs."""
+def layers_to_keep_at_8_bits(study: Study, use: Use) -> list[str]:
+    precisions = (it["precision"] for it in (use.quantization, *use.quantization["overrides"]))
+    share = use.options["keep_at_8_bits"]
+    if not (share and any(XNNPACK.precision(it).weight_bits == 4 for it in precisions)):
+        return []
+    methods = study.observed().methods
+    every = (layer for it in methods.values() for layer in layers(it.module, use))
+    sizes = {name_of(node): weight.numel() for node, weight, bits in every if bits == 4}
+    return most_sensitive(sizes, sensitivities(methods, use, _first_calls(study, methods)), share)
+
+
+def _first_calls(study: Study, methods: Methods) -> Iterator[Call]:
+    """Each with the state that it meets."""
+    runner, share = MethodsRunner(methods, study.onednn), study.samples[:_SAMPLES]
+    for done, runs in enumerate(study.runs(share, with_extremes=False), 1):
+        counts = Counter[str]()
+        for call in runner.whole_calls(runs[0].calls):
+            counts[call.method] += 1
+            if counts[call.method] <= _CALLS:
+                yield call
+        study.context.messenger.progress(done, len(share))
+
+
+def most_sensitive(
+    sizes: Mapping[str, int], sensitivities: Mapping[str, float], share: float
+) -> list[str]:
+    """Those that cause more of the error than their size would explain, the worst first."""
+    measured = {name: sensitivities.get(name, 0.0) for name in sizes}
+    room, chosen = share * sum(sizes.values()), []
+    average = sum(measured.values()) / max(1, sum(sizes.values()))
+    for name in sorted(sizes, key=lambda it: -measured[it] / sizes[it]):
+        if measured[name] > average * sizes[name] and sizes[name] <= room:
+            room -= sizes[name]
+            chosen.append(name)
+    return chosen
+
+
+def sensitivities(methods: Methods, use: Use, calls: Iterable[Call]) -> dict[str, float]:
     found: defaultdict[str, float] = defaultdict(float)
-    probes = {name: _Probe(program, options) for name, program in methods.items()}
+    probes = {name: _Probe(program, use) for name, program in methods.items()}
     generator = torch.Generator().manual_seed(0)
     for call in calls:
         for name, value in probes[call.method].measure(call, generator):
@@ -34,12 +74,12 @@ def sensitivities(
 
 
 class _Probe(PinnedInterpreter):
-    def __init__(self, program: Program, options: Quantization) -> None:
+    def __init__(self, program: Program, use: Use) -> None:
         super().__init__(program.module, onednn=False)
         self._program = program
         self._rounded: dict[Node, Rounded] = {
-            node: rounded(weight, bits, options["group_size"])
-            for node, weight, bits in layers(program.module, options)
+            node: rounded(weight, bits, use.options["group_size"])
+            for node, weight, bits in layers(program.module, use)
             if bits == 4
         }
         self._gains: dict[Node, torch.Tensor] = {}
@@ -109,3 +149,6 @@ def _attention(env: dict[Node, Any], node: Node, args: Any) -> torch.Tensor:
 
 # ExecuTorch's kernels for a KV cache have none of their own.
 _WITH_GRADIENTS = {"update_cache": _update_cache, "custom_sdpa": _attention}
+
+
+PASS = Pass(search=layers_to_keep_at_8_bits)

@@ -22,17 +22,15 @@ from executorch.backends.xnnpack.utils.xnnpack_constants import XNN_INVALID_VALU
 from toolchain.protocol.results import Repair
 from toolchain.worker.core.upstream import require_fit
 from toolchain.worker.graph.nodes import repair_of
+from toolchain.worker.passes.base import Pass
 
 MADE_FOR = {"executorch": ("1.6.0",)}
 _HOOKS = {"get_node_visitors", "serialize_xnnpack_binary"}
 
 
 @contextmanager
-def named_by_their_packing(is_wanted: bool) -> Iterator[list[Repair]]:
+def named_by_their_packing() -> Iterator[list[Repair]]:
     """For one lowering, which fills the list."""
-    if not is_wanted:
-        yield []
-        return
     require_fit(
         "XNNPACK's weight cache", MADE_FOR, lambda: vars(xnnpack_preprocess).keys() >= _HOOKS
     )
@@ -155,3 +153,6 @@ class _Partition:
 
 def _tensor(value: Any) -> Any:
     return getattr(value, "tensor_value", value)
+
+
+PASS = Pass(while_lowering=named_by_their_packing)

@@ -1,0 +1,37 @@
+"""What there is to know about a pass without importing it, and the switches of the repairs."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from toolchain.catalog.options import Option
+
+Kind = Literal["static", "dynamic", "float"]
+STATIC: tuple[Kind, ...] = ("static",)
+QUANTIZED: tuple[Kind, ...] = ("static", "dynamic")
+ALWAYS: tuple[Kind, ...] = ("static", "dynamic", "float")
+
+
+@dataclass(frozen=True)
+class Pass:
+    module: str  # below toolchain.worker; it defines PASS
+    kinds: tuple[Kind, ...]  # of the precisions at which it runs
+    switch: Option | None = None  # the key under `repairs` that turns it off
+    options: tuple[Option, ...] = ()  # keys of a target
+
+    @property
+    def name(self) -> str:
+        return self.module.rpartition(".")[2]
+
+
+def switch(name: str, description: str) -> Option:
+    return Option(name, bool, True, description)
+
+
+BIASES = switch("biases", "Widen weight scales where a bias would not fit int32.")
+INTEGERS = switch("integers", "Keep integer arithmetic exact.")
+MASKS = switch("masks", "Keep an attention mask of a huge negative from swamping the scores.")
+PADDING = switch("padding", "Rewrite padding that a backend cannot take as it stands.")
+PARTS = switch("parts", "Keep the parts of a tensor that differ in scale from sharing one range.")
+REWRITES = switch("rewrites", "Write an op that a backend cannot take in an equal form.")
+SCALES = switch("scales", "Fold a constant scale and shift into the layer before it.")
+SHARED = switch("shared_layers", "Give each call of a layer its own parameters, if sharing fails.")

@@ -1,0 +1,60 @@
+"""What a pass searches in: the model, the plan so far, and the calibration samples."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from torchao.quantization.pt2e import MinMaxObserver
+
+from toolchain.protocol import digest
+from toolchain.protocol.jobs import PlanJob, Sample
+from toolchain.protocol.signatures import SAMPLES_WITH_EXTRA_RUNS
+from toolchain.worker.core.calls import Run
+from toolchain.worker.data.samples import Samples
+from toolchain.worker.driving.rehearsal import EXTREMES, Rehearsal
+from toolchain.worker.driving.runs import for_a_target, in_a_row
+from toolchain.worker.export.stored import Exported
+from toolchain.worker.passes.applying import Quantizing
+from toolchain.worker.process.context import Context
+
+if TYPE_CHECKING:
+    from toolchain.worker.backends.base import Backend
+
+_Value = TypeVar("_Value")
+
+
+class Study:
+    def __init__(self, job: PlanJob, backend: "Backend", context: Context) -> None:
+        self._job, self._backend, self.context = job, backend, context
+        self.plan, self.samples, self.onednn = job["draft"], job["samples"], job["graphs"]["onednn"]
+        self._kept: dict[tuple[object, str], Any] = {}
+
+    @cached_property
+    def exported(self) -> Exported:
+        return Exported(self._job["graphs"], self.context.work)
+
+    def observed(self, observer: Any = MinMaxObserver) -> Quantizing:
+        """A copy of the methods, with all that the plan says so far."""
+        return Quantizing(self.exported.methods(), self._backend, self.plan).observe(observer)
+
+    def once(self, work: Callable[["Study"], _Value]) -> _Value:
+        """For what several passes need. It is done again after one of them has found something."""
+        key = work, digest([it["found"] for it in self.plan["passes"] if it.get("found")])
+        if key not in self._kept:
+            self._kept.clear()
+            self._kept[key] = work(self)
+        value: _Value = self._kept[key]
+        return value
+
+    def runs(self, share: Sequence[Sample], *, with_extremes: bool) -> Iterator[list[Run]]:
+        script, drawn, built = self._job["script"], self.samples, self.exported.built
+        driver, traced, seed = script["driver"], script["traced"], script["seed"]
+        samples = Samples(script["data"], seed, self.context)
+        rehearsal = Rehearsal(built, driver, traced["signatures"], seed, self.context)
+        for sample, loaded in zip(share, samples.each(share), strict=True):
+            runs = [Run(rehearsal.calls_of(loaded.inputs, sample["index"]))]
+            if with_extremes and sample in drawn[:SAMPLES_WITH_EXTRA_RUNS]:
+                runs += rehearsal.at_other_sizes(runs[0].calls, EXTREMES)
+            if traced["keeps_state"] and not driver:
+                runs[0] = in_a_row(samples, drawn, sample)
+            yield for_a_target(runs, traced)
