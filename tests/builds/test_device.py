@@ -161,7 +161,7 @@ def recorded_again(project, file, content):
     manifest = read_manifest(output)
     files = {f"recipe/{name}": output / "recipe" / name for name in manifest.recipe_files}
     for artifact in manifest.artifacts:
-        files |= {it: output / it for it in (artifact.file, artifact.ranges_file) if it}
+        files |= {it: output / it for it in (artifact.file, *artifact.stage_files)}
         if artifact.file == file:
             artifact.sha256, artifact.bytes = hashlib.sha256(content).hexdigest(), len(content)
     return publish(project.folder / "changed", manifest, files | {file: content}).folder

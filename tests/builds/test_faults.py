@@ -27,7 +27,8 @@ def test_a_file_that_does_not_load_is_cured_or_refused_by_its_op_without_evaluat
     assert re.search(f"the first op at fault is {place}", said)
     (repair,) = cured["repairs"]
     assert cured["status"] == "passed" and re.search(place, repair["detail"])
-    assert whole["status"] == "gate-failed" and "split by aten.constant_pad_nd.default" in said
+    assert [it["gate"] for it in whole["gates"] if not it["passed"]] == ["max_partitions"]
+    assert "split by aten.constant_pad_nd.default" in said
     project.build(status=1)
     assert project.stages_run("small.failed") == []
 
@@ -41,7 +42,7 @@ def test_wrong_answers_are_traced_to_one_op_and_the_cure_rebuilds(project):
     assert [(it["repair"], it["node"]) for it in artifact["repairs"]] == [("cpu", "cat")]
     assert artifact["sqnr_db"] > 25 and artifact["partitions"] == 2
     done = project.run("verify", "dist/small", "--rebuild", "--executor", "native")
-    assert "identical" in done.stdout and "locate" not in done.stderr
+    assert done.stdout.split() == [artifact["file"], "identical"] and "locate" not in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -75,7 +76,9 @@ def test_a_float_layer_on_a_soc_without_fp16_says_so(project):
     said = project.build(status=1).stderr
     assert "SM7675 has no fp16 on its NPU, and a layer stays in float" in said
     assert "the first op at fault is lstm in memory" in said
-    assert project.artifacts("small.failed")["cured"]["sqnr_db"] > 20
+    refused, cured = project.artifacts("small.failed").values()
+    assert (refused["status"], cured["status"]) == ("error", "passed") and cured["sqnr_db"] > 20
+    assert [it["node"] for it in cured["repairs"] if it["repair"] == "cpu"] == ["lstm"]
 
 
 @pytest.mark.slow

@@ -92,7 +92,7 @@ def test_a_busy_stage_is_stopped_at_its_timeout(project, executor):
 def test_a_crash_names_the_signal_the_stage_and_the_sample(project, executor):
     faulty(project, "crash", in_stage=True, target=CPU | {"observer": "min-max"})
     said = project.build("--jobs", "2", executor=executor, status=1).stderr
-    assert re.search(r"calibrate failed at sample \d+: the process was killed by SIGSEGV", said)
+    assert re.search(r"trace failed at sample \d+: the process was killed by SIGSEGV", said)
     assert "in crash" in said
 
 

@@ -90,7 +90,7 @@ def test_a_decoder_gives_the_same_record_under_any_jobs_and_rebuilds(project):
     project.build("--jobs", "2", "--no-cache", "--out", "again")
     assert project.manifest() | {"run": None} == project.manifest(out="again") | {"run": None}
     said = project.run("verify", "dist/small", "--rebuild", "--executor", "native").stdout
-    assert said.count("identical") == 2
+    assert said.split() == ["small-cpu.pte", "identical", "small-npu-SM8550.pte", "identical"]
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,8 @@ def test_a_file_that_shares_weights_is_judged_by_its_twin(project):
     apart, shared = project.artifacts().values()
     assert shared["judged_twin"] == apart["sha256"] and apart["judged_twin"] is None
     assert shared["bytes"] < 0.65 * apart["bytes"]
-    project.run("verify", "dist/small", "--rebuild", "--executor", "native")
+    said = project.run("verify", "dist/small", "--rebuild", "--executor", "native").stdout
+    assert said.split()[1::2] == ["identical", "identical"]
 
 
 @pytest.mark.slow
@@ -183,8 +184,8 @@ def test_memory_does_not_grow_with_ten_times_the_samples(project):
 @pytest.mark.slow
 def test_the_manuals_encoder_and_decoder_build(project, target):
     for text in (
-        *blocks(ROOT / "docs/methods.md", "python"),
-        *blocks(ROOT / "docs/methods.md", "yaml"),
+        *blocks(ROOT / "docs/how-to/methods.md", "python"),
+        *blocks(ROOT / "docs/how-to/methods.md", "yaml"),
     ):
         (project.folder / text.split()[1]).write_text(text)
     project.build("--target", target, name="speech")

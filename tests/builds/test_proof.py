@@ -68,18 +68,18 @@ def test_a_copy_of_the_output_rebuilds_without_the_project(project, new_project,
     )
     done = stranger.run(*command, "--source", "data=data")
     assert done.stdout.split() == ["small-npu-SM8550.pte", "identical"]
-    assert "calibrate npu 8a8w: done" in done.stderr
+    assert "plan npu 8a8w: done" in done.stderr
 
 
 # Stands in for a CPU that rounds differently: the marker file is no input of the build.
 DRIFTING = """
 import pathlib
-from toolchain.worker.stages import calibrate
+from toolchain.worker.passes import ranges
 from nets import Small
 
 def build(marker):
-    exact, drift = calibrate._range_of, float(pathlib.Path(marker).read_text())
-    calibrate._range_of = lambda observer: [end * (1 + drift) for end in exact(observer)]
+    exact, drift = ranges._range_of, float(pathlib.Path(marker).read_text())
+    ranges._range_of = lambda observer: [end * (1 + drift) for end in exact(observer)]
     return Small()
 """
 

@@ -31,7 +31,7 @@ def test_nothing_runs_for_a_changed_gate_limit_name_or_comment(built, warm):
 def test_a_new_soc_recalibrates_nothing(built, warm):
     warm.recipe(targets={"npu": NPU | {"soc": ["SM8550", "SM8750"]}})
     plan = explained(warm)
-    assert plan["calibrate npu 8a8w"][0] == plan["lower npu:SM8550 8a8w"][0] == "cached"
+    assert plan["plan npu 8a8w"][0] == plan["lower npu:SM8550 8a8w"][0] == "cached"
     assert plan["lower npu:SM8750 8a8w"] == ("runs", "it has not run before")
     warm.build()
     assert warm.stages_run() == ["lower", "run"]  # its answers are the same, and already judged
@@ -52,7 +52,7 @@ def test_explain_names_what_changed(warm):
     warm.recipe(model={"args": {"classes": 11}})
     plan = explained(warm)
     assert plan["draw"][0] == "cached" and plan["lower cpu int8"][0] == "follows"
-    assert plan["calibrate cpu int8"] == ("runs", 'model.factory.args: {} -> {"classes": 11}')
+    assert plan["trace"] == ("runs", 'model.factory.args: {} -> {"classes": 11}')
     note = warm.folder / "data/note.txt"
     before = note.stat()
     note.write_text(note.read_text().upper())
@@ -67,16 +67,17 @@ def test_damaged_entries_are_rebuilt(built, warm):
     for file in warm.cache.glob("stages/*/ranges.json"):
         file.with_name("entry.json").write_text('{"files": ')
     warm.build("--target", "cpu")
-    assert warm.stages_run() == ["calibrate", "lower"]
+    assert warm.stages_run() == ["lower", "plan"]
     assert warm.hashes()["cpu"] == built.hashes()["cpu"]
 
 
 def test_the_cache_holds_plain_files_only(built):
     names = {re.sub(r"-\d+", "", file.name) for file in built.cache.glob("stages/*/*")}
-    tensors = {f"{name}.safetensors" for name in ("examples", "answers")}
+    tensors = {f"{name}.safetensors" for name in ("graphs", "answers")}
     assert names == {
         "entry.json",
         "result.json",
+        "plan.json",
         "ranges.json",
         "model.pte",
         "no-samples",

@@ -42,7 +42,8 @@ def keys_of(inputs):
     """With each stage's result held fixed, so that a key moves only by what the stage reads."""
     (unit,), keys = select_units(inputs.recipe), {}
     samples = [{"index": it} for it in range(4)]
-    values = {"calibration": samples, "evaluation": samples, "answered": 4, "methods": []}
+    traced = {"signatures": {}, "sizes": {}, "constants": {}, "keeps_state": False}
+    values = {"calibration": samples, "evaluation": samples, "traced": traced}
     values |= {"normalization": None, "evaluated": 4, "unusual": [], "worst": []}
 
     def obtain(step):
@@ -50,20 +51,20 @@ def keys_of(inputs):
         return SimpleNamespace(values=values, name=str, hashes=defaultdict(lambda: "fixed"))
 
     walk_stages(attempt_for(inputs, unit, unit.target.precision), obtain)
-    assert list(keys) == [it.name for it in STAGES if it.name not in ("trace", "share")]
+    assert list(keys) == [it.name for it in STAGES if it.name != "share"]
     return keys
 
 
 JUDGES = {"survey", "compare"}
-QUANTIZED = JUDGES | {"calibrate", "lower"}
-MODEL = QUANTIZED | {"reference"}
-DATA = JUDGES | {"draw", "calibrate", "reference", "run"}
+PLANNED = {"plan"}  # later stages read the plan itself, which is held fixed
+MODEL = JUDGES | {"trace", "plan", "lower", "reference"}
+DATA = JUDGES | {"draw", "trace", "plan", "reference", "run"}
 # A change to the recipe or to a file, and the stages that read it.
 CHANGES = [
     ({"seed": 1}, MODEL | DATA),
     ({"toolchain": {"packages": ["timm"]}}, MODEL | DATA),
     ({"toolchain": {"onednn": False}}, MODEL),
-    ({"toolchain": {"qnn": "2.47.0"}}, QUANTIZED | {"run"}),
+    ({"toolchain": {"qnn": "2.47.0"}}, JUDGES | {"plan", "lower", "run"}),
     ({"model": {"args": {"classes": 3}}}, MODEL),
     ({"model": {"outputs": ["0"]}}, MODEL),
     ({"model": {"constants": {"get_size": 3}}}, {"lower"}),
@@ -73,14 +74,16 @@ CHANGES = [
     ({"data": {"pte_evaluation": 1}}, {"run", "compare"}),
     ({"data": {"metric": "nets.py:negative_error"}}, JUDGES),
     ({"targets": {"npu": {"soc": ["SM8650"]}}}, {"lower"}),
-    ({"targets": {"npu": {"precision": "16a8w"}}}, QUANTIZED),
-    ({"targets": {"npu": {"observer": "histogram"}}}, QUANTIZED),
-    ({"targets": {"npu": {"per_channel": False}}}, QUANTIZED),
-    ({"targets": {"npu": {"overrides": [{"op": "linear", "precision": "16a8w"}]}}}, QUANTIZED),
-    ({"targets": {"npu": {"repairs": {"casts": False}}}}, QUANTIZED),
-    ({"targets": {"npu": {"repairs": {"masks": False}}}}, QUANTIZED),
+    ({"targets": {"npu": {"precision": "16a8w"}}}, PLANNED),
+    ({"targets": {"npu": {"observer": "histogram"}}}, PLANNED),
+    ({"targets": {"npu": {"per_channel": False}}}, PLANNED),
+    ({"targets": {"npu": {"overrides": [{"op": "linear", "precision": "16a8w"}]}}}, PLANNED),
+    ({"targets": {"npu": {"repairs": {"casts": False}}}}, PLANNED),
+    ({"targets": {"npu": {"repairs": {"masks": False}}}}, PLANNED),
     ({"targets": {"npu": {"repairs": {"cpu_fallback": False}}}}, set()),
-    ({"targets": {"npu": {"repairs": {"biases": False}}}}, JUDGES | {"lower"}),
+    ({"targets": {"npu": {"repairs": {"biases": False}}}}, PLANNED),
+    ({"targets": {"npu": {"performance_mode": "balanced"}}}, {"lower"}),
+    ({"targets": {"npu": {"group_size": 64}}}, set()),
     ({"gates": {"max_size": "1MB"}}, set()),
     ({"limits": {"open_files": 256}}, set()),
     ("nets.py", MODEL),

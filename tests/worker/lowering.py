@@ -2,61 +2,94 @@
 
 import json
 import os
+import tempfile
 from pathlib import Path
 
 import torch
-from torchao.quantization.pt2e import MinMaxObserver
 
 from toolchain.catalog.backends import BACKENDS
+from toolchain.protocol import GRAPHS_FILE
 from toolchain.protocol.signatures import FORWARD
-from toolchain.worker.core.calls import inputs_digest, save_groups
+from toolchain.worker.core.calls import inputs_digest
 from toolchain.worker.core.work_folder import WorkFolder
 from toolchain.worker.data.samples import Samples
-from toolchain.worker.passes.applying import convert, prepare
+from toolchain.worker.export import stored
+from toolchain.worker.export.methods import export_methods
+from toolchain.worker.lowering.emit import emit
+from toolchain.worker.lowering.output_forms import output_forms
+from toolchain.worker.models.building import build_model
+from toolchain.worker.passes.applying import Quantizing
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.messages import Messenger
-from toolchain.worker.stages.set_up import backend_and_model
+from toolchain.worker.stages import trace
+from toolchain.worker.stages.set_up import set_up_backend
 
 IMAGE = torch.randn(1, 3, 16, 16, generator=torch.Generator().manual_seed(0))
 ANYWHERE = WorkFolder(Path("/"))  # for jobs whose paths are absolute
+SDK = {"version": "2.51.0"}
 
 
 def invocation(reference, **args):
     return {"code": {"reference": reference, "folder": None}, "args": json.dumps(args), "files": {}}
 
 
+NOISE = {"root": ".", "loader": invocation("tests.fixtures.loaders:Noise")}
+
+
 def method(inputs=None, dynamic=None, outputs=None):
     return {"inputs": inputs, "dynamic": dynamic or {}, "outputs": outputs}
 
 
-def graph_of(folder, factory="tests.fixtures.nets:Small", seed=0, backend="qnn", **options):
-    save_groups({FORWARD: [IMAGE]}, folder / "examples")
-    described = BACKENDS[backend]
-    precision = described.precision(options.get("precision", described.precisions[0].name))
-    quantization = {"precision": precision.name, "kind": precision.kind, "observer": "min-max"}
-    quantization |= {"per_channel": True, "overrides": [], "repairs": [], "on_cpu": []} | options
+def model_of(factory, **changes):
     model = {"factory": invocation(factory), "exported": None, "weights": None, "task": ""}
-    model["methods"] = {FORWARD: method()}
-    return {
-        "seed": seed,
-        "onednn": False,
-        "model": model,
-        "examples": str(folder / "examples"),
-        "backend": {
-            "code": {"reference": f"{described.worker}:BACKEND", "folder": None},
-            "sdk": {"version": "2.51.0"},
-        },
-        "quantization": quantization,
-    }
+    return model | {"normalization": None, "methods": {FORWARD: method()}} | changes
 
 
-def pte_of(graph, soc="SM8550"):
-    (backend, exported), options = backend_and_model(graph, ANYWHERE), graph["quantization"]
-    prepared = prepare(exported.methods, backend, options, MinMaxObserver, soc)
-    for program in prepared.methods.values():
-        program.module(*program.example)
-    lowered = backend.lower(convert(prepared), options, soc)
-    return lowered.edge.to_executorch(lowered.config).buffer
+def draft_of(backend, is_on, options=None, **changes):
+    """With the passes that have no switch, and those whose switch `is_on`."""
+    described = BACKENDS[backend]
+    precision = described.precision(changes.get("precision", described.precisions[0].name))
+    quantization = {"precision": precision.name, "kind": precision.kind, "observer": "min-max"}
+    quantization |= {"per_channel": True, "overrides": [], "on_cpu": []} | changes
+    passes = [
+        {"name": it.name, "options": {o.name: o.default for o in it.options} | (options or {})}
+        for it in described.passes
+        if precision.kind in it.kinds and (not it.switch or is_on(it.switch.name))
+    ]
+    return {"format": 1, "backend": backend, "quantization": quantization, "passes": passes}
+
+
+def graph_of(
+    folder, factory="tests.fixtures.nets:Small", seed=0, backend="qnn", repairs=(), **more
+):
+    draft = draft_of(backend, repairs.__contains__, **more)
+    return {"seed": seed, "model": model_of(factory), "draft": draft}
+
+
+def exported(built, examples):
+    """Through the file in which a build keeps them."""
+    signatures = {name: {"inputs": []} for name in examples}
+    exports = export_methods(
+        built, examples, {"signatures": signatures, "sizes": {}}, [[*examples]]
+    )
+    with tempfile.NamedTemporaryFile() as file:
+        stored.save(exports, built.module, Path(file.name))
+        return stored.load(Path(file.name), built.module)
+
+
+def methods_of(graph, examples=None):
+    built = build_model(graph["model"], graph["seed"], ANYWHERE)
+    return exported(built, examples or {FORWARD: (IMAGE.clone(),)})
+
+
+def pte_of(graph, soc="SM8550", examples=None):
+    name = graph["draft"]["backend"]
+    backend, methods = set_up_backend(name, SDK), methods_of(graph, examples)
+    forms, prepared = output_forms(methods), Quantizing(methods, backend, graph["draft"])
+    for program in prepared.observe(soc=soc).methods.values():
+        program.module(*(it.clone() for it in program.example))
+    options = {it.name: it.default for it in BACKENDS[name].options}
+    return emit(prepared.calibrate().convert(), soc, options, forms).file
 
 
 def context_in(folder):
@@ -68,12 +101,20 @@ def context_in(folder):
 
 
 def sampled(folder, count):
-    context, data = (
-        context_in(folder),
-        {"root": ".", "loader": invocation("tests.fixtures.loaders:Noise")},
-    )
-    samples = Samples(data, 0, context)
+    context = context_in(folder)
+    samples = Samples(NOISE, 0, context)
     calls = [samples.load(index).call for index in range(count)]
     hashes = (inputs_digest(call.inputs) for call in calls)
     drawn = [{"index": n, "id": str(n), "sha256": it} for n, it in enumerate(hashes)]
-    return context, data, drawn, calls
+    return context, drawn, calls
+
+
+def traced(context, model, samples, driver=None, data=NOISE, recorded=()):
+    """Runs that stage, and gives what it found and the parts that later jobs share."""
+    common = {"seed": 0, "onednn": False, "model": model}
+    job = {"driver": driver, "data": data, "samples": samples, "recorded": list(recorded)}
+    job |= {"most_bytes": None, "sizes": [], "checks_the_export": True}
+    found = trace.run(common | job, context)
+    script = {"seed": 0, "data": data, "driver": driver, "traced": found["traced"]}
+    script |= {"recorded": {}, "in_a_row": []}
+    return found, {"graphs": common | {"file": GRAPHS_FILE}, "script": script, "sdk": SDK}

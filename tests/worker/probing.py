@@ -9,18 +9,14 @@ from executorch.runtime import Runtime
 from torch import nn
 
 from tests.worker.forked import in_a_fork
-from tests.worker.lowering import ANYWHERE, method
+from tests.worker.lowering import SDK, draft_of, exported, method
 from toolchain.catalog.backends import BACKENDS
 from toolchain.protocol.signatures import FORWARD
-from toolchain.worker import speedups
 from toolchain.worker.core.calls import Call
-from toolchain.worker.core.determinism import pin_torch
-from toolchain.worker.core.upstream import apply_speedups
-from toolchain.worker.core.user_code import find
-from toolchain.worker.export import methods as export
-from toolchain.worker.models import building as model_of
+from toolchain.worker.models import building
 from toolchain.worker.models.task import Task
 from toolchain.worker.search import probe
+from toolchain.worker.stages.set_up import set_up_backend
 
 _waiting = []  # a fork inherits what cannot be pickled
 
@@ -75,39 +71,27 @@ def _answer(weight_cache):
 def _build(precision, without, on_cpu, soc):
     make, sample = _waiting
     (described,) = (it for it in BACKENDS.values() if precision in [p.name for p in it.precisions])
-    backend = find({"reference": f"{described.worker}:BACKEND", "folder": None}, ANYWHERE)
-    pin_torch()
-    apply_speedups(speedups.__name__, speedups.MADE_FOR)
-    backend.set_up({"version": "2.51.0"})
+    backend = set_up_backend(described.name, SDK)
     torch.manual_seed(0)
     model, samples = make().eval(), [sample() for _ in range(4)]
     calls = [Call(FORWARD, it if isinstance(it, tuple) else (it,)) for it in samples]
-    whole = model_of.Built(model, {FORWARD: method()}, Task(model))
-    program = export.export_methods(whole, {FORWARD: calls[0].inputs}, None)[FORWARD]
-    kind = described.precision(precision).kind
-    options = {"precision": precision, "kind": kind, "observer": "min-max", "per_channel": True}
-    repairs = [it for it, kinds in described.repairs.items() if kind in kinds and it not in without]
-    options |= {"overrides": [], "on_cpu": list(on_cpu), "repairs": repairs}
-
-    seen = {}
-    for name in ("annotate", "emit"):
-        setattr(probe, name, _noting(getattr(probe, name), name, seen))
+    whole = building.Built(model, {FORWARD: method()}, Task(model))
+    methods = exported(whole, {FORWARD: calls[0].inputs})
+    draft = draft_of(
+        described.name, lambda it: it not in without, precision=precision, on_cpu=list(on_cpu)
+    )
+    seen, emit = [], probe.emit
+    probe.emit = lambda *arguments: seen.append(emit(*arguments)) or seen[0]
     soc = soc if described.devices else None
-    finding = probe.Probe(
-        backend=backend, soc=soc, onednn=True, repair_biases=kind == "static"
-    ).examine({FORWARD: program}, options, calls)
-    file = seen["emit"].file if "emit" in seen else None
+    finding = probe.Probe(backend=backend, soc=soc, onednn=True).examine(methods, draft, calls)
+    file = seen[0].file if seen else None
     return Built(
         fault=finding["fault"],
         db=min((db for _, db in finding["outputs"]), default=-200),
-        repairs=[it["repair"] for each in seen.values() for it in each.repairs],
+        repairs=[it["repair"] for each in seen for it in each.repairs],
         sha256=file and hashlib.sha256(file).hexdigest(),
         partitions=len(deserialize_pte_binary(file).program.execution_plan[0].delegates)
         if file
         else 0,
         file=file,
     )
-
-
-def _noting(function, name, seen):
-    return lambda *arguments: seen.setdefault(name, function(*arguments))

@@ -11,20 +11,28 @@ from executorch.runtime import Runtime
 from torch import nn
 
 from tests.worker.forked import in_a_fork
-from tests.worker.lowering import IMAGE, context_in, graph_of, invocation, method, pte_of, sampled
+from tests.worker.lowering import (
+    IMAGE,
+    NOISE,
+    context_in,
+    graph_of,
+    invocation,
+    method,
+    pte_of,
+    sampled,
+    traced,
+)
 from toolchain.protocol import (
-    EXAMPLES_FILE,
+    PLAN_FILE,
     PTE_FILE,
     RANGES_FILE,
     RESULT_FILE,
     answers_file,
     calls_file,
 )
-from toolchain.worker.core.calls import save_groups
 from toolchain.worker.process.diagnosis import HelperFailed
-from toolchain.worker.stages import calibrate, compare, draw, lower, reference, run, trace
+from toolchain.worker.stages import compare, draw, lower, plan, reference, run
 
-DATA = {"root": ".", "loader": invocation("tests.fixtures.loaders:Noise")}
 FIRST_SCORE = {"output": "step/scores", "axis": -1, "start": 0, "stop": 1}
 
 
@@ -50,34 +58,44 @@ def through_all_stages(folder, backend, soc):
     def take(module, **job):
         return in_a_fork(stage, module.__name__, job, folder)
 
-    drawn = take(draw, seed=0, data=DATA, calibration=12, evaluation=3)
+    drawn = take(
+        draw,
+        seed=0,
+        data=NOISE,
+        calibration=12,
+        evaluation=3,
+        shapes_may_differ=False,
+        assets_from=None,
+    )
     graph, samples = two_methods(folder, backend), drawn["evaluation"]
     driver = {"code": invocation(f"{__name__}:encode_and_step")["code"]}
     driver |= {"constants": {}, "most_calls": 10}
-    common = {"seed": 0, "data": DATA, "samples": samples}
-    traced = take(trace, model=graph["model"], driver=driver, recorded=3, most_bytes=None, **common)
-    traced["sizes"] = {}
-    graph |= {"examples": EXAMPLES_FILE, "traced": traced}
-    recorded = {str(it["index"]): calls_file(position) for position, it in enumerate(samples)}
-    script = {"driver": driver, "traced": traced, "recorded": recorded}
-    take(calibrate, graph=graph, data=DATA, samples=drawn["calibration"], driver=driver)
-    calibrated = {"graph": graph, "ranges": RANGES_FILE, "repair_biases": True}
-    lowered = take(lower, calibrated=calibrated, soc=soc)
-    take(run, pte=PTE_FILE, backend=graph["backend"], script=script, **common)
-    job = in_a_fork(with_a_reference, folder, calibrated, common | {"script": script})
+    found, common = in_a_fork(traced_in, folder, graph["model"], samples, driver)
+    take(plan, draft=graph["draft"], samples=drawn["calibration"], **common)
+    options = {"share_weights": False, "performance_mode": None}
+    take(lower, plan=PLAN_FILE, soc=soc, options=options, constants={}, **common)
+    common["script"]["recorded"] = {str(it["index"]): calls_file(it["index"]) for it in samples}
+    runner = {"kind": "host", "pte": PTE_FILE, "backend": backend}
+    take(run, runner=runner, samples=samples, **common)
+    job = in_a_fork(with_a_reference, folder, common | {"samples": samples})
     job |= {"slices": {"first": FIRST_SCORE}, "drawn": 2}
-    return lowered, take(compare, **job, answers=[answers_file(it["index"]) for it in samples])
+    return found, take(compare, **job, answers=[answers_file(it["index"]) for it in samples])
 
 
-def with_a_reference(folder, calibrated, common):
+def traced_in(folder, model, samples, driver):
+    recorded = [it["index"] for it in samples]
+    return traced(context_in(folder), model, samples, driver, recorded=recorded)
+
+
+def with_a_reference(folder, common):
     """Runs that stage, and gives the job of a comparison with it, but for the file's answers."""
     (out := folder / "reference").mkdir()
-    job = calibrated["graph"] | common | {"most_bytes": None, "spare": [], "in_a_row": []}
+    job = common | {"most_bytes": None, "spare": []}
     result = reference.run(job, dataclasses.replace(context_in(folder), out=out))
     (out / RESULT_FILE).write_text(json.dumps(result))
     references = [f"reference/{answers_file(it['index'])}" for it in common["samples"]]
     job |= {"reference": f"reference/{RESULT_FILE}", "references": references}
-    return job | {"calibrated": calibrated, "metric": None, "slices": {}, "drawn": len(references)}
+    return job | {"plan": PLAN_FILE, "metric": None, "slices": {}, "drawn": len(references)}
 
 
 def two_methods(folder, backend="qnn"):
@@ -105,9 +123,9 @@ def plain_runtime_sqnr(file):
     ("backend", "soc"), [("qnn", "SM8550"), pytest.param("xnnpack", None, marks=pytest.mark.slow)]
 )
 def test_every_stage_covers_every_method(tmp_path, backend, soc):
-    lowered, compared = through_all_stages(tmp_path, backend, soc)
+    found, compared = through_all_stages(tmp_path, backend, soc)
     names = ["encode/0", "step/scores", "step/peak"]
-    assert lowered["outputs"] == names
+    assert found["outputs"] == names
     assert list(compared["pte"]["outputs"]) == [*names, "step/scores[first]"]
     assert compared["pte"]["sqnr_db"] > 20
     assert (compared["pte"]["samples"], compared["picked"]["samples"]) == (2, 1)
@@ -121,15 +139,18 @@ def test_every_stage_covers_every_method(tmp_path, backend, soc):
 
 def test_no_method_keeps_the_clocks_stamp(tmp_path):
     graph = two_methods(tmp_path)
-    save_groups({"encode": [IMAGE], "step": [IMAGE[:, 0, 0]]}, tmp_path / "examples")
-    assert in_a_fork(pte_of, graph) == in_a_fork(pte_of, graph)
+    assert in_a_fork(file_of_both, graph) == in_a_fork(file_of_both, graph)
+
+
+def file_of_both(graph):
+    return pte_of(graph, examples={"encode": (IMAGE,), "step": (IMAGE[:, 0, 0].clone(),)})
 
 
 def compared_without_a_file(folder):
-    context, data, drawn, _ = sampled(folder, 2)
+    context, drawn, _ = sampled(folder, 2)
     graph = graph_of(folder, backend="xnnpack", precision="int8-dynamic")
-    calibrated = {"graph": graph, "ranges": None, "repair_biases": False}
-    job = with_a_reference(folder, calibrated, {"data": data, "samples": drawn})
+    (folder / PLAN_FILE).write_text(json.dumps(graph["draft"]))
+    job = with_a_reference(folder, traced(context, graph["model"], drawn)[1] | {"samples": drawn})
     return compare.run(job | {"answers": []}, context)
 
 
@@ -140,10 +161,10 @@ def test_compare_works_without_a_file(tmp_path):
 
 
 def run_of_a_foreign_file(folder):
-    context, data, drawn, _ = sampled(folder, 2)
+    context, drawn, _ = sampled(folder, 2)
     (folder / PTE_FILE).write_bytes(bytes(100))
-    backend = graph_of(folder, backend="xnnpack")["backend"]
-    job = {"pte": PTE_FILE, "backend": backend, "seed": 0, "data": data, "samples": drawn}
+    job = traced(context, graph_of(folder)["model"], drawn)[1] | {"samples": drawn}
+    job["runner"] = {"kind": "host", "pte": PTE_FILE, "backend": "xnnpack"}
     try:
         run.run(job, context)
     except HelperFailed as error:

@@ -10,11 +10,9 @@ from safetensors.torch import save_file, save_model
 from torch import nn
 
 from tests.fixtures.nets import Small
-from tests.worker.lowering import ANYWHERE, invocation, method
+from tests.worker.lowering import method, methods_of, model_of
 from toolchain.protocol.signatures import FORWARD
-from toolchain.worker.core.calls import save_groups
 from toolchain.worker.core.errors import InputError
-from toolchain.worker.export.methods import export_model
 from toolchain.worker.models.checkpoints import load_weights
 
 
@@ -76,13 +74,11 @@ def test_pickled_code_does_not_run(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def exported(tmp_path, factory=None, outputs=None, file=None):
+def exported(factory=None, outputs=None, file=None):
     image = torch.randn(1, 3, 16, 16)
-    save_groups({FORWARD: [image]}, tmp_path / "examples")
-    model = {"factory": invocation(f"{__name__}:{factory}"), "exported": file, "task": ""}
-    model["methods"] = {FORWARD: method(outputs=outputs)}
-    graph = {"seed": 0, "examples": tmp_path / "examples", "model": model | {"weights": None}}
-    return export_model(graph, ANYWHERE).methods[FORWARD], image
+    methods = {FORWARD: method(outputs=outputs)}
+    model = model_of(f"{__name__}:{factory}", exported=file, methods=methods)
+    return methods_of({"seed": 0, "model": model}, {FORWARD: (image,)})[FORWARD], image
 
 
 def left_in_training():
@@ -91,7 +87,7 @@ def left_in_training():
 
 
 def test_a_model_left_in_training_mode_gives_its_eval_result(tmp_path):
-    result, image = exported(tmp_path, "left_in_training")
+    result, image = exported("left_in_training")
     torch.testing.assert_close(result.module(image)[0], left_in_training().eval()(image))
 
 
@@ -103,9 +99,9 @@ def test_a_pt2_is_taken_unless_it_was_exported_in_training_mode(tmp_path):
             torch.export.save(program, stream)
         if is_training:
             with pytest.raises(InputError, match="exported in training mode"):
-                exported(tmp_path, file=file)
+                exported(file=file)
         else:
-            result, image = exported(tmp_path, file=file)
+            result, image = exported(file=file)
             torch.testing.assert_close(result.module(image)[0], model(image))
 
 
@@ -124,6 +120,6 @@ class Nested(nn.Module):
     ],
 )
 def test_outputs_are_named_and_chosen(tmp_path, outputs, expected):
-    result, image = exported(tmp_path, "Nested", outputs)
+    result, image = exported("Nested", outputs)
     added = [round(float((output - image).mean())) for output in result.module(image)]
     assert list(zip(result.outputs, added, strict=True)) == list(expected.items())

@@ -7,14 +7,11 @@ import torch
 from torch import nn
 
 from tests.worker.forked import in_a_fork
-from tests.worker.lowering import ANYWHERE, IMAGE, graph_of
+from tests.worker.lowering import IMAGE, graph_of, pte_of
 from toolchain.protocol.signatures import FORWARD
 from toolchain.worker.backends.qnn.patches import stamp
 from toolchain.worker.core.calls import Call
-from toolchain.worker.lowering.emit import emit
-from toolchain.worker.lowering.output_forms import output_forms
 from toolchain.worker.runners.host import HostRunner
-from toolchain.worker.stages.set_up import backend_and_model
 
 
 class SharedBackbone(nn.Module):
@@ -33,9 +30,7 @@ class SharedBackbone(nn.Module):
 def file_of(graph, is_tied):
     if not is_tied:
         stamp.tie_to_the_file = lambda file, headers: file
-    backend, exported = backend_and_model(graph, ANYWHERE)
-    forms = output_forms(exported.methods)
-    return emit(exported.methods, backend, graph["quantization"], "SM8550", forms).file
+    return pte_of(graph)
 
 
 def second_answers_after_the_first_is_freed(files):

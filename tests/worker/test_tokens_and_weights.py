@@ -5,7 +5,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from toolchain.worker.backends.xnnpack.passes.rounding import most_sensitive, rounded
+from toolchain.worker.backends.xnnpack.passes.rounding import rounded
+from toolchain.worker.backends.xnnpack.passes.sensitivity import most_sensitive
 from toolchain.worker.graph.output_kinds import OutputKind
 from toolchain.worker.measure.closeness import Tally
 from toolchain.worker.metrics.words import word_errors
@@ -68,6 +69,6 @@ def test_rounding_stays_close_and_keeps_a_row_of_zeros(seed, group, scale):
 def test_only_layers_that_pay_are_kept_and_only_while_there_is_room():
     sizes = {"large": 50, "small": 10, "middle": 20, "dull": 20}
     measured = {"large": 60, "small": 25, "middle": 24, "dull": 1}
-    assert most_sensitive(sizes, measured, 0.3) == {"small", "middle"}
-    assert most_sensitive(sizes, measured, 1) == {"small", "middle", "large"}
+    assert most_sensitive(sizes, measured, 0.3) == ["small", "middle"]
+    assert most_sensitive(sizes, measured, 1) == ["small", "large", "middle"]
     assert not most_sensitive(sizes, measured, 0)

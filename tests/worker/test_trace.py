@@ -10,12 +10,10 @@ from torch.nn import functional
 
 from tests.fixtures.method_nets import Pooled
 from tests.worker.forked import in_a_fork
-from tests.worker.lowering import ANYWHERE, context_in, graph_of, invocation, method
-from toolchain.protocol import EXAMPLES_FILE
+from tests.worker.lowering import context_in, invocation, method, model_of, traced
 from toolchain.protocol.signatures import FORWARD
-from toolchain.worker.export.methods import export_model
 from toolchain.worker.process.diagnosis import describe
-from toolchain.worker.stages import draw, trace
+from toolchain.worker.stages import draw
 
 VARYING = {FORWARD: method(["frames"], {"frames": {"1": [1, 12]}})}
 TWO = {"encode": method(), "step": method()}
@@ -59,26 +57,21 @@ def _outcome(folder, methods, lengths, exported):
     context = context_in(folder)
     data = {"root": "."}
     data["loader"] = invocation("tests.fixtures.method_nets:rows", lengths=lengths)
-    job = {"seed": 0, "data": data, "calibration": 2, "evaluation": 0, "shapes_may_differ": True}
-    graph = graph_of(folder, f"{__name__}:Net") | {"examples": str(folder / EXAMPLES_FILE)}
+    job = {"seed": 0, "data": data, "calibration": 2, "evaluation": 0, "assets_from": None}
+    model = model_of(f"{__name__}:Net", methods=methods or {FORWARD: method()}, exported=exported)
     driver = _waiting["driver"] and {"code": invocation(f"{__name__}:drive")["code"]}
+    driver = driver and driver | {"constants": {"get_size": 3}, "most_calls": 50}
     try:
-        samples = draw.run(job, context)["calibration"]
-        if not methods:
-            return list(export_model(graph, ANYWHERE).methods[FORWARD].state)
-        model = graph["model"] | {"methods": methods, "exported": exported}
-        driver = driver and driver | {"constants": {"get_size": 3}, "most_calls": 50}
-        job |= {"model": model, "driver": driver, "samples": samples, "recorded": 1}
-        job["most_bytes"] = None
-        found = trace.run(job, context)
-        return "\n".join(found.get("size_limits", {}).values()) or found["signatures"]
+        samples = draw.run(job | {"shapes_may_differ": True}, context)["calibration"]
+        found, _ = traced(context, model, samples, driver, data)
+        return found["traced"]["signatures"] if methods else found["methods"][0]["state"]
     except BaseException as error:
         return describe(error, None, context.work)["message"]
 
 
 @pytest.fixture
 def outcome(tmp_path, monkeypatch):
-    """Without `methods`, the model is exported as a plain recipe's is."""
+    """The message of a refusal, or else the signatures, or without `methods` the state."""
     folders = re.compile("^.*/(tests|site-packages)/")  # so that this file counts as the user's
     monkeypatch.setattr("toolchain.worker.graph.nodes._FOLDERS", folders)
 

@@ -6,9 +6,8 @@ from executorch.runtime import Runtime
 from torch import nn
 
 from tests.worker.forked import in_a_fork
-from tests.worker.lowering import ANYWHERE, IMAGE, graph_of, invocation, pte_of
+from tests.worker.lowering import IMAGE, graph_of, invocation, methods_of, pte_of
 from toolchain.worker.export.aliases import written_by
-from toolchain.worker.export.methods import export_model
 
 
 def assigns(y, x):
@@ -86,7 +85,7 @@ def graph_with(tail, folder, backend="xnnpack"):
 
 
 def ops_in_place(graph):
-    program = export_model(graph, ANYWHERE).methods["forward"]
+    program = methods_of(graph)["forward"]
     got = program.module(IMAGE.clone())[0]
     return [it.name for it in program.module.graph.nodes if written_by(it)], got.detach()
 
