@@ -210,7 +210,7 @@ def test_another_user_gives_the_same_bytes(built, project, docker_engine, monkey
 
 @pytest.mark.slow
 def test_the_manuals_own_model_builds(project):
-    page = ROOT / "docs/models.md"
+    page = ROOT / "docs/how-to/models.md"
     (project.folder / "nets.py").unlink()
     for text in (*blocks(page, "python"), blocks(page, "yaml")[0]):
         file = project.folder / text.split()[1]

@@ -1,78 +1,71 @@
-"""A backend is one description and one worker module. CONTRIBUTING.md describes just this."""
+"""A pass, a task, a metric or a backend is one module and one line in a table.
 
-import dataclasses
+A copy of ptebuild gets a toy of each, in just the way that CONTRIBUTING.md shows.
+"""
+
+import json
+import re
+import shutil
 
 import pytest
 
-import ptebuild
-from tests.project import FIXTURES, FP32
-from toolchain.catalog.backends import BACKENDS
-from toolchain.catalog.backends.description import Backend, Device, Precision
+from tests.docs import ROOT, blocks
+from tests.project import FP32
 
-TOY = Backend(
-    name="toy",
-    worker=FIXTURES / "toy_backend.py",
-    precisions=(
-        Precision(name="rounded", kind="static", observer="min-max"),
-        Precision(name="exact", kind="float"),
-    ),
-    ladder=("rounded", "exact"),
-    devices=(
-        Device(name="Abacus", lacks={"exact": "an abacus has no floats"}),
-        Device(name="Slate"),
-    ),
-)
+# Each toy's place in the worker, its table in the catalog, and the text that its line follows.
+TOYS = {
+    "toy_pass": ("passes", "backends/xnnpack.py", "passes=("),
+    "toy_task": ("tasks", "tasks.py", "for task in ("),
+    "toy_metric": ("metrics", "metrics.py", "for metric in ("),
+    "toy_backend": ("backends", "backends/__init__.py", "for backend in ("),
+}
 
 
 @pytest.fixture
-def build(project, monkeypatch):
-    monkeypatch.setitem(BACKENDS, "toy", TOY)
-    monkeypatch.setenv("PTEBUILD_CACHE_DIR", str(project.cache))
+def with_toys(project, tmp_path):
+    copy = shutil.copytree(ROOT / "toolchain", tmp_path / "copy/toolchain")
+    (copy.parent / "images").symlink_to(ROOT / "images")
+    lines = blocks(ROOT / "CONTRIBUTING.md", "text")
+    for (name, (folder, table, start)), line in zip(TOYS.items(), lines, strict=True):
+        shutil.copy(ROOT / f"tests/toys/{name}.py", copy / "worker" / folder)
+        file = copy / "catalog" / table
+        file.write_text(file.read_text().replace(start, f"{start}{line}"))
+    project.variables["PYTHONPATH"] = str(copy.parent)
+    return project
 
-    def build(targets, executor="native"):
-        recipe = project.recipe(targets=targets, gates={"min_partitions": 0})
-        return ptebuild.build(recipe, out=project.folder / "dist", executor=executor)
 
-    return build
-
-
-@pytest.mark.slow
-def test_a_toy_backend_builds_climbs_and_verifies(build, project, docker_engine, monkeypatch):
-    strict = {"precision": "auto", "gates": {"min_sqnr_db": 100}}
+def test_a_toy_of_each_kind_works_in_one_build(with_toys):
     targets = {
-        "both": {"backend": "toy", "soc": ["Abacus", "Slate"]},
-        "strict": {"backend": "toy", "soc": "Slate"} | strict,
+        "whole": FP32 | {"input_share": 100},
+        "clipped": FP32 | {"input_share": 0.1, "gates": {"min_sqnr_db": 0}},
+        "toy": {"backend": "toy", "gates": {"min_partitions": 0}},
     }
-    result = build(targets, "docker")
-    abacus, slate, climbed = result.manifest.artifacts
-    assert (abacus.file, abacus.precision) == ("small-both-Abacus.pte", "rounded")
-    assert 30 < abacus.sqnr_db < 100 and abacus.sha256 != slate.sha256
-    assert (
-        "quantized_decomposed::quantize_per_tensor.out" in abacus.pte["methods"][0]["cpu_kernels"]
-    )
-    assert [it.precision for it in climbed.rungs] == ["rounded", "exact"]
-    assert project.stages_run().count("calibrate") == 1
-    ptebuild.verify(result.folder)
-
-    edited = project.folder / "toy_backend.py"
-    edited.write_text(edited.read_text().replace("-128, 127", "-64, 63"))
-    monkeypatch.setitem(BACKENDS, "toy", dataclasses.replace(TOY, worker=edited))
-    (coarse,) = build({"both": {"backend": "toy", "soc": "Abacus"}}).manifest.artifacts
-    assert coarse.sqnr_db < abacus.sqnr_db
+    with_toys.recipe(model={"task": "naming"}, targets=targets)
+    with_toys.build()
+    whole, clipped, toy = with_toys.artifacts().values()
+    assert whole["sqnr_db"] > 100 > 40 > clipped["sqnr_db"]
+    assert [it["repair"] for it in clipped["repairs"]] == ["toy"]
+    file = with_toys.folder / f"dist/small/plans/{clipped['stages']['plan'][:16]}.json"
+    first = json.loads(file.read_text())["passes"][0]
+    assert first["options"] == {"input_share": 0.1} and 1 < first["found"] < 6
+    assert toy["evaluation"]["pte"]["metrics"] == {"letters": 3}
+    assert toy["precision"] == "rounded" and 30 < toy["sqnr_db"] < 100
+    kernels = toy["pte"]["methods"][0]["cpu_kernels"]
+    assert "quantized_decomposed::quantize_per_tensor.out" in kernels
 
 
 @pytest.mark.parametrize(
     ("target", "message"),
     [
-        ({}, r"a toy target needs `soc`, such as \[Abacus\]"),
-        ({"soc": "SM8550"}, "unknown SoC 'SM8550'"),
-        ({"soc": "Abacus", "precision": "exact"}, "an abacus has no floats"),
-        ({"soc": "Slate", "precision": "int8"}, "unknown toy precision 'int8'"),
+        ({"backend": "toy", "soc": "SM8550"}, "only a qnn target has a `soc`"),
+        ({"backend": "toy", "precision": "int8"}, "unknown toy precision 'int8'"),
+        ({"backend": "toy", "embeddings": "int8"}, "toy cannot quantize embeddings apart"),
+        (FP32 | {"input_share": "most"}, "input_share.*number"),
     ],
 )
-def test_a_recipe_is_checked_against_the_description(build, target, message):
-    with pytest.raises(ptebuild.RecipeError, match=message):
-        build({"it": {"backend": "toy"} | target})
+def test_a_recipe_is_checked_against_the_tables(with_toys, target, message):
+    with_toys.recipe(targets={"it": target})
+    assert re.search(message, with_toys.run("check", "small.yaml", status=2).stderr)
 
 
 @pytest.mark.slow
@@ -80,7 +73,8 @@ def test_a_backend_that_no_target_uses_is_not_imported(project):
     (project.folder / "nosy.py").write_text(
         "import sys\n"
         "def build(): raise KeyError([it for it in ('qnn', 'xnnpack', 'qualcomm')"
-        " if any(f'backends.{it}.' in name for name in sys.modules)])"
+        " if any(f'worker.backends.{it}.' in name or f'torch.backends.{it}.' in name"
+        " for name in sys.modules)])"
     )
     project.recipe(model={"factory": "nosy.py:build"}, targets={"float": FP32})
     assert "KeyError: ['xnnpack']" in project.build(status=1).stderr

@@ -85,7 +85,7 @@ def test_actions_are_pinned_and_scripts_hold_no_expression():
 
 
 def test_checkouts_fetch_lfs_files_wherever_sources_may_be_read():
-    examples = map(yaml.safe_load, blocks(ROOT / "docs/github-actions.md", "yaml"))
+    examples = map(yaml.safe_load, blocks(ROOT / "docs/how-to/github-actions.md", "yaml"))
     with_pointers = [
         name
         for workflow in (*map(jobs, WORKFLOWS), *(it["jobs"] for it in examples))

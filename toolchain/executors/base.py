@@ -15,7 +15,7 @@ from toolchain.store.cache import Cache
 PACKAGE = Path(__file__).resolve().parents[1]
 WORKER_ARGUMENTS = ("-B", "-m", "toolchain.worker")
 
-# One instruction set and one thread, so that every CPU rounds alike. See docs/reproducibility.md.
+# One instruction set and one thread, for the reasons in docs/explanation/reproducibility.md.
 _PINNED = {
     "ATEN_CPU_CAPABILITY": "avx2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",

@@ -1,6 +1,6 @@
 """The floors: what "broken" means for any model, whatever gates its recipe sets.
 
-docs/accuracy.md gives the measurements behind each threshold.
+docs/explanation/accuracy.md gives the measurements behind each threshold.
 """
 
 from collections.abc import Iterator
