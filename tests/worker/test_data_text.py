@@ -95,10 +95,13 @@ def test_ways_to_save_a_table_agree(load, name, content):
         ("a.csv", "text,label\ngood, film,1\nbad,0", "a.csv, line 2: the row has 3 cells"),
         ("a.csv", "label,text\n1,good\n0,bad,", "line 3: the row has 3 cells"),
         ("a.csv", "text,\ngood, film", "line 2: the row has 2 cells"),
-        ("a.csv", "text\ngood, film", "line 2: the row has 2 cells"),
-        ("a.csv", "text,label\ngood\nfilm,1", "line 2: the row has 1 of"),
-        ("a.csv", 'text,label\n"good,1\nbad,0', "line 2: unexpected end of data"),
-        ("a.csv", 'text,label\n"good" film,1', "line 2: ',' expected"),
+        ("a.tsv", "text\ngood\t1", "line 2: the row has 2 cells"),
+        ("a.csv", "Text\n\ntext,label\ngood,1", "line 3: the row has 2 cells"),
+        ("a.csv", 'text\n"good, film",1', "line 2: a quote is stray"),
+        ("a.csv", "text,label\ngood\nfilm,1", "line 2: the row has 1 cells, not 2"),
+        ("a.tsv", 'text\tlabel\n"good\t1\nfilm\nbad"\t0', "line 3: the row has 1 cells"),
+        ("a.csv", 'text,label\n"good,1\nbad,0', "line 2: a quote is stray or never closed"),
+        ("a.csv", 'text,label\n"good" film,1', "line 2: a quote is stray"),
         ("a.csv", 'text,label\n"good\nfilm",1\nbad,meh', "line 4: the label 'meh'"),
         ("a.csv", "text,label\nbad,2", "'POSITIVE' (index 1)"),
         ("a.csv", "text,label\nbad,1.000", "is not a class"),
@@ -110,6 +113,8 @@ def test_ways_to_save_a_table_agree(load, name, content):
         ("a.txt", "good".encode("utf-16-le"), 'Save the file as "UTF-8"'),
         ("a.txt", "good\ncafé".encode("cp1252"), "line 2: byte 0xe9"),
         ("a.txt", "text\tlabel\ngood\t1", "Rename the file"),
+        ("a.txt", "source\ttext\nweb\tgood", "line 1: this is a table's header"),
+        ("a.txt", "\nID,Text\n7,good", "line 2: this is a table's header"),
         ("a.txt", "\n \n", "holds no text"),
         ("a.jsonl", '{"text": "good"}\n{"text"', "line 2: this is not JSON"),
         ("a.jsonl", '["good"]', "not a JSON object"),
@@ -121,6 +126,32 @@ def test_ways_to_save_a_table_agree(load, name, content):
 def test_unclear_input_names_its_cause(load, name, content, message):
     with pytest.raises(InputError, match=re.escape(message)):
         load(name, content)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "texts"),
+    [
+        ("a.tsv", 'text\tn\n"Up" is fun\t1\n5" wide\t2\n', ['"Up" is fun', '5" wide']),
+        ("a.tsv", 'text\tn\n"Oh\t1\nwell\t2\n\nno."\t3\n', ['"Oh', "well", 'no."']),
+        ("a.tsv", 'text\tn\n"a ""b"""\t1\n"c" d\t2\n', ['a "b"', '"c" d']),
+        ("a.tsv", 'text\tn\n"two\nlines"\t1\n"a\ttab"\t2\n', ["two\nlines", "a\ttab"]),
+        ("a.tsv", 'n\ttext\t\n1\t"Oh\n2\tno."\t\n3\t"a\nb"', ['"Oh', 'no."', "a\nb"]),
+        ("a.tsv", 'n\ttext\tm\n1\t"a\n\tb"\t2\n3\t"never closed\t4', ["a\n\tb", '"never closed']),
+        ("a.tsv", 'text\n"Up" is fun, too\n"a\nb"\n', ['"Up" is fun, too', "a\nb"]),
+        ("a.csv", 'text\nslow, dull; long\n"a, b"\n"c\nd"\n', ["slow, dull; long", "a, b", "c\nd"]),
+        ("a.csv", "sep=;\ntext\nslow, dull\n", ["slow, dull"]),
+        ("a.csv", "text\nfax\ntext\npost\n", ["fax", "text", "post"]),
+        ("a.csv", "text,,\nfax,,\ntext,,\n", ["fax", "text"]),
+    ],
+)
+def test_texts_come_out_as_they_were_written(tmp_path, name, content, texts):
+    (tmp_path / name).write_text(content)
+    records = read_records(File(name, str(tmp_path / name)), [Column(("text",))])
+    assert [it.values[0] for it in records] == texts
+
+
+def test_a_first_line_that_mentions_text_is_a_sample(load):
+    assert len(load("a.txt", "call, text, email\ntext")) == 2
 
 
 def test_only_classification_reads_labels(load):

@@ -1,19 +1,19 @@
-"""Parses lines of text, and tables with named columns, as people and spreadsheets save them."""
+"""Reads lines of text and tables, as people and spreadsheets save them."""
 
 import csv
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from toolchain.worker.core.errors import InputError
 from toolchain.worker.data.listing import File
-from toolchain.worker.data.utf8 import read_utf8
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl")
-_DELIMITERS = (",", ";", "\t", "|")
-_STATED_DELIMITER = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+DELIMITERS = (",", ";", "\t", "|")
 _HEADER_WITHIN_LINES = 20
+_Row = tuple[int, list[str]]  # the line that it starts on, and its cells
 
 
 class Column(NamedTuple):
@@ -32,38 +32,97 @@ class Record(NamedTuple):
     others: dict[str, str]  # the row's other cells, by the name of their column
 
 
+class Table(NamedTuple):
+    id: str
+    lines: list[tuple[int, str]]
+    delimiter: str
+    is_strict: bool  # for prose, where a stray quote or delimiter would change a sample unnoticed
+
+    def rows(self) -> Iterator[_Row]:
+        """Those that are not blank."""
+        return ((line, it) for line, raw in self._split() if any(it := list(map(str.strip, raw))))
+
+    def body(self, header: list[str], rows: list[_Row], width: int) -> Iterator[_Row]:
+        """`rows` with `width` cells each."""
+        if sum(map(bool, header)) > 1:  # Exports that were joined into one file repeat it.
+            rows = [row for row in rows if row[1][:width] != header[:width]]
+        # Empty cells at the end are padding only if the header or every row has them.
+        padded = max(len(header), min((len(cells) for _, cells in rows), default=0))
+        for line, cells in rows:
+            if any(cells[width:]) or (self.is_strict and not width <= len(cells) <= padded):
+                raise InputError(
+                    f"{self.id}, line {line}: the row has {len(cells)} cells, not {width}. Put "
+                    f"{self.delimiter!r} between cells, and double quotes around a value that "
+                    "contains one or has several lines."
+                )
+            yield line, (cells + [""] * width)[:width]
+
+    def _split(self) -> Iterator[_Row]:
+        start = 0
+        while start < len(self.lines):
+            cells, length = self._row_from(start)
+            yield self.lines[start][0], cells
+            start += length
+
+    def _row_from(self, start: int) -> tuple[list[str], int]:
+        """Its cells, and how many lines they take."""
+        texts = (f"{self.lines[at][1]}\n" for at in range(start, len(self.lines)))
+        reader = csv.reader(
+            texts, delimiter=self.delimiter, skipinitialspace=True, strict=self.is_strict
+        )
+        with suppress(csv.Error):
+            cells, taken = next(reader), self.lines[start : start + reader.line_num]
+            whole_rows = sum(text.count("\t") + 1 >= width_of(cells) > 1 for _, text in taken)
+            if self.delimiter != "\t" or whole_rows < 2:
+                return cells, len(taken)
+        line, text = self.lines[start]
+        # Many programs write TSV without quoting, so a quote that is stray or joins rows is text.
+        if self.delimiter == "\t":
+            return text.split("\t"), 1
+        raise InputError(
+            f"{self.id}, line {line}: a quote is stray or never closed, or a text is too long. "
+            "Put double quotes around a text that has any, and double those inside it, as in "
+            '"a ""good"" film". Use JSON Lines for very long texts.'
+        )
+
+
+def numbered_lines(file: File, save_as: str = "CSV UTF-8") -> list[tuple[int, str]]:
+    """`save_as` is what the program that wrote the file calls UTF-8."""
+    advice = f'Save the file as "{save_as}".'
+    try:
+        text = file.path.read_text("utf-8")
+    except UnicodeDecodeError as error:
+        line, byte = error.object.count(b"\n", 0, error.start) + 1, error.object[error.start]
+        raise InputError(f"{file.id}, line {line}: byte {byte:#x} is not UTF-8. {advice}") from None
+    if "\0" in text:
+        raise InputError(f"{file.id} has a zero byte, as UTF-16 and binary files do. {advice}")
+    # Not splitlines(), which also breaks at characters that a text may hold. Files that were
+    # joined into one keep a byte order mark at each seam.
+    return [(at, line.removeprefix("\ufeff")) for at, line in enumerate(text.split("\n"), 1)]
+
+
 def read_lines(file: File) -> list[tuple[int, str]]:
-    """The lines that are not blank, with their numbers and without padding."""
-    lines = enumerate(_all_lines(file, "UTF-8"), 1)
-    return [(number, line.strip()) for number, line in lines if line.strip()]
+    """The lines that are not blank, without padding."""
+    return [(at, line.strip()) for at, line in numbered_lines(file, "UTF-8") if line.strip()]
 
 
-def read_records(table: File, columns: Sequence[Column]) -> list[Record]:
-    if table.id.lower().endswith(".jsonl"):
-        return [_json_record(table, *line, columns) for line in read_lines(table)]
-    return _csv_records(table, columns)
+def read_records(file: File, columns: Sequence[Column]) -> list[Record]:
+    if file.id.lower().endswith(".jsonl"):
+        return [_json_record(file, *line, columns) for line in read_lines(file)]
+    table = _from_its_header(file, columns)
+    (line, header), *rows = table.rows()
+    positions = [_position(f"{file.id}, line {line}", header, it) for it in columns]
+    body = table.body(header, rows, width_of(header))
+    return [_record(line, header, cells, positions) for line, cells in body]
 
 
 def header_delimiter(line: str, columns: Sequence[Column]) -> str | None:
     """What separates the cells of `line`, if it is a header with the required columns."""
-    for delimiter in _DELIMITERS:
+    for delimiter in DELIMITERS:
         names = {plain_name(cell) for cell in line.split(delimiter)}
         if all(names & set(map(plain_name, it.names)) for it in columns if it.is_required):
             return delimiter
     return None
-
-
-def _all_lines(file: File, save_as: str) -> list[str]:
-    text = read_utf8(file, save_as)
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise InputError(
-            f"{file.id}, line {line}: there is a zero byte, as in UTF-16 or a binary file. "
-            f'Save the file as "{save_as}".'
-        )
-    # Not splitlines(), which also breaks at characters that a text may hold. Files that were
-    # joined into one keep a byte order mark at each seam.
-    return [line.removeprefix("\ufeff") for line in text.split("\n")]
 
 
 def plain_name(name: str) -> str:
@@ -85,8 +144,17 @@ def _position(where: str, names: Sequence[str], column: Column) -> int | None:
     return None
 
 
-def _json_record(table: File, line: int, text: str, columns: Sequence[Column]) -> Record:
-    where = f"{table.id}, line {line}"
+def width_of(cells: list[str]) -> int:
+    return max((at for at, cell in enumerate(cells, 1) if cell), default=0)
+
+
+def _record(line: int, names: list[str], cells: list[str], positions: list[int | None]) -> Record:
+    others = {names[at]: cell for at, cell in enumerate(cells) if at not in positions}
+    return Record(line, tuple("" if at is None else cells[at] for at in positions), others)
+
+
+def _json_record(file: File, line: int, text: str, columns: Sequence[Column]) -> Record:
+    where = f"{file.id}, line {line}"
     advice = f'Write one object on each line, such as {{"{columns[0].names[0]}": "..."}}.'
     try:
         row = json.loads(text)
@@ -94,97 +162,29 @@ def _json_record(table: File, line: int, text: str, columns: Sequence[Column]) -
         raise InputError(f"{where}: this is not JSON ({error!r}). {advice}") from error
     if not isinstance(row, dict):
         raise InputError(f"{where}: this is not a JSON object. {advice}")
-    used = {_position(where, list(row), column) for column in columns}
-    others = {
-        name: it if isinstance(it, str) else json.dumps(it, ensure_ascii=False)
-        for at, (name, it) in enumerate(row.items())
-        if at not in used and it is not None
-    }
-    return Record(line, tuple(_json_value(where, row, column) for column in columns), others)
+    names, values = list(row), ["" if it is None else it for it in row.values()]
+    cells = [it if isinstance(it, str) else json.dumps(it, ensure_ascii=False) for it in values]
+    positions = [_position(where, names, it) for it in columns]
+    for column, at in zip(columns, positions, strict=True):
+        if at is not None and column.is_text and not isinstance(values[at], str):
+            raise InputError(f"{where}: `{names[at]}` is not a string. Write it as one, in quotes.")
+        if at is not None and (half := re.search("[\ud800-\udfff]", cells[at])):
+            raise InputError(f"{where}: {half[0]!a} is only half of a character. Remove it.")
+    return _record(line, names, cells, positions)
 
 
-def _json_value(where: str, row: Mapping[str, object], column: Column) -> str:
-    keys = list(row)
-    at = _position(where, keys, column)
-    if at is None or (value := row[keys[at]]) is None:
-        return ""
-    if not isinstance(value, str):
-        if column.is_text:
-            raise InputError(f"{where}: `{keys[at]}` is not a string. Write it as one, in quotes.")
-        return json.dumps(value)
-    if half := re.search("[\ud800-\udfff]", value):
-        raise InputError(f"{where}: {half[0]!a} is only half of a character. Remove it.")
-    return value
-
-
-def _csv_records(table: File, columns: Sequence[Column]) -> list[Record]:
-    lines = _all_lines(table, "CSV UTF-8")
-    start, delimiter = _find_header(table, lines, columns)
-    (header_line, header), *rows = _rows(table, lines, start, delimiter)
-    positions = [_position(f"{table.id}, line {header_line}", header, it) for it in columns]
-    rows = [row for row in rows if row[1] != header]  # Several exports joined into one file.
-    named = max(at for at, name in enumerate(header, 1) if name)
-    # Empty cells at the end are padding only if the header or every row has them.
-    padded = max(len(header), min((len(cells) for _, cells in rows), default=0))
-    for line, cells in rows:
-        if len(cells) > padded or any(cells[named:]):
-            raise InputError(
-                f"{table.id}, line {line}: the row has {len(cells)} cells, but the header names "
-                f"{named}. Put double quotes around a text that contains {delimiter!r}."
-            )
-        if len(cells) < named:
-            raise InputError(
-                f"{table.id}, line {line}: the row has {len(cells)} of the header's {named} cells. "
-                f"Separate them with {delimiter!r}, and put double quotes around a text of "
-                "several lines."
-            )
-    return [
-        Record(
-            line,
-            tuple("" if at is None else cells[at] for at in positions),
-            {header[at]: cells[at] for at in range(named) if at not in positions},
-        )
-        for line, cells in rows
-    ]
-
-
-def _find_header(table: File, lines: list[str], columns: Sequence[Column]) -> tuple[int, str]:
-    """Its index and its delimiter. Whatever stands above it is a title."""
-    for at, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
-        if delimiter := header_delimiter(line, columns):
-            if delimiter in line:
-                return at, delimiter
-            # A header of one column does not show the delimiter.
-            if stated := _STATED_DELIMITER.fullmatch(lines[0]):
-                return at, stated[1]
-            return at, "\t" if table.id.lower().endswith(".tsv") else ","
-    required = " and ".join(f"`{it.names[0]}`" for it in columns if it.is_required)
-    example = ",".join(it.names[0] for it in columns if it.is_required)
-    raise InputError(
-        f"{table.id}: no header row names {required}. Start the file with a row such as "
-        f"`{example}`, or leave it out of the data."
-    )
-
-
-def _rows(
-    table: File, lines: list[str], start: int, delimiter: str
-) -> Iterator[tuple[int, list[str]]]:
-    """Rows that are not blank, each with the line that it starts on."""
-    # Strict, because otherwise a stray quote vanishes or swallows the rows after it.
-    reader = csv.reader(
-        (f"{it}\n" for it in lines[start:]),
-        delimiter=delimiter,
-        skipinitialspace=True,
-        strict=True,
-    )
-    line = start + 1
-    try:
-        for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
-                yield line, cells
-            line = start + reader.line_num + 1
-    except csv.Error as error:
+def _from_its_header(file: File, columns: Sequence[Column]) -> Table:
+    """Whatever stands above the header is a title."""
+    lines = numbered_lines(file)
+    top = lines[:_HEADER_WITHIN_LINES]
+    headers = [(at, text, it) for at, text in top if (it := header_delimiter(text, columns))]
+    if not headers:
+        required = [it.names[0] for it in columns if it.is_required]
         raise InputError(
-            f"{table.id}, line {line}: {error}. Put double quotes around a text that has any, and "
-            'double those inside it, as in "a ""good"" film". Use JSON Lines for very long texts.'
-        ) from error
+            f"{file.id}: no header row names `{'` and `'.join(required)}`. Start the file with a "
+            f"row such as `{','.join(required)}`, or leave it out of the data."
+        )
+    # In a table of one column, a comma is part of the text, so a control character stands in.
+    unseen = "\t" if file.id.lower().endswith(".tsv") else "\x1f"
+    delimiter = next((it for _, text, it in headers if it in text), unseen)
+    return Table(file.id, lines[headers[0][0] - 1 :], delimiter, is_strict=True)

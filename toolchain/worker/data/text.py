@@ -25,7 +25,6 @@ from toolchain.worker.models.repository import config
 from toolchain.worker.models.sentence_settings import SentenceSettings
 from toolchain.worker.models.tokenizing import Texts, Tokenizing
 
-_TASKS = ("text-classification", "feature-extraction", "text-generation")
 _TEXT = Column(("text",))
 _PAIR = Column(("text_pair",), is_required=False)
 _LABEL = Column(("label", "labels"), is_required=False, is_text=False)
@@ -55,11 +54,6 @@ class Text:
         glob: str | None = None,
         ignore_columns: Collection[str] = (),
     ) -> None:
-        if task not in _TASKS:
-            raise RecipeMismatch(
-                f"the `text` loader serves {', '.join(_TASKS)}, but not {task}. Correct "
-                "data.loader or model.task."
-            )
         self._is_generation = task == "text-generation"
         if self._is_generation and tokens < _FEWEST_TO_GENERATE:
             raise RecipeMismatch(f"data.args.tokens is {tokens}, but {task} needs 2. Raise it.")
@@ -135,13 +129,18 @@ def _samples(file: File, read_label: _ReadLabel | None, ignored: Collection[str]
     if file.id.lower().endswith(TABLE_SUFFIXES):
         return _table_samples(file, read_label, ignored)
     lines = read_lines(file)
-    headers = ((_TEXT, Column(it.names)) for it in (_LABEL, _PAIR))
-    if lines and any(header_delimiter(lines[0][1], it) for it in headers):
+    if lines and _is_a_header(lines[0][1]):
         raise InputError(
             f"{file.id}, line {lines[0][0]}: this is a table's header, but a .txt file holds one "
-            "text on each line. Rename the file to end in .csv."
+            "text on each line. Rename the file to end in .csv or .tsv."
         )
     return [_Sample(f"{file.id}:{line}", (text,), None) for line, text in lines]
+
+
+def _is_a_header(line: str) -> bool:
+    """Prose such as "call, text, email" has commas too, so they need a second known name."""
+    known = Column((*_LABEL.names, *_PAIR.names, "id", "idx", "index"))
+    return header_delimiter(line, [_TEXT]) == "\t" or bool(header_delimiter(line, [_TEXT, known]))
 
 
 def _records(file: File, ignored: Collection[str]) -> list[Record]:
