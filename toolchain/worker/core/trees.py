@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
+from torch.utils import _pytree as pytree
 
 from toolchain.worker.core.errors import InputError
 
@@ -35,30 +36,36 @@ class _Record(Fields):
         return iter(self.values())
 
 
-_NESTS: dict[str, Callable[[Any], Any]] = {
-    "record": _Record,
-    "mapping": Fields,
-    "tuple": lambda items: tuple(item for _, item in items),
-    "list": lambda items: [item for _, item in items],
-}
+for _kind in (Fields, _Record):
+    pytree.register_pytree_node(
+        _kind,
+        pytree._dict_flatten,
+        lambda values, keys, kind=_kind: kind(zip(keys, values, strict=True)),
+        serialized_type_name=f"ptebuild.{_kind.__name__}",
+        flatten_with_keys_fn=pytree._dict_flatten_with_keys,
+    )
 
 
-def _parts(value: Any) -> tuple[str, list[tuple[Any, Any]]] | None:
-    if hasattr(value, "_asdict") and not isinstance(value, Fields):
-        return "record", list(value._asdict().items())
-    if isinstance(value, tuple | list):
-        return "tuple" if isinstance(value, tuple) else "list", list(enumerate(value))
-    if isinstance(value, Mapping):
-        return "record" if isinstance(value, _Record) else "mapping", list(value.items())
-    return ("mapping", list(vars(value).items())) if dataclasses.is_dataclass(value) else None
+def _is_leaf(value: Any) -> bool:
+    return type(value) not in (list, tuple, Fields, _Record)
+
+
+def _plain(value: Any) -> Any:
+    """Without the user's own containers, which the stages that read it back do not import."""
+    if pytree.is_namedtuple_instance(value):
+        value = _Record(value._asdict())
+    elif isinstance(value, tuple | list):
+        value = tuple(value) if isinstance(value, tuple) else list(value)
+    elif _is_leaf(value) and (isinstance(value, Mapping) or dataclasses.is_dataclass(value)):
+        value = Fields(value if isinstance(value, Mapping) else vars(value))
+    return value if _is_leaf(value) else pytree.tree_map(_plain, value, is_leaf=_is_leaf)
 
 
 def leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
     """Each with its name, such as `aux.0`."""
-    if (parts := _parts(value)) is None:
-        yield name or "0", value
-    for key, item in parts[1] if parts else ():
-        yield from leaves(item, f"{name}.{key}" if name else str(key))
+    for path, leaf in pytree.tree_leaves_with_path(_plain(value), _is_leaf):
+        keys = (str(it.idx if isinstance(it, pytree.SequenceKey) else it.key) for it in path)
+        yield ".".join([name, *keys] if name else keys) or "0", leaf
 
 
 def named_tensors(value: Any) -> dict[str, torch.Tensor]:
@@ -67,17 +74,13 @@ def named_tensors(value: Any) -> dict[str, torch.Tensor]:
 
 def outline(value: Any, leaf: Callable[[str, Any], Any], name: str = "") -> Any:
     """The nesting as JSON, with what `leaf` makes of each name and value."""
-    if (parts := _parts(value)) is None:
-        return {"leaf": leaf(name or "0", value)}
-    inner = ((key, f"{name}.{key}" if name else str(key), item) for key, item in parts[1])
-    return {parts[0]: [[key, outline(item, leaf, its)] for key, its, item in inner]}
+    structure = pytree.treespec_dumps(pytree.tree_structure(_plain(value), _is_leaf))
+    return [structure, [leaf(*it) for it in leaves(value, name)]]
 
 
 def filled(nesting: Any, leaf: Callable[[Any], Any]) -> Any:
-    ((kind, content),) = nesting.items()
-    if kind == "leaf":
-        return leaf(content)
-    return _NESTS[kind]([(key, filled(item, leaf)) for key, item in content])
+    structure, contents = nesting
+    return pytree.tree_unflatten(map(leaf, contents), pytree.treespec_loads(structure))
 
 
 def save_tree(value: Any, file: Path) -> None:
