@@ -1,13 +1,12 @@
-"""Whatever is wrong with a recipe, a lock, a manifest or a .pte, only our own errors come out."""
+"""Whatever is wrong with a recipe, a lock, a manifest or a .pte, the error is ours and names it."""
 
 import json
 import os
+import re
 import shutil
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
-import typer
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -18,6 +17,8 @@ from toolchain.cli.commands import app
 from toolchain.errors import PtebuildError
 from toolchain.store.hashing import sha256_of
 
+PASSED = (0, "")
+NO_PTE = r"model\.pte is (cut off or damaged|not an ExecuTorch program)"
 RELEASED = Path(__file__).with_name("released") / "format-1"
 GONE = object()
 TEXTS = [
@@ -41,8 +42,11 @@ seeded = settings(derandomize=True, deadline=None, max_examples=EXAMPLES, databa
 
 
 def command(*arguments):
-    with suppress(PtebuildError, typer.Exit):
-        app(list(map(str, arguments)), standalone_mode=False)
+    """The exit status, and the error's message if there is one."""
+    try:
+        return app(list(map(str, arguments)), standalone_mode=False) or 0, ""
+    except PtebuildError as error:
+        return error.exit_status, str(error)
 
 
 def mutated(data, document):
@@ -77,27 +81,51 @@ RICH = SMALL | {
 }
 
 
+def test_what_is_mutated_is_sound(folder):
+    """Otherwise every mutation could be refused for the same reason."""
+    (folder / "rich.yaml").write_text(yaml.safe_dump(RICH))
+    assert command("check", folder / "rich.yaml") == PASSED
+    recipe, lock = recipe_and_short_lock(folder)
+    recipe.with_suffix(".lock").write_text(json.dumps(lock))
+    assert command("lock", recipe, "--offline", "--locked") == PASSED
+    manifest = json.dumps(json.loads((RELEASED / "manifest.json").read_text())).encode()
+    assert command("verify", copy_with_fresh_sums(folder, "manifest.json", manifest)) == PASSED
+
+
 @seeded
 @given(st.data())
 def test_a_mutated_recipe(folder, data):
     (folder / "rich.yaml").write_text(yaml.safe_dump(mutated(data, RICH)))
-    command("check", folder / "rich.yaml")
-    command("matrix", folder / "rich.yaml")
+    checked, matrix = (command(it, folder / "rich.yaml") for it in ("check", "matrix"))
+    assert matrix == PASSED or checked != PASSED
+    for status, message in {checked, matrix} - {PASSED}:
+        assert status == 2 and re.match(r".*rich\.yaml:\d+: \S", message), message
+
+
+def recipe_and_short_lock(folder):
+    (recipe := folder / "locked.yaml").write_text(yaml.safe_dump(SMALL))
+    if not (good := folder / "good.json").exists():
+        assert command("lock", recipe, "--offline") == PASSED
+        shutil.copy(recipe.with_suffix(".lock"), good)
+    lock = json.loads(good.read_text())
+    lock["environment"] = {kind: listed[:2] for kind, listed in lock["environment"].items()}
+    return recipe, lock
 
 
 @seeded
 @given(st.data())
 def test_a_mutated_lock(folder, data):
-    (recipe := folder / "locked.yaml").write_text(yaml.safe_dump(SMALL))
-    if not (good := folder / "good.json").exists():
-        command("lock", recipe, "--offline")
-        shutil.copy(recipe.with_suffix(".lock"), good)
-    lock = json.loads(good.read_text())
-    lock["environment"] = {kind: listed[:2] for kind, listed in lock["environment"].items()}
-    recipe.with_suffix(".lock").write_text(json.dumps(mutated(data, lock)))
-    command("lock", recipe, "--offline")
-    command("build", recipe, "--explain", "--offline")
-    command("build", recipe, "--offline", "--executor", "native", "--out", folder / "dist")
+    recipe, lock = recipe_and_short_lock(folder)
+    (file := recipe.with_suffix(".lock")).write_text(text := json.dumps(mutated(data, lock)))
+    status, message = locked = command("lock", recipe, "--offline")
+    explained = command("build", recipe, "--explain", "--offline")
+    built = command("build", recipe, "--offline", "--executor", "native", "--out", folder / "dist")
+    if locked == PASSED:
+        assert command("lock", recipe, "--offline", "--locked") == PASSED
+        assert explained == PASSED and built[0] == 3  # the cache has no environment
+    else:
+        assert status == built[0] == 2 and explained == locked
+        assert "locked.lock is not a lock" in message and file.read_text() == text
 
 
 def copy_with_fresh_sums(folder, name, content):
@@ -114,12 +142,20 @@ def copy_with_fresh_sums(folder, name, content):
 @seeded
 @given(st.data())
 def test_a_mutated_manifest(folder, data):
-    changed = mutated(data, json.loads((RELEASED / "manifest.json").read_text()))
+    changed = mutated(data, sound := json.loads((RELEASED / "manifest.json").read_text()))
     copy = copy_with_fresh_sums(folder, "manifest.json", json.dumps(changed).encode())
-    command("verify", copy)
-    command("diff", RELEASED, copy)
-    command("diff", copy, RELEASED, "--json")
-    command("merge", copy, "--out", folder / "merged")
+    status, message = verified = command("verify", copy)
+    is_unreadable = "manifest.json is damaged" in message
+    # The provenance binds all but `run`.
+    if is_unreadable or json.dumps(changed | {"run": 0}) != json.dumps(sound | {"run": 0}):
+        assert status == 5 and (is_unreadable or "does not match its record" in message), message
+    else:
+        assert verified == PASSED
+    assert command("merge", copy, "--out", folder / "merged") == verified
+    there, back = command("diff", RELEASED, copy), command("diff", copy, RELEASED, "--json")
+    assert there == back
+    if is_unreadable or changed["artifacts"] == sound["artifacts"]:
+        assert there == (verified if is_unreadable else PASSED)
 
 
 @seeded
@@ -129,17 +165,26 @@ def test_a_mutated_pte(folder, data):
     start = data.draw(st.integers(0, 1400))
     change = data.draw(st.binary(min_size=1, max_size=4) | st.just(bytes(64)))
     content[start : start + len(change)] = change
-    (folder / "model.pte").write_bytes(
-        content[: data.draw(st.none() | st.integers(0, len(content)))]
-    )
-    command("inspect", folder / "model.pte")
+    (file := folder / "model.pte").write_bytes(content)
+    status, message = inspected = command("inspect", file)
+    assert inspected == PASSED or (status == 2 and re.search(NO_PTE, message)), message
+    assert command("inspect", file, "--json") == inspected
+
+
+@seeded
+@given(st.data())
+def test_a_pte_that_is_cut_off_anywhere_is_refused(folder, data):
+    content = (RELEASED / "format-1-cpu.pte").read_bytes()
+    (folder / "model.pte").write_bytes(content[: data.draw(st.integers(0, len(content) - 1))])
+    status, message = command("inspect", folder / "model.pte")
+    assert status == 2 and re.search(NO_PTE, message), message
 
 
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [
         ({"include": ["**.json"]}, "include: '**.json'"),
-        ({"data": {"source": {"path": "~no-such-user/x"}}}, "there is no"),
+        ({"data": {"source": {"path": "~no-such-user/x"}}}, "data.source.path: there is no"),
         ({"data": {"source": {"path": "loop"}}}, "data.source"),
         ({"model": {"factory": "long.py:build"}}, "long.py:1: Python cannot parse"),
     ],
