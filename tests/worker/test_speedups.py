@@ -1,6 +1,7 @@
 """No speedup changes a byte."""
 
 import sys
+from pathlib import Path
 
 import pytest
 import safetensors
@@ -9,6 +10,7 @@ import transformers
 from executorch.backends.xnnpack.partition.graphs import bilinear_2d, sdpa
 from torch import nn
 
+import toolchain.worker
 from tests.worker.forked import in_a_fork
 from tests.worker.lowering import graph_of, pte_of
 from toolchain.worker import speedups
@@ -19,9 +21,21 @@ from toolchain.worker.graph.nodes import op_name
 slow = pytest.mark.slow
 PACKAGES = {"qnn": [speedups, qnn_speedups], "xnnpack": [speedups, xnnpack_speedups]}
 
+ROUNDING_SHAPES = f"{xnnpack_speedups.__name__}.rounding_shapes"
+
 
 def speedups_of(backend):
     return [f"{it.__name__}.{name}" for it in PACKAGES[backend] for name in it.MADE_FOR]
+
+
+def test_every_speedup_is_among_those_tested_here():
+    root = toolchain.worker.__path__[0]
+    found = {
+        ".".join(("toolchain.worker", *it.relative_to(root).with_suffix("").parts))
+        for it in Path(root).glob("**/speedups/[!_]*.py")
+    }
+    alone = {ROUNDING_SHAPES, f"{speedups.__name__}.unmapped_checkpoints"}
+    assert found == alone.union(*map(speedups_of, PACKAGES))
 
 
 class Attention(nn.Module):
@@ -92,6 +106,26 @@ def test_no_speedup_alone_changes_a_byte(tmp_path, backend, precision):
     assert [
         it for it in speedups_of(backend) if in_a_fork(lowered_with, graph, [it]) != plain
     ] == []
+
+
+def two_linears():
+    """The second is wide enough for groups of 4-bit weights."""
+    return nn.Sequential(nn.Linear(16, 64), nn.ReLU(), nn.Flatten(1, 2), nn.Linear(64, 8))
+
+
+def rounded_file(graph, is_sped_up):
+    if not is_sped_up:
+        xnnpack_speedups.FOR_ROUNDED_WEIGHTS = {}
+    file = pte_of(graph)
+    assert (ROUNDING_SHAPES in sys.modules) == is_sped_up
+    return file
+
+
+@pytest.mark.parametrize("precision", ["8da4w", pytest.param("8da8w", marks=slow)])
+def test_shape_rules_for_the_rounding_ops_change_no_byte(tmp_path, precision):
+    options = {"backend": "xnnpack", "precision": precision, "group_size": 32}
+    graph = graph_of(tmp_path, f"{__name__}:two_linears", **options)
+    assert in_a_fork(rounded_file, graph, True) == in_a_fork(rounded_file, graph, False)
 
 
 def decompositions_run(graph):

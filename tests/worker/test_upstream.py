@@ -52,12 +52,9 @@ QUICK_SOCS = ("SM8550", "SM7675")
     "soc",
     [pytest.param(it, marks=() if it in QUICK_SOCS else pytest.mark.slow) for it in SOCS],
 )
-def test_the_fp16_column_is_the_compilers(tmp_path, soc):
-    try:
-        compiles = in_a_fork(compiles_fp16, tmp_path, soc)
-    except (AssertionError, RuntimeError):
-        compiles = False
-    assert compiles == SOCS[soc].fp16
+def test_the_fp16_column_is_the_compilers(tmp_path, capfd, soc):
+    assert in_a_fork(compiles_fp16, tmp_path, soc) == SOCS[soc].fp16
+    assert ("SocModel doesn't support FP16" in "".join(capfd.readouterr())) != SOCS[soc].fp16
 
 
 def ranges_both_ways(folder, observer, backend, precision, factory):
@@ -97,7 +94,9 @@ def test_three_processes_give_the_scales_of_a_plain_loop(
     scales = in_a_fork(ranges_both_ways, tmp_path, observer, backend, precision, factory)
     other = [name for name, (ours, plain) in scales.items() if ours != plain]
     assert len(scales) >= 5 and other == (["linear"] if observer == "histogram" else []), scales
-    assert all(scales[it][0] > scales[it][1] for it in other)  # an output is never clipped
+    if other:  # an output is never clipped
+        whole = in_a_fork(ranges_both_ways, tmp_path, "min-max", backend, precision, factory)
+        assert scales["linear"][0] == whole["linear"][1]
 
 
 class Spiky(torch.nn.Module):
@@ -133,15 +132,15 @@ def answers(files):
     return [runner.answer(Call(FORWARD, (IMAGE,)))[0].tolist() for runner in runners]
 
 
-@pytest.mark.parametrize(("stamp", "are_told_apart"), [("hash", True), ("zero", False)])
-def test_two_qnn_files_in_one_process_give_their_own_answers(tmp_path, stamp, are_told_apart):
+@pytest.mark.parametrize(("stamp", "who_answers"), [("hash", [0, 1]), ("zero", [0, 0])])
+def test_two_qnn_files_in_one_process_give_their_own_answers(tmp_path, stamp, who_answers):
     files = [tmp_path / "first.pte", tmp_path / "second.pte"]
     for seed, file in enumerate(files):
         graph = graph_of(tmp_path, f"{__name__}:one_convolution", seed)
         file.write_bytes(in_a_fork(lowered_with_stamp, graph, stamp))
     alone = [in_a_fork(answers, [file])[0] for file in files]
     assert alone[0] != alone[1]
-    assert (in_a_fork(answers, files) == alone) == are_told_apart
+    assert in_a_fork(answers, files) == [alone[it] for it in who_answers]
 
 
 @pytest.mark.parametrize(("stamp", "distinct"), [("hash", 1), ("clock", 2)])
