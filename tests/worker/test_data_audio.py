@@ -126,7 +126,7 @@ def test_a_labels_file_has_to_cover_the_selection(tmp_path, load):
     put(tmp_path, "a.wav", "b.wav", "c.wav", **texts)
     for labels in ("said.tsv", tmp_path / "said.tsv"):
         assert transcripts(load(labels=labels, glob="a.*")) == {"a.wav": "one"}
-    with pytest.raises(InputError, match=r"no row for c\.wav"):
+    with pytest.raises(InputError, match=r"no transcript for c\.wav"):
         load(labels="said.tsv")
     with pytest.raises(RecipeMismatch, match=r"tables there: said\.tsv"):
         load(labels="sad.tsv")

@@ -61,7 +61,7 @@ def test_forms_give_the_same_labels(tmp_path: Path, form: str) -> None:
         (PLAIN.replace("img/a b.png,3\n", ""), "no label for img/a b.png"),
         (PLAIN + "\nimg/c.png,1", "line 5: the data has no image 'img/c.png'"),
         (PLAIN + "C:\\other\\a b.png,3", "line 4: the data has no image"),
-        (PLAIN + "a b.png,4", "line 4: img/a b.png has the label 4 here and 3 on line 2"),
+        (PLAIN + "a b.png,4", "line 4: img/a b.png has another label in labels.csv, line 2"),
         ("Labels\n0,img/a b.png,3\n1,img/é.JPG,0", "line 2: it is unclear which cell"),
         (PLAIN.replace("file,label", "file,id"), "line 1: .*'id'"),
         ("file\nimg/a b.png", "no row has"),
