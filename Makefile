@@ -3,10 +3,14 @@ BIN := .venv/bin
 # Each test process runs a worker of up to 2 GB.
 PYTEST_FLAGS ?= -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: quickstart test test-all lint relock relock-action
+.PHONY: quickstart test-quick test test-all lint relock relock-action
 
 quickstart: .venv/.installed
 	$(BIN)/ptebuild build resnet18 --locked --out dist
+
+test-quick: lint
+	$(BIN)/python -m tests.in_environment -m pytest $(PYTEST_FLAGS) tests/worker -m "quick and not slow"
+	$(BIN)/pytest $(PYTEST_FLAGS) tests/host -m "quick and not slow"
 
 test: MARKS := not slow
 test test-all: lint

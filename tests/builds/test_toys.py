@@ -19,6 +19,10 @@ TOYS = {
     "toy_metric": ("metrics", "metrics.py", "for metric in ("),
     "toy_backend": ("backends", "backends/__init__.py", "for backend in ("),
 }
+IMPORTS = (
+    "from toolchain.catalog.backends.description import Precision\n"
+    "from toolchain.catalog.passes import Pass\n"
+)
 
 
 @pytest.fixture
@@ -29,7 +33,7 @@ def with_toys(project, tmp_path):
     for (name, (folder, table, start)), line in zip(TOYS.items(), lines, strict=True):
         shutil.copy(ROOT / f"tests/toys/{name}.py", copy / "worker" / folder)
         file = copy / "catalog" / table
-        file.write_text(file.read_text().replace(start, f"{start}{line}"))
+        file.write_text(IMPORTS + file.read_text().replace(start, f"{start}{line}"))
     project.variables["PYTHONPATH"] = str(copy.parent)
     return project
 

@@ -89,7 +89,7 @@ def pte_of(graph, soc="SM8550", examples=None):
     for program in prepared.observe(soc=soc).methods.values():
         program.module(*(it.clone() for it in program.example))
     options = {it.name: it.default for it in BACKENDS[name].options}
-    return emit(prepared.calibrate().convert(), soc, options, forms).file
+    return emit(prepared.calibrate().convert(), soc, options, forms)[0]
 
 
 def context_in(folder):

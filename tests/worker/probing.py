@@ -84,11 +84,11 @@ def _build(precision, without, on_cpu, soc):
     probe.emit = lambda *arguments: seen.append(emit(*arguments)) or seen[0]
     soc = soc if described.devices else None
     finding = probe.Probe(backend=backend, soc=soc, onednn=True).examine(methods, draft, calls)
-    file = seen[0].file if seen else None
+    file = seen[0][0] if seen else None
     return Built(
         fault=finding["fault"],
         db=min((db for _, db in finding["outputs"]), default=-200),
-        repairs=[it["repair"] for each in seen for it in each.repairs],
+        repairs=[it["repair"] for _, each in seen for it in each["repairs"]],
         sha256=file and hashlib.sha256(file).hexdigest(),
         partitions=len(deserialize_pte_binary(file).program.execution_plan[0].delegates)
         if file

@@ -123,7 +123,7 @@ def rounded_file(graph, is_sped_up):
 
 @pytest.mark.parametrize("precision", ["8da4w", pytest.param("8da8w", marks=slow)])
 def test_shape_rules_for_the_rounding_ops_change_no_byte(tmp_path, precision):
-    options = {"backend": "xnnpack", "precision": precision, "group_size": 32}
+    options = {"backend": "xnnpack", "precision": precision}
     graph = graph_of(tmp_path, f"{__name__}:two_linears", **options)
     assert in_a_fork(rounded_file, graph, True) == in_a_fork(rounded_file, graph, False)
 

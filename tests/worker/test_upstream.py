@@ -1,5 +1,6 @@
 """Our tables, calibration and fixes, held against ExecuTorch's own behaviour."""
 
+import copy
 import json
 import random
 
@@ -11,17 +12,18 @@ from torch import nn
 from torchao.quantization.pt2e import MinMaxObserver
 
 from tests.worker.forked import in_a_fork
-from tests.worker.lowering import ANYWHERE, IMAGE, graph_of, pte_of, sampled
+from tests.worker.lowering import IMAGE, graph_of, methods_of, pte_of, sampled, traced
 from toolchain.catalog.backends.qnn import QNN, SOCS
 from toolchain.protocol.signatures import FORWARD
 from toolchain.worker.backends import qnn
 from toolchain.worker.backends.qnn.patches import node_order, stamp
 from toolchain.worker.backends.xnnpack.patches import shared_dynamic_input
 from toolchain.worker.core.calls import Call
-from toolchain.worker.passes.applying import prepare
+from toolchain.worker.passes import ranges
+from toolchain.worker.passes.applying import Quantizing
 from toolchain.worker.runners.host import HostRunner
-from toolchain.worker.stages import calibrate
-from toolchain.worker.stages.set_up import backend_and_model
+from toolchain.worker.stages import plan
+from toolchain.worker.stages.set_up import backend_named
 
 
 def test_the_soc_table_is_executorchs():
@@ -58,17 +60,17 @@ def test_the_fp16_column_is_the_compilers(tmp_path, capfd, soc):
 
 
 def ranges_both_ways(folder, observer, backend, precision, factory):
-    context, data, drawn, calls = sampled(folder, 7)
+    context, drawn, calls = sampled(folder, 7)
     graph = graph_of(folder, factory, observer=observer, backend=backend, precision=precision)
-    calibrate.run({"graph": graph, "data": data, "samples": drawn}, context)
+    common = traced(context, graph["model"], drawn)[1]
+    plan.run(common | {"draft": copy.deepcopy(graph["draft"]), "samples": drawn}, context)
 
-    worker, exported = backend_and_model(graph, ANYWHERE)
-    kind = calibrate.OBSERVERS[observer]
-    plain = prepare(exported.methods, worker, graph["quantization"], kind, None)
+    prepared = Quantizing(methods_of(graph), backend_named(backend), graph["draft"])
+    plain = prepared.observe(ranges.OBSERVERS[observer]).methods[FORWARD].module
     for call in calls:
-        plain.methods[FORWARD].module(*call.inputs)
+        plain(*call.inputs)
     scales = {}
-    for name, watcher in plain.range_observers().items():
+    for name, watcher in ranges._named_observers(FORWARD, plain).items():
         ours = MinMaxObserver(
             dtype=watcher.dtype,
             quant_min=watcher.quant_min,
@@ -212,7 +214,7 @@ def dynamic_file_and_sqnr(folder, factory, is_fixed):
     graph = graph_of(folder, f"{__name__}:{factory}", backend="xnnpack", precision="int8-dynamic")
     (file := folder / "model.pte").write_bytes(pte_of(graph))
     with torch.no_grad():
-        (expected,) = backend_and_model(graph, ANYWHERE)[1].methods[FORWARD].module(IMAGE)
+        (expected,) = methods_of(graph)[FORWARD].module(IMAGE)
         (actual,) = HostRunner(file).answer(Call(FORWARD, (IMAGE,)))
     return file.read_bytes(), float(20 * (expected.norm() / (expected - actual).norm()).log10())
 

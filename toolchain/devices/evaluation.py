@@ -91,7 +91,7 @@ class DeviceEvaluation:
             walks = [chain() for chain in chains]
             if any(walk.missing for walk in walks):
                 executor = tried_for(inputs, executor, self.executor)
-                worker = started_worker(inputs, self.units, executor, store.cache, work)
+                worker = started_worker(inputs, self.units, executor, work)
                 walks = scheduler.with_worker(worker, chains)
             _require_no_failure(walks, work / LOG_FILE, store.cache)
             yield walks

@@ -20,18 +20,16 @@ def range_shifts(one: Path, other: Path) -> tuple[dict[str, float], int]:
     return dict(sorted(shifts.items(), key=lambda entry: -entry[1])), len(first | second)
 
 
-def _read(file: Path) -> dict[str, list[float]]:
+def _read(file: Path) -> dict[str, tuple[float, float]]:
     try:
-        return TypeAdapter(dict[str, list[float]]).validate_json(file.read_bytes())
+        return TypeAdapter(dict[str, tuple[float, float]]).validate_json(file.read_bytes())
     except ValidationError as error:
         raise VerificationError(
             f"{file} is damaged ({first_fault(error)}); get a fresh copy."
         ) from error
 
 
-def _shift(one: list[float], other: list[float]) -> float:
-    if not len(one) == len(other) == 2:  # a decision to keep parts apart
-        return math.inf
+def _shift(one: tuple[float, float], other: tuple[float, float]) -> float:
     # A quantized range always includes zero.
     width = max(one[1], other[1], 0) - min(one[0], other[0], 0)
     return max(abs(one[0] - other[0]), abs(one[1] - other[1])) / width if width else math.inf

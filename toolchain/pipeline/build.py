@@ -70,8 +70,7 @@ def build_recipe(loaded: RecipeFile, options: BuildOptions, progress: Progress) 
         built = [chain() for chain in chains]
         if any(each.walk.missing for each in built):
             executor = tried_for(inputs, executor, options.executor)
-            worker = started_worker(inputs, units, executor, cache, work)
-            built = scheduler.with_worker(worker, chains)
+            built = scheduler.with_worker(started_worker(inputs, units, executor, work), chains)
         _history(inputs, cache).remember(scheduler.taken)
         run = run_facts(inputs, scheduler.taken, executor, started, jobs)
         whole, files = record(inputs, built, run, work)

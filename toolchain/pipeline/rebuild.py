@@ -60,7 +60,7 @@ def rebuild(
         scheduler = Scheduler(stages, inputs.environment, progress, jobs=jobs, reuse=False)
         rebuilder = _Rebuilder(inputs, scheduler.obtain, folder, manifest, work)
         chains = [partial(rebuilder.rebuild, unit) for unit in units]
-        return scheduler.with_worker(started_worker(inputs, units, chosen, cache, work), chains)
+        return scheduler.with_worker(started_worker(inputs, units, chosen, work), chains)
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,13 @@ from toolchain.pipeline.scheduler import Worker
 from toolchain.pipeline.units import Unit, roles_for
 from toolchain.protocol.events import Limits, Settings
 from toolchain.recipe import schema
-from toolchain.store.cache import Cache
 
 
 @contextmanager
 def started_worker(
-    inputs: Inputs, units: Sequence[Unit], executor: Executor, cache: Cache, work: Path
+    inputs: Inputs, units: Sequence[Unit], executor: Executor, work: Path
 ) -> Iterator[Worker]:
-    recipe = inputs.recipe
+    recipe, cache = inputs.recipe, inputs.store.cache
     roles = roles_for(recipe, units)
     inputs.require_cached(roles, executor.is_ready(inputs.layers, cache))
     # A bad source shows at once, yet nothing is unpacked while the image is copied.

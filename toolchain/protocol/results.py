@@ -1,14 +1,10 @@
 """What each stage gives. Most of it goes into the manifest as it is, so keys may only be added."""
 
-import sys
 from typing import Any, Literal, NotRequired
 
-from toolchain.protocol.jobs import Normalization, Sample, Traced
+from typing_extensions import TypedDict  # pydantic cannot read Python 3.11's own
 
-if sys.version_info >= (3, 12):
-    from typing import TypedDict
-else:  # pydantic cannot read Python 3.11's own; both it and torch bring this one
-    from typing_extensions import TypedDict
+from toolchain.protocol.jobs import Normalization, Sample, Traced
 
 # Below this, a sample's error is at least half as strong as its signal.
 RUINED_SAMPLE_DB = 3.0
@@ -205,13 +201,6 @@ class Texts(TypedDict):
     pte: str
 
 
-class SurveyResult(TypedDict):
-    float: Scores
-    why_no_metric: str | None
-    quantized: Comparison | None
-    worst: list[Sample]
-
-
 class CompareResult(TypedDict):
     float: Scores
     why_no_metric: str | None
@@ -232,6 +221,10 @@ class CompareResult(TypedDict):
     driven_db: NotRequired[float | None]
     """The median SQNR when the driver runs freely on the file."""
     texts: NotRequired[list[Texts]]
+
+
+class SurveyResult(CompareResult):
+    worst: list[Sample]
 
 
 class Accuracy(CompareResult):

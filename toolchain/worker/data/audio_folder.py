@@ -11,8 +11,6 @@ from toolchain.worker.data.listing import find_samples
 from toolchain.worker.data.transcripts import Transcripts
 from toolchain.worker.models.repository import preprocessor, preprocessor_file
 
-_TASK = "automatic-speech-recognition"
-
 
 class AudioFolder:
     """Clips under a folder, as the repository's feature extractor encodes them."""
@@ -22,15 +20,10 @@ class AudioFolder:
         root: Path,
         *,
         repository: Path,
-        task: str,
+        task: str,  # each loader of a Hub model gets it
         glob: str | None = None,
         labels: str | Path | None = None,
     ) -> None:
-        if task != _TASK:
-            raise RecipeMismatch(
-                f"the `audio-folder` loader serves {_TASK}, but not {task}. Correct data.loader "
-                "or model.task."
-            )
         self._extractor = preprocessor(repository, transformers.AutoFeatureExtractor)
         if not hasattr(self._extractor, "n_samples"):
             raise RecipeMismatch(

@@ -3,31 +3,23 @@
 import operator
 from collections import Counter
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.fx import Graph, Node
 
-from toolchain.protocol.results import CpuOp, Repair, Traffic
+from toolchain.protocol.results import CpuOp, LowerResult
 from toolchain.worker.core.errors import InputError, backend_faults
 from toolchain.worker.graph.nodes import described, module_of
 from toolchain.worker.graph.on_cpu import IS_KEPT_ON_CPU, with_hidden_ops_back
 from toolchain.worker.lowering.file_buffers import keep_state_in_buffers
 from toolchain.worker.lowering.output_forms import Forms, restore_forms
+from toolchain.worker.lowering.what_is_quantized import float_weight_share
 from toolchain.worker.passes.applying import Quantizing
 from toolchain.worker.process.system import release_memory
 from toolchain.worker.runners.host import kernel_names
 
 _DELEGATE = torch.ops.higher_order.executorch_call_delegate
-
-
-@dataclass(frozen=True)
-class Emitted:
-    file: bytes
-    repairs: list[Repair]
-    cpu_ops: list[CpuOp]
-    traffic: dict[str, Traffic]
 
 
 def emit(
@@ -36,8 +28,10 @@ def emit(
     options: dict[str, Any],
     forms: Forms,
     constants: dict[str, Any] | None = None,
-) -> Emitted:
+) -> tuple[bytes, LowerResult]:
     methods, quantization = converted.methods, converted.plan["quantization"]
+    release_memory()
+    float_weights = float_weight_share(methods)
     with backend_faults():
         with ExitStack() as stack:
             noted = [stack.enter_context(hook()) for hook, _ in converted.hooks("while_lowering")]
@@ -54,8 +48,13 @@ def emit(
         release_memory()
         program = edge.to_executorch(config)
     _require_kernels(program, places)
-    repairs = [it for each in (converted.repairs, *noted) for it in each]
-    return Emitted(lowered.finish(program.buffer), repairs, cpu_ops, lowered.traffic)
+    return lowered.finish(program.buffer), LowerResult(
+        repairs=[it for each in (converted.repairs, *noted) for it in each],
+        cpu_ops=cpu_ops,
+        float_weights=float_weights,
+        idle_overrides=[],
+        traffic=lowered.traffic,
+    )
 
 
 def _left_on_cpu(graph: Graph) -> list[Node]:

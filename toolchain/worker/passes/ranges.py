@@ -39,11 +39,9 @@ class Calibration:
     def __init__(self, study: Study) -> None:
         self._study, self._observer = study, OBSERVERS[str(study.plan["quantization"]["observer"])]
         self.methods = study.observed(self._observer).methods
-        self.sightings, called = Sightings(self.methods), set[str]()
-        is_histogram = self._observer is HistogramObserver
-        for done, methods in enumerate(self._shown() if is_histogram else self._replayed(), 1):
-            called.update(methods)
-            study.context.messenger.progress(done, len(study.samples))
+        self.sightings = Sightings(self.methods)
+        each = self._shown() if self._observer is HistogramObserver else self._replayed()
+        called = {method for methods in each for method in methods}
         if idle := [name for name in self.methods if name not in called]:
             raise RecipeMismatch(
                 f"the driver never calls {', '.join(idle)} in the {len(study.samples)} "
@@ -76,7 +74,8 @@ class Calibration:
                 observer(tensor.contiguous())
 
         runner = MethodsRunner(self.methods, self._study.onednn, show)
-        for methods in self._each(runner, self._study.samples):
+        for done, methods in enumerate(self._each(runner, self._study.samples), 1):
+            self._study.context.messenger.progress(done, len(self._study.samples))
             self.sightings.add(self.sightings.of_the_sample())
             yield methods
 

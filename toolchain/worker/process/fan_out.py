@@ -49,6 +49,7 @@ def fan_out(
             reply = json.loads(line)
             if "failure" in reply:
                 raise HelperFailed(reply["failure"])
+            context.messenger.progress(position + 1, len(items))
             yield reply["value"]
         for _, pipe in helpers:
             if last_words := pipe.readline():

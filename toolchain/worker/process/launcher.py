@@ -9,21 +9,19 @@ import importlib
 import json
 import select
 from functools import cache, partial
-from typing import get_args
 
 from toolchain.protocol.events import Settings, Task
-from toolchain.protocol.jobs import StageName
 from toolchain.worker.core.work_folder import WorkFolder
 from toolchain.worker.process import system
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.held_output import log_last_words
 from toolchain.worker.process.json_lines import LineReader
 from toolchain.worker.process.messages import Messenger, dump_stacks_on_request
-from toolchain.worker.process.task import run_task
+from toolchain.worker.process.task import STAGE_MODULES, run_task
 
 # The order is fixed: native libraries that meet in another order can deadlock.
 _FOR_DRAWING = ("numpy", "torch", "toolchain.worker.stages.draw")
-_FOR_THE_REST = ("torchvision", *(f"toolchain.worker.stages.{it}" for it in get_args(StageName)))
+_FOR_THE_REST = ("torchvision", *(STAGE_MODULES.values()))
 
 
 def launch_tasks(tasks_in: int, messages: int, settings: Settings, work: WorkFolder) -> None:

@@ -6,15 +6,19 @@ import json
 import resource
 import sys
 import warnings
-from typing import Any
+from typing import Any, get_args
 
 from toolchain.protocol import RESULT_FILE
 from toolchain.protocol.events import Failure, Task
+from toolchain.protocol.jobs import StageName
 from toolchain.worker.process.confinement import refuse_network, refuse_outside_imports
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.diagnosis import describe
 from toolchain.worker.process.fan_out import HelperDied
 from toolchain.worker.process.messages import dump_stacks_on_request
+
+STAGE_MODULES = {it: f"toolchain.worker.stages.{it}" for it in get_args(StageName)}
+STAGE_MODULES["share"] = STAGE_MODULES["lower"]  # with other options
 
 
 def run_task(task: Task, context: Context, import_error: Exception | None) -> None:
@@ -29,7 +33,7 @@ def run_task(task: Task, context: Context, import_error: Exception | None) -> No
     try:
         if import_error:
             raise import_error
-        stage = importlib.import_module(f"toolchain.worker.stages.{task['stage']}")
+        stage = importlib.import_module(STAGE_MODULES[task["stage"]])
         result = stage.run(task["job"], context)
         (context.out / RESULT_FILE).write_text(json.dumps(result, allow_nan=False))
         gc.collect()  # an unclosed file warns only when it is collected

@@ -1,32 +1,22 @@
 """The float model or the quantized graph, in torch."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
-from torch.fx import GraphModule
 
 from toolchain.worker.core.calls import Call, plain
 from toolchain.worker.graph.kernels import Observe, PinnedInterpreter
-from toolchain.worker.graph.program import Methods, modules_of
-
-
-class GraphRunner:
-    def __init__(
-        self, modules: Mapping[str, GraphModule], onednn: bool, observe: Observe | None = None
-    ) -> None:
-        self._interpreters = {
-            name: PinnedInterpreter(module, onednn, observe) for name, module in modules.items()
-        }
-
-    def answer(self, call: Call) -> list[torch.Tensor]:
-        return self._interpreters[call.method].outputs(call.inputs)
+from toolchain.worker.graph.program import Methods
 
 
 class MethodsRunner:
     """Carries the state from one call to the next, as the file does."""
 
     def __init__(self, methods: Methods, onednn: bool, observe: Observe | None = None) -> None:
-        self._methods, self._graphs = methods, GraphRunner(modules_of(methods), onednn, observe)
+        self._methods = methods
+        self._graphs = {
+            name: PinnedInterpreter(it.module, onednn, observe) for name, it in methods.items()
+        }
         self.reset()
 
     def reset(self) -> None:
@@ -39,7 +29,8 @@ class MethodsRunner:
         return Call(call.method, (*call.inputs, *state))
 
     def answer(self, call: Call) -> list[torch.Tensor]:
-        program, results = self._methods[call.method], self._graphs.answer(self.with_state(call))
+        program = self._methods[call.method]
+        results = self._graphs[call.method].outputs(self.with_state(call).inputs)
         count = len(results) - len(program.writes)
         self._state.update(zip(program.writes, map(plain, results[count:]), strict=True))
         return results[:count]

@@ -24,13 +24,13 @@ from toolchain.worker.core.errors import (
 )
 from toolchain.worker.graph.observers import has_range
 from toolchain.worker.graph.output_kinds import OutputKind, output_kinds
-from toolchain.worker.graph.program import Methods, copied, modules_of
+from toolchain.worker.graph.program import Methods, copied
 from toolchain.worker.lowering.emit import emit
 from toolchain.worker.lowering.output_forms import Forms, output_forms
 from toolchain.worker.measure.closeness import Tally
 from toolchain.worker.passes.applying import Quantizing
 from toolchain.worker.runners import Runner
-from toolchain.worker.runners.graph import GraphRunner
+from toolchain.worker.runners.graph import MethodsRunner
 
 Answers = list[list[torch.Tensor]]
 
@@ -50,10 +50,10 @@ class Probe:
         """Takes one method, and uses up its module. Call it in a process of its own."""
         ((_, program),) = methods.items()
         kinds, forms = output_kinds(program.module), output_forms(methods)
-        wanted = _answers(GraphRunner(modules_of(copied(methods)), self.onednn), calls)
+        wanted = _answers(MethodsRunner(copied(methods), self.onednn), calls)
         try:
             quantized = self._quantized(methods, draft, calls)
-            graph = _answers(GraphRunner(modules_of(copied(quantized.methods)), self.onednn), calls)
+            graph = _answers(MethodsRunner(copied(quantized.methods), self.onednn), calls)
             whole = self._answers_of_a_file(quantized, forms, calls)
             file = [it[-len(kinds) :] for it in whole]
             return Finding(
@@ -77,7 +77,7 @@ class Probe:
             if has_range(observer) and tensor.numel():
                 observer(tensor)
 
-        _answers(GraphRunner(modules_of(prepared.methods), self.onednn, observe), calls)
+        _answers(MethodsRunner(prepared.methods, self.onednn, observe), calls)
         return prepared.calibrate().convert()
 
     def _answers_of_a_file(
@@ -85,7 +85,7 @@ class Probe:
     ) -> Answers:
         options = {it.name: it.default for it in BACKENDS[converted.plan["backend"]].options}
         with tempfile.NamedTemporaryFile() as file:
-            file.write(emit(converted, self.soc, options, forms).file)
+            file.write(emit(converted, self.soc, options, forms)[0])
             file.flush()
             with backend_faults(DOES_NOT_LOAD):
                 runner = self.backend.runner(Path(file.name))
@@ -93,7 +93,7 @@ class Probe:
                 return _answers(runner, calls)
 
 
-def _answers(runner: Runner | GraphRunner, calls: Sequence[Call]) -> Answers:
+def _answers(runner: Runner, calls: Sequence[Call]) -> Answers:
     return [runner.answer(call) for call in calls]
 
 

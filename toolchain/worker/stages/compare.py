@@ -60,7 +60,6 @@ def compared(job: CompareJob, context: Context) -> tuple[CompareResult, Forms, W
                 figures.append((least["pte" if "pte" in least else "quantized"], sample))
             if position < min(SAMPLES_TO_SHOW, job["drawn"]):
                 texts += forms.texts(sample)
-            context.messenger.progress(position + 1, len(samples))
     floats, why = drawn.totals("float"), _NO_METHOD_FOR_A_SIZE if drawn.lacks_results else None
     result = CompareResult(
         float=floats.scores(),

@@ -9,10 +9,9 @@ from toolchain.protocol.results import LowerResult
 from toolchain.worker.export.stored import Exported
 from toolchain.worker.lowering.emit import emit
 from toolchain.worker.lowering.output_forms import output_forms
-from toolchain.worker.lowering.what_is_quantized import float_weight_share, idle_overrides
+from toolchain.worker.lowering.what_is_quantized import idle_overrides
 from toolchain.worker.passes.applying import Quantizing
 from toolchain.worker.process.context import Context
-from toolchain.worker.process.system import release_memory
 from toolchain.worker.stages.set_up import set_up_backend
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000  # tracing makes millions, and hardly any garbage
@@ -26,14 +25,6 @@ def run(job: LowerJob, context: Context) -> LowerResult:
     idle, forms = idle_overrides(methods, backend, plan), output_forms(methods)
     gc.collect()  # so that the float weights can go once they are rounded
     converted = Quantizing(methods, backend, plan).observe(soc=job["soc"]).calibrate().convert()
-    release_memory()
-    float_weights = float_weight_share(converted.methods)
-    emitted = emit(converted, job["soc"], job["options"], forms, job["constants"])
-    (context.out / PTE_FILE).write_bytes(emitted.file)
-    return LowerResult(
-        repairs=emitted.repairs,
-        cpu_ops=emitted.cpu_ops,
-        float_weights=float_weights,
-        idle_overrides=idle,
-        traffic=emitted.traffic,
-    )
+    file, result = emit(converted, job["soc"], job["options"], forms, job["constants"])
+    (context.out / PTE_FILE).write_bytes(file)
+    return {**result, "idle_overrides": idle}

@@ -54,9 +54,7 @@ def run(job: ReferenceJob, context: Context) -> ReferenceResult:
 
     spare = job["spare"][: len(evaluated)] if len(evaluated) < len(job["samples"]) else job["spare"]
     ends = [_ends(views, module.read(sample)) for sample in evaluated]
-    for done, each in enumerate(fan_out(ends_of_spare, spare, context) if spare else (), 1):
-        ends.append(each)
-        context.messenger.progress(done, len(spare))
+    ends += fan_out(ends_of_spare, spare, context) if spare else ()
     usual = _usual(ends, views, result["parts"])
     result["usual"] = {name: list(it) for name, it in usual.items()}
     result["unusual"] = _most_unusual([*evaluated, *spare], ends, usual)
@@ -88,7 +86,6 @@ class _Module:
         done = total = 0
         with closing(fan_out(write, samples, self._context)) as sizes:
             for done, size in enumerate(sizes if samples else (), 1):
-                self._context.messenger.progress(done, len(samples))
                 if most_bytes and (total := total + size) > most_bytes and done >= FEW_SAMPLES:
                     break
         wanted = {self._file(it) for it in samples[:done]}

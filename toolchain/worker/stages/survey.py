@@ -8,9 +8,4 @@ from toolchain.worker.stages.compare import compared
 
 def run(job: CompareJob, context: Context) -> SurveyResult:
     result, _, worst = compared(job, context)
-    return SurveyResult(
-        float=result["float"],
-        why_no_metric=result["why_no_metric"],
-        quantized=result["quantized"],
-        worst=[sample for _, sample in worst],
-    )
+    return SurveyResult(**result, worst=[sample for _, sample in worst])

@@ -15,15 +15,13 @@ from toolchain.worker.models.sentence_settings import SentenceSettings
 _POOLED = "sentence_embedding"
 
 
-class Embedder(torch.nn.Module):
+class Embedder(PaddedText):
     def __init__(self, repository: Path) -> None:
-        super().__init__()
-        self.hub = _encoder(repository)
-        self.hub.config.use_cache = False
+        super().__init__(repository, _encoder(repository))
         self._is_joint = hub.embeds_pictures_and_text(self.hub)
         if self._is_joint:
             self.hub.vision_model = None
-        self._text, settings = PaddedText(repository, self.hub), SentenceSettings.of(repository)
+        settings = SentenceSettings.of(repository)
         self._dimensions = settings.dimensions
         modes, skipped = [_plain_pooling(self.hub.config)], 0
         self.after = torch.nn.Sequential()
@@ -41,21 +39,15 @@ class Embedder(torch.nn.Module):
                 raise RecipeMismatch(
                     f"the {kind} in modules.json is not supported. {WRITE_YOUR_OWN}"
                 )
-        self.pooling = Pooling(modes, self._text.pads_left, skipped)
+        self.pooling = Pooling(modes, self.pads_left, skipped)
 
-    def forward(
-        self,
-        input_ids: torch.Tensor,
-        attention_mask: torch.Tensor,
-        token_type_ids: torch.Tensor | None = None,
-    ) -> object:
-        given = self._text.arguments(input_ids, attention_mask, token_type_ids)
+    def answer(self, given: dict[str, torch.Tensor]) -> object:
         if self._is_joint:
             vector = hub.features(self.hub.get_text_features(**given))
         elif "text_embeds" in (outputs := self.hub(**given)):
             vector = outputs.text_embeds
         else:
-            vector = self.pooling(outputs.last_hidden_state, attention_mask)
+            vector = self.pooling(outputs.last_hidden_state, given["attention_mask"])
         vector = self.after(vector)
         return {"embedding": vector[:, : self._dimensions] if self._dimensions else vector}
 

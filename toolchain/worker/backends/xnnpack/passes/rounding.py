@@ -165,19 +165,10 @@ class _Rounder:
         with module.graph.inserting_before(node):
             if source not in self._inputs:  # each token gets a scale of its own
                 block = [1] * (node.meta["val"].dim() - 1) + [weight.shape[1]]
-                choice = (
-                    source,
-                    "ASYMMETRIC",
-                    block,
-                    torch.int8,
-                    -128,
-                    127,
-                    None,
-                    None,
-                    torch.int8,
-                )
+                limits = (torch.int8, -128, 127)
+                choice = (source, "ASYMMETRIC", block, *limits, None, None, torch.int8)
                 chosen = call(torchao.choose_qparams_affine.default, choice)
-                form = (block, *(call(getitem, (chosen, n)) for n in (0, 1)), torch.int8, -128, 127)
+                form = (block, *(call(getitem, (chosen, n)) for n in (0, 1)), *limits)
                 codes = call(torchao.quantize_affine.default, (source, *form))
                 self._inputs[source] = call(torchao.dequantize_affine.default, (codes, *form))
             zeros = torch.zeros_like(result.scales, dtype=torch.int8)
