@@ -7,7 +7,7 @@ import transformers
 from tests.worker.hub_models import SIZES, save_bert_vocabulary
 from toolchain.worker.core.errors import InputError, RecipeMismatch
 from toolchain.worker.data.text import Text
-from toolchain.worker.tasks.text_classification import Classifier
+from toolchain.worker.tasks.text_classification import build
 
 PAIRS = "text,text_pair\nw1 w2,w3 w4 w5\nw1 w2 w3 w4 w5 w6 w7,w8 w9 w1 w2 w3 w4\n"
 
@@ -31,7 +31,7 @@ def load(tmp_path, reranker):
 
 
 def test_pairs_score_as_in_transformers(load, reranker):
-    data, ours = load(PAIRS), Classifier(reranker)
+    data, ours = load(PAIRS), build(reranker)
     tokenizer = transformers.AutoTokenizer.from_pretrained(reranker)
     for index, row in enumerate(PAIRS.splitlines()[1:]):
         encoded = tokenizer(*row.split(","), truncation=True, max_length=12, return_tensors="pt")

@@ -1,5 +1,7 @@
 """A constant scale and shift is folded into the layer before it."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torch import nn
@@ -31,7 +33,7 @@ def folded(step, mark=None, dynamic=None, overrides=()):
     for node in module.graph.nodes:
         if node.name == mark:
             node.meta[STAYS_FLOAT] = True
-    fold_scales(Program(module, (x,), []), {"overrides": list(overrides)})
+    fold_scales(Program(module, (x,), []), SimpleNamespace(quantization={"overrides": overrides}))
     module.recompile()
     torch.testing.assert_close(module(x), net_of(step)(x), rtol=1e-5, atol=1e-5)
     return [op_name(it).strip("_") for it in module.graph.nodes if it.op == "call_function"]

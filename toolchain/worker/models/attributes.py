@@ -4,7 +4,7 @@ import copy
 import sys
 from collections import deque
 from collections.abc import Iterator
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy
@@ -15,6 +15,7 @@ from toolchain.worker.models.scopes import Scope, scopes_around
 _DEEPEST = 4
 _LONGEST = 10_000  # a longer list or dict is a table, not state
 _OF_EVERY_MODULE = vars(torch.nn.Module()).keys() - {"_buffers"}
+_NO_HELPERS = (torch.nn.Module, torch.Tensor, dict, Scope, list, type, ModuleType)
 _ABSENT = object()
 
 
@@ -46,7 +47,8 @@ class Attributes:
         if not isinstance(value, tuple):
             before = dict(value) if isinstance(value, Scope) else copy.copy(value)
             self._kept[id(value)] = path, value, before
-        for key, item in value.items() if isinstance(value, dict | Scope) else enumerate(value):
+        items = value.items() if isinstance(value, dict | Scope) else enumerate(value)
+        for key, item in list(items):  # looking at a lazy object can import, and so add to them
             if depth or key not in _OF_EVERY_MODULE:
                 self._keep(f"{path}.{key}".removesuffix("._buffers"), item, depth + 1)
 
@@ -92,7 +94,7 @@ def _is_a_helper(value: Any) -> bool:
     """An object of the user's or of a library's own, such as a cache."""
     package = str(type(value).__module__).partition(".")[0]
     is_foreign = package != "torch" and package not in sys.stdlib_module_names
-    is_plain = not isinstance(value, torch.nn.Module | torch.Tensor | dict | Scope | list | type)
+    is_plain = not isinstance(value, _NO_HELPERS)
     return isinstance(value, SimpleNamespace) or (
         is_foreign and is_plain and hasattr(value, "__dict__")
     )
