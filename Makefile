@@ -8,9 +8,16 @@ PYTEST_FLAGS ?= -n auto --maxprocesses 4 --dist worksteal
 quickstart: .venv/.installed
 	$(BIN)/ptebuild build resnet18 --locked --out dist
 
+# The files that compile nothing, and start few commands.
+QUICK_WORKER := closeness data_* evidence hub_tasks kernels metrics model scales stored_graphs \
+	tokens_and_weights trace trees writes_in_place
+SLOW_HOST := conda_mirror damaged_input lock package_indexes repository secrets
+
 test-quick: lint
-	$(BIN)/python -m tests.in_environment -m pytest $(PYTEST_FLAGS) tests/worker -m "quick and not slow"
-	$(BIN)/pytest $(PYTEST_FLAGS) tests/host -m "quick and not slow"
+	$(BIN)/python -m tests.in_environment -m pytest $(PYTEST_FLAGS) -m "not slow" \
+		$(wildcard $(QUICK_WORKER:%=tests/worker/test_%.py))
+	$(BIN)/pytest $(PYTEST_FLAGS) -m "not slow" tests/host \
+		$(SLOW_HOST:%=--ignore tests/host/test_%.py)
 
 test: MARKS := not slow
 test test-all: lint

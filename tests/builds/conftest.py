@@ -90,7 +90,7 @@ def built(once):
 def warm(built, project):
     """A project of its own that starts as a copy of `built`, stage cache included."""
     shutil.copytree(built.folder, project.folder, dirs_exist_ok=True)
-    for part in ("stages", "history"):
+    for part in ("stages", "history", "places"):
         shutil.copytree(built.cache / part, project.cache / part)
     return project
 
