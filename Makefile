@@ -10,8 +10,8 @@ quickstart: .venv/.installed
 
 # The files that compile nothing, and start few commands.
 QUICK_WORKER := closeness data_* evidence hub_tasks kernels metrics model scales stored_graphs \
-	tokens_and_weights trace trees writes_in_place
-SLOW_HOST := conda_mirror damaged_input lock package_indexes repository secrets
+	tokens_and_weights trees
+SLOW_HOST := conda_mirror damaged_input lock package_indexes plan released repository secrets
 
 test-quick: lint
 	$(BIN)/python -m tests.in_environment -m pytest $(PYTEST_FLAGS) -m "not slow" \
