@@ -4,7 +4,13 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
+from tests.worker.lowering import IMAGE, graph_of, methods_of
+from toolchain.worker.core.determinism import pin_torch
+from toolchain.worker.graph import winograd
 from toolchain.worker.graph.kernels import PinnedInterpreter
+from toolchain.worker.graph.rounding import quick_form
+from toolchain.worker.passes.applying import Quantizing
+from toolchain.worker.stages.set_up import backend_named
 
 
 def pinned(model, image, onednn=True):
@@ -57,9 +63,71 @@ def test_views_and_in_place_ops_keep_their_meaning(onednn):
 
 @pytest.mark.parametrize(("onednn", "expected"), [(True, True), (False, False)])
 def test_the_recipe_key_turns_onednn_off(onednn, expected):
-    from toolchain.worker.core.determinism import pin_torch
-
     pin_torch()
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         pinned(Views(), torch.randn(1, 3, 9, 9), onednn)
     assert any("mkldnn" in event.name for event in profile.events()) == expected
+
+
+@settings(derandomize=True, deadline=None, max_examples=25, database=None)
+@given(pairs(9, 21), pairs(0, 5), pairs(1, 4))
+def test_winograds_method_matches_torchs_convolution(size, padding, dilation):
+    torch.manual_seed(0)
+    image, weight = torch.randn(1, 5, *size), torch.randn(7, 5, 3, 3)
+    tiled = winograd.tiling(size, padding, dilation)
+    found = winograd.convolved(image[0].permute(1, 2, 0), winograd.transformed(weight), tiled)
+    wanted = nn.functional.conv2d(image, weight, None, 1, padding, dilation)
+    torch.testing.assert_close(found.permute(2, 0, 1)[None], wanted, atol=2e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("channels", "is_direct"), [(128, False), (64, True)])
+def test_a_wide_3x3_convolution_takes_winograds_method(channels, is_direct):
+    model, image = nn.Conv2d(channels, 128, 3, padding=1), torch.randn(1, channels, 24, 24)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        found = pinned(model, image)
+    assert any("convolution_pointwise" in it.name for it in profile.events()) == is_direct
+    torch.testing.assert_close(found, model(image), atol=1e-4, rtol=0)
+
+
+@settings(derandomize=True, deadline=None, max_examples=60, database=None)
+@given(st.tuples(*[st.integers(0, 9)] * 4), st.sampled_from(["plain", "turned", "strided"]))
+def test_products_and_their_gradients_match_those_in_double(sizes, layout):
+    pin_torch()
+    torch.manual_seed(0)
+    batch, rows, inner, columns = sizes
+    left = {
+        "plain": torch.randn(batch, rows, inner),
+        "turned": torch.randn(batch, inner, rows).mT,
+        "strided": torch.randn(batch, 2 * rows, 2 * inner)[:, ::2, ::2],
+    }[layout]
+    given = left, torch.randn(columns, inner), torch.randn(columns)
+
+    def results(dtype):
+        x, weight, bias = leaves = [it.detach().to(dtype).requires_grad_() for it in given]
+        found = nn.functional.linear(x, weight, bias).mT @ x
+        return [found, *torch.autograd.grad(found.sum(), leaves)]
+
+    torch.testing.assert_close(
+        results(torch.float32), results(torch.float64), check_dtype=False, atol=1e-3, rtol=1e-4
+    )
+
+
+def test_products_run_on_openblas_and_keep_torchs_errors(monkeypatch):
+    pin_torch()
+    with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
+        torch.ones(2, 3) @ torch.ones(4, 2)
+    monkeypatch.setattr("numpy.matmul", lambda *_, out: out.fill(7))
+    assert nn.functional.linear(torch.ones(1, 2), torch.ones(1, 2), torch.ones(1)).item() == 8
+
+
+@pytest.mark.parametrize(
+    ("backend", "precision"), [("qnn", "8a8w"), ("qnn", "16a8w"), ("xnnpack", "8da4w")]
+)
+def test_the_quick_rounding_ops_give_what_torchs_do(tmp_path, backend, precision):
+    graph = graph_of(tmp_path, backend=backend, precision=precision)
+    prepared = Quantizing(methods_of(graph), backend_named(backend), graph["draft"]).observe()
+    prepared.methods["forward"].module(IMAGE)
+    module = prepared.calibrate().convert().methods["forward"].module
+    assert any(map(quick_form, module.graph.nodes))
+    found = PinnedInterpreter(module, onednn=False).outputs((2 * IMAGE,))
+    torch.testing.assert_close(found, list(module(2 * IMAGE)), atol=1e-6, rtol=0)

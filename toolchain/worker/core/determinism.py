@@ -8,6 +8,8 @@ from contextlib import contextmanager
 import numpy
 import torch
 
+from toolchain.worker.core.products import replace_torchs_products
+
 
 def seed_everything(seed: int, purpose: str) -> None:
     """Each purpose has its own stream, so what one draws never shifts another."""
@@ -22,6 +24,7 @@ def pin_torch() -> None:
     # Left on, torch picks a library by CPU and shape. `kernels` calls oneDNN by name instead.
     torch.backends.mkldnn.enabled = False
     torch.backends.nnpack.set_flags(False)
+    replace_torchs_products()
 
 
 @contextmanager

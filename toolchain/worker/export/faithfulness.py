@@ -26,7 +26,7 @@ from toolchain.worker.runners.graph import MethodsRunner
 def require_faithful(
     built: Built, rehearsal: Rehearsal, methods: Methods, guards: dict[str, Guards], runs: list[Run]
 ) -> None:
-    exported = MethodsRunner(methods, onednn=False)
+    exported = MethodsRunner(methods, onednn=False)  # torch's own kernels, as the module has
     for run in chain(runs, _at_untraced_sizes(built, rehearsal, methods, guards, runs)):
         if calls := _up_to_a_difference(exported, rehearsal.runner, run):
             raise _refusal(calls, methods, guards)

@@ -1,7 +1,7 @@
 """Running a graph with float kernels that give the same bits on every x86-64 CPU with AVX2.
 
-MKL is pinned to its slow portable path, so convolutions go to oneDNN's AVX2 kernels by name.
-Changing anything here can change the hash of every quantized file.
+Convolutions go to oneDNN's AVX2 kernels by name, and matrix products to `core.products`. Changing
+anything here can change the hash of every quantized file.
 """
 
 from collections.abc import Callable
@@ -11,31 +11,41 @@ import torch
 from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.experimental.symbolic_shapes import free_symbols
 
+from toolchain.worker.graph.convolutions import Convolution
+from toolchain.worker.graph.editing import arguments_of
+from toolchain.worker.graph.rounding import quick_form
+from toolchain.worker.graph.static_values import constant_value
+
 aten = torch.ops.aten
-# From this dilation on, oneDNN leaves its direct kernel for a GEMM that differs between CPUs.
-_WIDE_DILATION = 4
-_CONVOLUTIONS = (aten.conv2d.default, aten.conv2d.padding)
-# These work on each element alone, so activations may stay in oneDNN's channels-last order.
+_CONVOLUTION = aten.conv2d.default
+# These take any layout and make no view, so activations may stay in oneDNN's channels-last order.
 _ANY_LAYOUT = {
     "add", "mul", "relu", "hardtanh", "relu6", "quantize_per_tensor", "dequantize_per_tensor",
+    "hardswish", "hardsigmoid", "silu", "sigmoid", "gelu", "max_pool2d", "mean",
 }  # fmt: skip
 
 Observe = Callable[[Node, torch.Tensor], None]
 
 
 class PinnedInterpreter(Interpreter):
-    """Observers pass their input through, after showing it to `observe`, which may replace it.
-
-    With `observe` there are many samples to come, so weights are kept in oneDNN's own layout too.
-    """
+    """Observers pass their input through, after showing it to `observe`, which may replace it."""
 
     def __init__(self, module: GraphModule, onednn: bool, observe: Observe | None = None) -> None:
         super().__init__(module)
         self.extra_traceback = False
         self._onednn = onednn
         self._observe = observe
-        self._packed: dict[tuple[object, ...], torch.Tensor] = {}
+        self._quick = {node: it for node in module.graph.nodes if (it := quick_form(node))}
+        self._convolutions: dict[Node, Convolution] = {}
         self._reordered: set[Node] = set()
+
+    def prepare(self) -> None:
+        """Makes what is large and stays the same from call to call, for forks to share."""
+        for node in self.graph.nodes:
+            image = node.args[0].meta.get("val") if self._is_ours(node) else None
+            if image is not None and not free_symbols(image) and self._is_fixed(node.args[1]):
+                weight = constant_value(self.module, node.args[1])
+                self._convolution(node, weight).prepare(image.shape)
 
     def outputs(self, inputs: tuple[torch.Tensor, ...]) -> list[torch.Tensor]:
         self._reordered.clear()
@@ -52,26 +62,31 @@ class PinnedInterpreter(Interpreter):
             if node.args[0] in self._reordered:
                 self._reordered.add(node)
             return value
-        if _restores_a_weight(node):
-            if (node,) not in self._packed:
-                self._packed[node,] = super().run_node(node)
-            return self._packed[node,]
-        if node.target in _CONVOLUTIONS and self._onednn:
-            result = self._convolution(node, *self.fetch_args_kwargs_from_env(node))
-            if result is not None:
-                return self._keep_or_restore(node, result)
+        if self._is_ours(node):
+            result = self.call_pinned(node, *self.fetch_args_kwargs_from_env(node))
+            return self._keep_or_restore(node, result)
         reordered = [source for source in node.all_input_nodes if source in self._reordered]
         if reordered and _takes_any_layout(node):
-            return self._keep_or_restore(node, super().run_node(node))
+            return self._keep_or_restore(node, self._run_plainly(node))
         for source in reordered:
             self._restore(source)
+        return self._run_plainly(node)
+
+    def _run_plainly(self, node: Node) -> Any:
+        if quick := self._quick.get(node):
+            return quick(*self.fetch_args_kwargs_from_env(node)[0])
         return super().run_node(node)
 
     def call_pinned(self, node: Node, args: Any, kwargs: Any) -> Any:
         """One node on given values."""
-        is_ours = node.target in _CONVOLUTIONS and self._onednn
-        result = self._convolution(node, args, kwargs) if is_ours else None
-        return node.target(*args, **kwargs) if result is None else result
+        if not self._is_ours(node):
+            return node.target(*args, **kwargs)
+        given = dict(zip(("input", "weight", "bias"), args, strict=False)) | kwargs
+        return self._convolution(node, given["weight"])(given["input"], given.get("bias"))
+
+    def _is_ours(self, node: Node) -> bool:
+        result = node.meta.get("val") if self._onednn and node.target is _CONVOLUTION else None
+        return result is not None and result.dim() == 4 and result.dtype == torch.float32
 
     def _is_observer(self, node: Node) -> bool:
         return node.op == "call_module" and hasattr(
@@ -98,92 +113,24 @@ class PinnedInterpreter(Interpreter):
             self.env[alias] = plain
             self._reordered.discard(alias)
 
-    def _convolution(self, node: Node, args: Any, kwargs: Any) -> torch.Tensor | None:
-        """None for a case that is left to torch."""
-        defaults = {"bias": None, "stride": [1], "padding": [0], "dilation": [1], "groups": 1}
-        given = defaults | dict(zip(("input", "weight", *defaults), args, strict=False)) | kwargs
-        image, weight, bias, groups = (given[key] for key in ("input", "weight", "bias", "groups"))
-        if image.dim() != 4 or image.dtype != torch.float32 or isinstance(given["padding"], str):
-            return None
-        stride, padding, dilation = (
-            (list(given[key]) * 2)[:2] for key in ("stride", "padding", "dilation")
-        )
-        image = image.contiguous(memory_format=torch.channels_last)
-        key = (node,) if self._observe and self._is_fixed(node.args[1]) else None
-        if max(dilation) >= _WIDE_DILATION or max(padding) >= _WIDE_DILATION:
-            return self._tap_by_tap(key, image, weight, bias, stride, padding, dilation, groups)
-        return self._direct(key, image, weight, bias, padding, stride, dilation, groups)
+    def _convolution(self, node: Node, weight: torch.Tensor) -> Convolution:
+        if not (known := self._convolutions.get(node)):
+            given = arguments_of(node)
+            stride, padding, dilation = (
+                (list(given[key]) * 2)[:2] for key in ("stride", "padding", "dilation")
+            )
+            known = Convolution(weight, stride, padding, dilation, given["groups"])
+            if self._is_fixed(node.args[1]):
+                self._convolutions[node] = known
+        return known
 
     def _is_fixed(self, weight: Node) -> bool:
         if self._is_observer(weight):
-            weight = weight.args[0]
-        is_stored = weight.op == "get_attr"
-        return is_stored and isinstance(self.fetch_attr(weight.target), torch.nn.Parameter)
-
-    def _direct(
-        self, key: tuple[object, ...] | None, image: Any, weight: Any, bias: Any, *geometry: Any
-    ) -> torch.Tensor:
-        packed = self._packed.get(key) if key else None
-        if packed is None:
-            packed = torch.ops.mkldnn._reorder_convolution_weight(
-                weight.contiguous(), *geometry, list(image.shape)
-            )
-            if key:
-                self._packed[key] = packed
-        return torch.ops.mkldnn._convolution_pointwise(
-            image, packed, bias, *geometry, "none", [], ""
-        )
-
-    def _tap_by_tap(
-        self,
-        key: tuple[object, ...] | None,
-        image: Any,
-        weight: Any,
-        bias: Any,
-        stride: list[int],
-        padding: list[int],
-        dilation: list[int],
-        groups: int,
-    ) -> torch.Tensor:
-        """One 1x1 convolution for each kernel position, which also skips the padding's zeros."""
-        rows, columns = (
-            _taps(image.shape[2 + n], weight.shape[2 + n], stride[n], padding[n], dilation[n])
-            for n in (0, 1)
-        )
-        shape = (image.shape[0], rows[0], columns[0], weight.shape[0])
-        result = (torch.zeros(shape) if bias is None else bias.expand(shape).clone()).contiguous()
-        result = result.permute(0, 3, 1, 2)
-        for row, rows_in, rows_out in rows[1]:
-            for column, columns_in, columns_out in columns[1]:
-                part = image[:, :, rows_in, columns_in].contiguous(
-                    memory_format=torch.channels_last
-                )
-                tap = weight[:, :, row : row + 1, column : column + 1]
-                geometry = ([0, 0], [1, 1], [1, 1], groups)
-                product = self._direct(key and (*key, row, column), part, tap, None, *geometry)
-                result[:, :, rows_out, columns_out] += product
-        return result
-
-
-def _taps(
-    size: int, kernel: int, stride: int, padding: int, dilation: int
-) -> tuple[int, list[tuple[int, slice, slice]]]:
-    """Along one axis: the output's size, and what each tap reads and writes outside the padding."""
-    out = (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
-    taps = []
-    for tap in range(kernel):
-        shift = tap * dilation - padding
-        first, last = max(0, -(shift // stride)), min(out - 1, (size - 1 - shift) // stride)
-        if first <= last:
-            read = slice(first * stride + shift, last * stride + shift + 1, stride)
-            taps.append((tap, read, slice(first, last + 1)))
-    return out, taps
-
-
-def _restores_a_weight(node: Node) -> bool:
-    """A language model is called too often to do that each time."""
-    is_torchaos = getattr(node.target, "namespace", None) == "torchao"
-    return is_torchaos and all(source.op == "get_attr" for source in node.all_input_nodes)
+            return self._is_fixed(weight.args[0])
+        if weight.op == "get_attr":
+            return isinstance(self.fetch_attr(weight.target), torch.nn.Parameter)
+        is_rounded = getattr(weight.target, "namespace", None) == "quantized_decomposed"
+        return is_rounded and all(it.op == "get_attr" for it in weight.all_input_nodes)
 
 
 def _takes_any_layout(node: Node) -> bool:

@@ -15,7 +15,7 @@ from torch.fx import GraphModule, Node
 from torchao.quantization.pt2e import HistogramObserver, MinMaxObserver, MovingAverageMinMaxObserver
 
 from toolchain.protocol.jobs import Sample
-from toolchain.worker.core.calls import Call, qualified
+from toolchain.worker.core.calls import qualified
 from toolchain.worker.core.errors import RecipeMismatch
 from toolchain.worker.driving.runs import judged_answers
 from toolchain.worker.graph.observers import has_range, observer_calls, watched
@@ -50,16 +50,12 @@ class Calibration:
 
     def _replayed(self) -> Iterator[list[str]]:
         sightings, study = self.sightings, self._study
-        runner = MethodsRunner(self.methods, study.onednn, sightings.note)
+        runner = MethodsRunner(self.methods, study.onednn, sightings.note).shared_by_forks()
 
         def record(share: Sequence[Sample]) -> Iterator[tuple[list[str], list[Sighting]]]:
             for called in self._each(runner, share):
                 yield called, sightings.of_the_sample()
 
-        if study.context.processes > 2:
-            for name, it in self.methods.items():  # so the helpers share the packed weights
-                runner.answer(Call(name, it.example[: len(it.inputs)]))
-            sightings.of_the_sample()
         for methods, seen in fan_out(record, study.samples, study.context):
             for number, ends, _ in seen:
                 sightings.observers[number](torch.tensor(ends))

@@ -19,6 +19,11 @@ class MethodsRunner:
         }
         self.reset()
 
+    def shared_by_forks(self) -> "MethodsRunner":
+        for graph in self._graphs.values():
+            graph.prepare()
+        return self
+
     def reset(self) -> None:
         programs = self._methods.values()
         self._state = {name: it for each in programs for name, it in each.initial_state.items()}

@@ -63,6 +63,7 @@ class Forms:
             }
             self._quantized = prepared.convert().methods
             files["quantized"] = [folder / str(index) for index in indices]
+        self._graph = MethodsRunner(self._quantized, self._onednn).shared_by_forks()
         if job["answers"]:
             files["pte"] = [context.work / it for it in job["answers"]]
         self._files = {form: dict(zip(indices, it, strict=True)) for form, it in files.items()}
@@ -79,10 +80,9 @@ class Forms:
     def score(self, share: Sequence[Sample]) -> Iterator[dict[Form, Scored]]:
         """Keeps the quantized graph's answers, until `take_views`."""
         performer = Performer(self._job["script"], self._context)
-        runner = MethodsRunner(self._quantized, self._onednn)
         for sample, scripted in zip(share, self.evaluation.each(share), strict=True):
             if self._quantized:
-                answers = performer.perform(runner, scripted, shows=False)
+                answers = performer.perform(self._graph, scripted, shows=False)
                 save_tree(answers, self._files["quantized"][sample["index"]])
             yield self._scored(self._read(sample), scripted.loaded.label)
 
