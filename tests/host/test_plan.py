@@ -51,7 +51,7 @@ def keys_of(inputs):
         return SimpleNamespace(values=values, name=str, hashes=defaultdict(lambda: "fixed"))
 
     walk_stages(attempt_for(inputs, unit, unit.target.precision), obtain)
-    assert list(keys) == [it.name for it in STAGES if it.name != "share"]
+    assert set(keys) == {it.name for it in STAGES} - {"share"}
     return keys
 
 

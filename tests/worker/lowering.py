@@ -113,7 +113,7 @@ def traced(context, model, samples, driver=None, data=NOISE, recorded=()):
     """Runs that stage, and gives what it found and the parts that later jobs share."""
     common = {"seed": 0, "onednn": False, "model": model}
     job = {"driver": driver, "data": data, "samples": samples, "recorded": list(recorded)}
-    job |= {"most_bytes": None, "sizes": [], "checks_the_export": True}
+    job |= {"sizes": [], "checks_the_export": True}
     found = trace.run(common | job, context)
     script = {"seed": 0, "data": data, "driver": driver, "traced": found["traced"]}
     script |= {"recorded": {}, "in_a_row": []}

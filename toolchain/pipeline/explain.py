@@ -9,6 +9,7 @@ from typing import Any, Literal
 from toolchain.output.diff import changes
 from toolchain.pipeline.scheduler import Step, Taken
 from toolchain.pipeline.stage_store import worker_digest
+from toolchain.pipeline.stages import LOCATE, STAGES
 from toolchain.pipeline.walk import Walk
 from toolchain.protocol import digest
 from toolchain.store.cache import read_entry, write_whole
@@ -68,7 +69,8 @@ def entries(
     walk: Walk, taken: Sequence[Taken], history: History, no_cache: bool
 ) -> Iterator[Entry]:
     """`taken` holds the steps that were found in the cache."""
-    for each in taken:
+    order = [it.name for it in (*STAGES, LOCATE)]
+    for each in sorted(taken, key=lambda it: order.index(it.step.stage)):
         yield Entry(each.step.label, "cached", "nothing that it reads has changed")
     for step in walk.missing:
         yield Entry(step.label, "runs", "--no-cache" if no_cache else history.why_it_runs(step))

@@ -3,6 +3,7 @@
 import itertools
 import json
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,7 @@ from toolchain.store.cache import remove_tree
 
 _Value = TypeVar("_Value")
 _FAULT_FILE = "fault.json"
+_HEAD_START = 0.05  # seconds, for a step that needs one core over one that would take them all
 # These come from export, a backend or a stack. Any other message may be one of the user's code.
 _ABOUT_THE_MODEL: tuple[FailureKind, ...] = ("export", "fault", "crashed")
 _ENDINGS: dict[FailureKind, str] = {"memory": "ran out of memory", "halted": "was stopped"}
@@ -65,6 +67,8 @@ class _Cores:
 
     @contextmanager
     def take(self, all_free: bool) -> Iterator[int]:
+        if all_free:
+            time.sleep(_HEAD_START)
         with self._changed:
             self._changed.wait_for(lambda: self._used < self.count)
             taken = self.count - self._used if all_free else 1

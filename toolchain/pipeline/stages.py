@@ -112,9 +112,7 @@ def _to_evaluate(recipe: Recipe, drawn: results.DrawResult) -> list[Sample]:
 def evaluation_samples(recipe: Recipe, earlier: Results) -> list[Sample]:
     """Fewer than were drawn, where their calls or their answers are too large to keep."""
     samples = _to_evaluate(recipe, earlier[DRAW].values)
-    if REFERENCE in earlier:
-        return samples[: earlier[REFERENCE].values["evaluated"]]
-    return samples[: len(_recorded(earlier))] if recipe.model.has_a_driver else samples
+    return samples[: earlier[REFERENCE].values["evaluated"]] if REFERENCE in earlier else samples
 
 
 def plan_of(attempt: Attempt, earlier: Results) -> str | None:
@@ -128,17 +126,16 @@ def _judged_first(earlier: Results) -> list[Sample]:
 def _recorded(earlier: Results) -> dict[str, str]:
     """The file of calls, by the index of each sample that has one."""
     return {
-        str(it["index"]): earlier[TRACE].name(calls_file(it["index"]))
+        str(it["index"]): result.name(calls_file(it["index"]))
+        for result in earlier.only((TRACE, REFERENCE)).by_name.values()
         for it in _judged_first(earlier)
-        if TRACE in earlier and calls_file(it["index"]) in earlier[TRACE].hashes
+        if calls_file(it["index"]) in result.hashes
     }
 
 
 def _trace_job(attempt: Attempt, earlier: Results) -> Job:
     recipe, drawn, target = attempt.recipe, earlier[DRAW].values, attempt.unit.target
     recorded = _to_evaluate(recipe, drawn) or drawn["calibration"][:1]
-    if not recipe.model.has_a_driver:  # any other sample is one plain call
-        recorded = recorded[:SAMPLES_WITH_EXTRA_RUNS]
     # The graphs are traced on the first, so that they do not depend on how many are evaluated.
     first, *others = drawn["calibration"]
     return jobs.TraceJob(
@@ -148,8 +145,7 @@ def _trace_job(attempt: Attempt, earlier: Results) -> Job:
         driver=attempt.jobs.driver(),
         data=attempt.jobs.data(),
         samples=[first, *drawn["evaluation"], *others],
-        recorded=[it["index"] for it in recorded],
-        most_bytes=attempt.jobs.most_kept_bytes,
+        recorded=[it["index"] for it in recorded[:SAMPLES_WITH_EXTRA_RUNS]],
         sizes=target.sizes,
         checks_the_export=bool(recipe.evaluation_count or not recipe.model.hub),
     )
@@ -342,7 +338,15 @@ COMPARE: Stage[results.CompareResult] = Stage(
     is_needed=lambda it: _evaluates(it) and not (it.device and it.device["answers"] is None),
     is_divisible=lambda attempt: True,
 )
-STAGES: tuple[Stage[Any], ...] = (DRAW, TRACE, PLAN, LOWER, SHARE, REFERENCE, SURVEY, RUN, COMPARE)
+Lane = tuple[Stage[Any], ...]
+# The lanes of one row run side by side, since lowering keeps only one core busy.
+ROUTE: tuple[tuple[Lane, ...], ...] = (
+    ((DRAW,),),
+    ((TRACE, PLAN),),
+    ((LOWER, SHARE), (REFERENCE, SURVEY)),
+    ((RUN, COMPARE),),
+)
+STAGES = tuple(stage for lanes in ROUTE for lane in lanes for stage in lane)
 # Not on the way to a file: it is taken only after the backend has failed.
 LOCATE: Stage[results.LocateResult] = Stage(name="locate", after=(DRAW, TRACE), job=_locate_job)
 

@@ -1,12 +1,13 @@
 """Taking one attempt through the stages, as far as there are results."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from toolchain.errors import UsageError
 from toolchain.pipeline.scheduler import Failed, Outcome, Step
-from toolchain.pipeline.stages import DRAW, STAGES, Attempt, Results, Stage, evaluation_samples
+from toolchain.pipeline.stages import DRAW, ROUTE, Attempt, Lane, Results, Stage, evaluation_samples
 from toolchain.protocol.results import DrawResult
 from toolchain.protocol.signatures import FEW_SAMPLES
 
@@ -25,15 +26,31 @@ class Walk:
 
 def walk_stages(attempt: Attempt, obtain: Obtain) -> Walk:
     walk = Walk(attempt)
-    for stage in (it for it in STAGES if it.is_needed(walk.attempt)):
-        take(walk, stage, obtain)
+    for lanes in ROUTE:
+        _take_side_by_side(walk, lanes, obtain)
         if walk.failed:
             break
-        if stage is DRAW and DRAW in walk.results:
+        if DRAW in lanes[0] and DRAW in walk.results:
             _require_samples_for_gates(attempt, walk.results[DRAW].values)
             if len(evaluation_samples(attempt.recipe, walk.results)) <= FEW_SAMPLES:
                 walk.attempt = replace(attempt, runs_on_all=True)
     return walk
+
+
+def _take_side_by_side(walk: Walk, lanes: Sequence[Lane], obtain: Obtain) -> None:
+    def follow(lane: Lane) -> Walk:
+        own = Walk(walk.attempt, walk.results)
+        for stage in lane:
+            if stage.is_needed(own.attempt) and not own.failed:
+                take(own, stage, obtain)
+        return own
+
+    with ThreadPoolExecutor(len(lanes)) as pool:
+        for own in list(pool.map(follow, lanes)):
+            walk.results = Results({**walk.results.by_name, **own.results.by_name})
+            walk.failed = walk.failed or own.failed
+            walk.missing += own.missing
+            walk.waiting += own.waiting
 
 
 def take(walk: Walk, stage: Stage[Any], obtain: Obtain) -> None:

@@ -156,8 +156,7 @@ class TraceJob(TypedDict):
     driver: Driver | None
     data: Data
     samples: list[Sample]
-    recorded: list[int]  # the indexes of those whose calls are kept
-    most_bytes: int | None  # of calls; the samples past that are left out
+    recorded: list[int]  # the indexes of those whose calls are kept; `reference` keeps the others'
     sizes: list[int] | dict[str, list[int]]
     checks_the_export: bool
 
@@ -183,7 +182,7 @@ class ReferenceJob(TypedDict):
     graphs: Graphs
     script: Script
     samples: list[Sample]
-    most_bytes: int | None  # of answers; the samples past that are left out
+    most_bytes: int | None  # of calls and answers; the samples past that are left out
     spare: list[Sample]  # these are only searched for rare events
 
 

@@ -20,6 +20,7 @@ from toolchain.worker.runners.eager import EagerRunner
 
 Sizer = Callable[[int, int, int], int]
 EXTREMES: dict[str, Sizer] = {LEAST: lambda _, least, __: least, MOST: lambda _, __, most: most}
+CALLS_NOTHING = "the driver calls no method; call them as in `model.step(...)`."
 
 
 class Rehearsal:

@@ -1,6 +1,7 @@
 """The runs of a sample: each is a list of calls, and starts from the model's initial state."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -12,9 +13,9 @@ from toolchain.protocol.signatures import (
     SAMPLES_WITH_EXTRA_RUNS,
     sized_name,
 )
-from toolchain.worker.core.calls import Call, Run
+from toolchain.worker.core.calls import Call, Inputs, Run
 from toolchain.worker.core.errors import RecipeMismatch
-from toolchain.worker.core.trees import load_tree
+from toolchain.worker.core.trees import load_tree, save_tree
 from toolchain.worker.data.samples import Loaded, Samples
 from toolchain.worker.driving.shapes import at_size, for_the_target, misfit
 from toolchain.worker.process.context import Context
@@ -63,6 +64,10 @@ def in_a_row(samples: Samples, drawn: Sequence[Sample], first: Sample) -> Run:
     return Run(calls[::-1], LATER, lead=1)
 
 
+def save_runs(runs: Sequence[Run], file: Path) -> None:
+    save_tree([[[list(it) for it in run.calls], *run[1:]] for run in runs], file)
+
+
 class Scripted(NamedTuple):
     number: int  # the sample's index in the dataset
     loaded: Loaded
@@ -78,7 +83,10 @@ class Evaluation:
         self._script, self._context = script, context
         self._positions = {sample["index"]: position for position, sample in enumerate(drawn)}
 
-    def each(self, share: Sequence[Sample]) -> Iterator[Scripted]:
+    def each(
+        self, share: Sequence[Sample], record: Callable[[Inputs, int], list[Call]] | None = None
+    ) -> Iterator[Scripted]:
+        """`record` finds the calls that a driver makes, where no stage has kept them yet."""
         script, traced, row = self._script, self._script["traced"], self._script["in_a_row"]
         samples = Samples(script["data"], script["seed"], self._context)
         for sample, loaded in zip(share, samples.each(share), strict=True):
@@ -86,6 +94,8 @@ class Evaluation:
             if file := script["recorded"].get(str(index)):
                 stored: Any = load_tree(self._context.work / file)
                 runs = [Run([Call(*it) for it in calls], *rest) for calls, *rest in stored]
+            elif record:
+                runs = [Run(record(loaded.inputs, index))]
             elif why := misfit(loaded.call, traced["signatures"][loaded.call.method]):
                 raise RecipeMismatch(f"{why}.")
             if sample in row[:SAMPLES_WITH_EXTRA_RUNS]:

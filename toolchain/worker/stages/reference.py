@@ -10,15 +10,17 @@ from typing import Any
 
 import torch
 
-from toolchain.protocol import answers_file
+from toolchain.protocol import answers_file, calls_file
 from toolchain.protocol.jobs import ReferenceJob, Sample
 from toolchain.protocol.results import Part, ReferenceResult
 from toolchain.protocol.signatures import FEW_SAMPLES
-from toolchain.worker.core.calls import qualified
+from toolchain.worker.core.calls import Call, Inputs, Run, qualified
 from toolchain.worker.core.determinism import quick_kernels
+from toolchain.worker.core.errors import RecipeMismatch
 from toolchain.worker.core.trees import load_tree, save_tree
 from toolchain.worker.driving.free_run import Performer
-from toolchain.worker.driving.runs import Evaluation
+from toolchain.worker.driving.rehearsal import CALLS_NOTHING, Rehearsal
+from toolchain.worker.driving.runs import Evaluation, save_runs
 from toolchain.worker.export.stored import Exported
 from toolchain.worker.graph.origins import origins_of
 from toolchain.worker.graph.program import Methods
@@ -29,7 +31,6 @@ from toolchain.worker.measure.views import Views
 from toolchain.worker.models.building import Built
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.fan_out import fan_out
-from toolchain.worker.runners.eager import EagerRunner
 from toolchain.worker.stages.set_up import set_up_torch
 
 _MOST_UNUSUAL = 4
@@ -64,15 +65,25 @@ def run(job: ReferenceJob, context: Context) -> ReferenceResult:
 
 class _Module:
     def __init__(self, job: ReferenceJob, context: Context, built: Built) -> None:
-        self._job, self._context, self._runner = job, context, EagerRunner(built)
-        self.traced, self.onednn = job["script"]["traced"], job["graphs"]["onednn"]
+        self._job, self._context, script = job, context, job["script"]
+        self.traced, self.onednn = script["traced"], job["graphs"]["onednn"]
+        self._rehearsal = Rehearsal(
+            built, script["driver"], self.traced["signatures"], script["seed"], context
+        )
+
+    def _record(self, inputs: Inputs, index: int) -> list[Call]:
+        if not (calls := self._rehearsal.calls_of(inputs, index)):
+            raise RecipeMismatch(CALLS_NOTHING)
+        save_runs([Run(calls)], self._context.out / calls_file(index))
+        return calls
 
     def perform(self, share: Sequence[Sample]) -> Iterator[dict[str, Any]]:
         script, context = self._job["script"], self._context
         performer = Performer(script, context)
-        for scripted in Evaluation(script, self._job["samples"], context).each(share):
+        evaluation = Evaluation(script, self._job["samples"], context)
+        for scripted in evaluation.each(share, self._record if script["driver"] else None):
             with quick_kernels(self.onednn):
-                performed = performer.perform(self._runner, scripted)
+                performed = performer.perform(self._rehearsal.runner, scripted)
             yield performed
 
     def keep_answers(self, samples: list[Sample], most_bytes: int | None) -> list[Sample]:
@@ -80,25 +91,25 @@ class _Module:
 
         def write(share: Sequence[Sample]) -> Iterator[int]:
             for sample, performed in zip(share, self.perform(share), strict=True):
-                save_tree(performed, self._file(sample))
-                yield self._file(sample).stat().st_size
+                save_tree(performed, self._files(sample)[0])
+                yield sum(it.stat().st_size for it in self._files(sample) if it.exists())
 
         done = total = 0
         with closing(fan_out(write, samples, self._context)) as sizes:
             for done, size in enumerate(sizes if samples else (), 1):
                 if most_bytes and (total := total + size) > most_bytes and done >= FEW_SAMPLES:
                     break
-        wanted = {self._file(it) for it in samples[:done]}
+        wanted = {file for it in samples[:done] for file in self._files(it)}
         for file in self._context.out.iterdir() if done < len(samples) else ():
             if file not in wanted:  # a helper was ahead
                 file.unlink()
         return samples[:done]
 
-    def _file(self, sample: Sample) -> Path:
-        return self._context.out / answers_file(sample["index"])
+    def _files(self, sample: Sample) -> list[Path]:
+        return [self._context.out / it(sample["index"]) for it in (answers_file, calls_file)]
 
     def read(self, sample: Sample) -> dict[str, Any]:
-        return load_tree(self._file(sample))
+        return load_tree(self._files(sample)[0])
 
 
 def _parts(methods: Methods, module: _Module, samples: list[Sample]) -> dict[str, list[Part]]:

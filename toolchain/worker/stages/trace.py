@@ -1,12 +1,9 @@
 """Run the model as the app will, record its calls, and export its methods for all later stages."""
 
-import math
-
 from toolchain.protocol import GRAPHS_FILE, calls_file
 from toolchain.protocol.jobs import Traced, TraceJob
 from toolchain.protocol.results import MethodRecord, TraceResult
 from toolchain.protocol.signatures import (
-    FEW_SAMPLES,
     SAMPLES_WITH_EXTRA_RUNS,
     bounds_by_method,
     sizes_by_method,
@@ -14,10 +11,9 @@ from toolchain.protocol.signatures import (
 from toolchain.worker.core.calls import Call, Run, plain, qualified
 from toolchain.worker.core.determinism import quick_kernels, seed_everything
 from toolchain.worker.core.errors import RecipeMismatch
-from toolchain.worker.core.trees import save_tree
 from toolchain.worker.data.samples import Samples
-from toolchain.worker.driving.rehearsal import EXTREMES, Rehearsal
-from toolchain.worker.driving.runs import for_a_target
+from toolchain.worker.driving.rehearsal import CALLS_NOTHING, EXTREMES, Rehearsal
+from toolchain.worker.driving.runs import for_a_target, save_runs
 from toolchain.worker.export import stored
 from toolchain.worker.export.faithfulness import require_faithful
 from toolchain.worker.export.hidden_state import require_no_hidden_state
@@ -78,7 +74,7 @@ def _rehearse(
     first_calls, orders, to_check = dict[str, Call](), list[list[str]](), list[list[Run]]()
     is_thorough, sets_attributes = job["checks_the_export"], False
     samples_to_check = 1 if built.task.token_outputs else _SAMPLES_TO_CHECK
-    waiting, done, room = set(job["recorded"]), 0, job["most_bytes"] or math.inf
+    waiting, done = set(job["recorded"]), 0
     each = Samples(job["data"], job["seed"], context).each(job["samples"])
     for position, (sample, loaded) in enumerate(zip(job["samples"], each, strict=True)):
         if position >= samples_to_check and not waiting and len(first_calls) == len(built.methods):
@@ -89,7 +85,7 @@ def _rehearse(
         if position == 0:  # the check for state needs the globals as they were before any call
             untouched.restore()
         if not calls:
-            raise RecipeMismatch("the driver calls no method; call them as in `model.step(...)`.")
+            raise RecipeMismatch(CALLS_NOTHING)
         is_new = any(call.method not in first_calls for call in calls)
         for call in calls:
             first_calls.setdefault(call.method, call)
@@ -107,10 +103,7 @@ def _rehearse(
             waiting.remove(sample["index"])
             done += 1
             if job["driver"] or len(runs) > 1:  # any other call is the sample itself
-                file = context.out / calls_file(sample["index"])
-                save_tree([[[list(it) for it in run.calls], *run[1:]] for run in runs], file)
-                if (room := room - file.stat().st_size) < 0 and done >= FEW_SAMPLES:
-                    waiting.clear()
+                save_runs(runs, context.out / calls_file(sample["index"]))
             context.messenger.progress(done, done + len(waiting))
     context.messenger.sample(None)
     return first_calls, orders, to_check
