@@ -5,6 +5,7 @@ The file names the model's own weights, and holds only the tensors that export m
 
 from collections.abc import Callable, Mapping
 from dataclasses import fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -31,7 +32,11 @@ class Exported:
 
     def __init__(self, graphs: Graphs, work: WorkFolder) -> None:
         self.built = build_model(graphs["model"], graphs["seed"], work)
-        self._methods = load(work / graphs["file"], self.built.module)
+        self._file = work / graphs["file"]
+
+    @cached_property
+    def _methods(self) -> Methods:
+        return load(self._file, self.built.module)
 
     def methods(self) -> Methods:
         return copied(self._methods)

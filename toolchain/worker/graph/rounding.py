@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import executorch.exir.passes._quant_patterns_and_replacements  # noqa: F401 (the embedding ops)
 import torch
 import torch.ao.quantization.fx._decomposed
 import torchao.quantization.quant_primitives  # noqa: F401
@@ -22,6 +23,8 @@ def quick_form(node: Node) -> Callable[..., torch.Tensor] | None:
         return lambda values, *form: steps_from_zero(values, *form[:4])
     if node.target is _DEQUANTIZE and _is_undone(node.args[0]):
         return lambda steps, scale, *_: steps * scale
+    if node.target is _OPS.embedding_byte.dtype and node.kwargs == {"dtype": torch.float32}:
+        return _rows_of_a_table
     if node.kwargs or not all(it.op == "get_attr" for it in node.all_input_nodes):
         return None
     if node.target is _OPS.dequantize_per_channel.default:
@@ -47,6 +50,14 @@ def _restored(codes: torch.Tensor, scales: torch.Tensor, zeros: Any, shape: Any)
 
 def _by_channel(codes: torch.Tensor, scales: Any, zeros: Any, axis: int, *_: Any) -> torch.Tensor:
     return _restored(codes, scales, zeros, [-1] + [1] * (codes.dim() - 1 - axis % codes.dim()))
+
+
+def _rows_of_a_table(codes: torch.Tensor, scales: Any, zeros: Any, *rest: Any) -> torch.Tensor:
+    """torch restores the whole table first."""
+    ids = rest[-1].flatten()
+    rows = (codes[ids], scales[ids], None if zeros is None else zeros[ids])
+    places = torch.arange(len(ids)).view(rest[-1].shape)
+    return _OPS.embedding_byte.dtype(*rows, *rest[:-1], places, dtype=torch.float32)
 
 
 def _by_group(codes: torch.Tensor, block: list[int], scales: Any, zeros: Any, *_: Any) -> Any:

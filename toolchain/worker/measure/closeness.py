@@ -1,20 +1,22 @@
 """How close one output is to its reference, gathered sample by sample."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 
+import numpy
 import torch
 
 from toolchain.protocol.results import RUINED_SAMPLE_DB, Closeness
 from toolchain.worker.core.errors import InputError
 from toolchain.worker.graph.output_kinds import OutputKind
-from toolchain.worker.measure.decisions import Decisions
+from toolchain.worker.measure.decisions import Decisions, best_of
 
 # JSON has no infinity: equal outputs get the top of this range, and NaN the bottom.
 SQNR_LIMIT = 200.0
 _KL_LIMIT = 1000.0
+_SCORES_AT_A_TIME = 2**16  # so that each step stays in the CPU's cache
 # An element varies if it does so by more than float32's rounding, as a share of its own size.
 _ROUNDING = 1e-5
 # Eight bits hold a probability in steps of 0.004, so a tiny one is rightly given as zero.
@@ -29,16 +31,28 @@ def decibels(signal: float, noise: float) -> float:
 
 
 def sqnr_db(reference: torch.Tensor, actual: torch.Tensor) -> float:
+    _require_one_shape(reference, actual)
     wanted, got = _comparable(reference, actual)
     return decibels(float(wanted.square().sum()), float((wanted - got).square().sum()))
 
 
-def _comparable(reference: torch.Tensor, actual: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+def _require_one_shape(reference: torch.Tensor, actual: torch.Tensor) -> None:
     if actual.shape != reference.shape:
         raise InputError(f"an output's shape changed from {reference.shape} to {actual.shape}")
+
+
+def _comparable(reference: torch.Tensor, actual: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    wanted, got = reference.double(), actual.double()
+    if wanted.sum().isfinite():
+        return wanted, got
     # An infinity that the float model gives too, as in a masked score, is not a fault.
     same = torch.isinf(reference) & (reference == actual)
-    return reference.double().masked_fill(same, 0), actual.double().masked_fill(same, 0)
+    return wanted.masked_fill(same, 0), got.masked_fill(same, 0)
+
+
+def _dot(one: torch.Tensor, other: torch.Tensor) -> float:
+    with numpy.errstate(all="ignore"):
+        return float(numpy.vdot(one.numpy(force=True), other.numpy(force=True)))
 
 
 @dataclass(frozen=True)
@@ -85,9 +99,9 @@ class _Tokens:
     divergence: float = 0.0
 
     def add(self, reference: torch.Tensor, actual: torch.Tensor) -> None:
-        wanted, got = (it.flatten(0, -2).log_softmax(-1) for it in (reference, actual))
+        wanted, got = (it.log_softmax(-1) for it in (reference, actual))
         self.count += len(wanted)
-        self.agreed += int((wanted.argmax(-1) == got.argmax(-1)).sum())
+        self.agreed += int((best_of(wanted) == best_of(got)).sum())
         self.divergence += float((wanted.exp() * (wanted - got)).sum(dtype=torch.float64))
 
 
@@ -107,30 +121,43 @@ class Tally:
     def add(self, references: Sequence[torch.Tensor], actuals: Sequence[torch.Tensor]) -> float:
         """Takes what one sample's calls gave, and returns that sample's SQNR."""
         signal = noise = energy = product = largest = 0.0
-        for reference, actual in zip(references, actuals, strict=True):
-            wanted, got = _comparable(reference, actual)
-            if self._kind.name == "logits":
-                self._tokens.add(reference, actual)
-                # Adding a number to every score changes no choice.
-                wanted, got = (it - it.mean(-1, keepdim=True) for it in (wanted, got))
+        for wanted, got, is_a_start in self._pieces(references, actuals):
             error = wanted - got
-            self._nan += int(got.isnan().sum())
-            self._inf += int(got.isinf().sum())
-            self._reference_nan += int(wanted.isnan().sum())
-            signal += float(wanted.square().sum())
-            noise += float(error.square().sum())
-            energy += float(got.square().sum())
-            product += float((wanted * got).sum())
-            largest = max(largest, float(error.abs().max()) if error.numel() else 0)
-            self._signal.add(wanted)
-            self._noise.add(error)
-            self._decisions.add(reference, actual, self._kind)
+            if not math.isfinite(wrong := _dot(error, error)):
+                self._nan += int(got.isnan().sum())
+                self._inf += int(got.isinf().sum())
+                self._reference_nan += int(wanted.isnan().sum())
+            signal, noise = signal + _dot(wanted, wanted), noise + wrong
+            energy, product = energy + _dot(got, got), product + _dot(wanted, got)
+            if self._kind.name == "probabilities" and error.numel():
+                largest = max(largest, float(error.abs().max()))
+            if is_a_start:
+                self._signal.add(wanted)
+                self._noise.add(error)
         norms = math.sqrt(signal * energy)
         cosine = product / norms if norms and math.isfinite(norms) else float(noise == 0)
         is_negligible = self._kind.name == "probabilities" and largest <= _NEGLIGIBLE_PROBABILITY
         is_negligible &= math.isfinite(noise)
         self._samples.append(_Sums(signal, noise, cosine, is_negligible))
         return self._samples[-1].sqnr_db
+
+    def _pieces(
+        self, references: Sequence[torch.Tensor], actuals: Sequence[torch.Tensor]
+    ) -> Iterator[tuple[torch.Tensor, torch.Tensor, bool]]:
+        """Each call's values, and for logits a few tokens at a time. It counts their choices."""
+        for reference, actual in zip(references, actuals, strict=True):
+            _require_one_shape(reference, actual)
+            self._decisions.add(reference, actual, self._kind)
+            if self._kind.name != "logits":
+                yield *_comparable(reference, actual), True
+                continue
+            tokens = max(1, _SCORES_AT_A_TIME // reference.shape[-1])
+            rows = (it.flatten(0, -2).split(tokens) for it in (reference, actual))
+            for position, pair in enumerate(zip(*rows, strict=True)):
+                self._tokens.add(*pair)
+                # Adding a number to every score changes no choice.
+                wanted, got = (it - it.mean(-1, keepdim=True) for it in _comparable(*pair))
+                yield wanted, got, not position
 
     @property
     def pooled_db(self) -> float:

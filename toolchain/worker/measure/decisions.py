@@ -59,8 +59,17 @@ def _clearly_other_class(reference: torch.Tensor, actual: torch.Tensor) -> torch
     axis = 1 if reference.dim() >= 4 else -1
     if not reference.dim() or reference.shape[axis] < 2 or not reference.is_floating_point():
         return torch.zeros(0, dtype=torch.bool)
-    best = reference.amax(axis, keepdim=True)
-    regret = best - reference.gather(axis, actual.argmax(axis, keepdim=True))
+    wanted, got = (it.movedim(axis, -1).reshape(-1, it.shape[axis]) for it in (reference, actual))
+    best = wanted.amax(-1)
+    regret = best - wanted.gather(-1, best_of(got)[:, None])[:, 0]
+    differs = regret > _SHARE_OF_SCORE * best.abs()
+    wanted, best, regret = wanted[differs], best[differs], regret[differs]
     # A class that is ruled out is no measure of the lead.
-    lead = best - reference.where(reference > best - 1e3, torch.nan).nanmedian(axis, True).values
-    return (regret > _SHARE_OF_LEAD * lead) & (regret > _SHARE_OF_SCORE * best.abs())
+    lead = best - wanted.where(wanted > best[:, None] - 1e3, torch.nan).nanmedian(-1).values
+    return differs.masked_scatter(differs, regret > _SHARE_OF_LEAD * lead)
+
+
+def best_of(scores: torch.Tensor) -> torch.Tensor:
+    """As `argmax` over the last axis, which torch does not vectorize."""
+    wide = scores.float() if scores.element_size() < 4 else scores
+    return torch.from_numpy(wide.numpy(force=True).argmax(-1))

@@ -17,6 +17,8 @@ class Peaks:
     lost: int = 0
 
     def add(self, reference: torch.Tensor, actual: torch.Tensor) -> None:
+        if not (self.usual or self.are_probabilities):
+            return
         wanted, got = reference.double(), actual.double()
         peaks = lost = torch.zeros_like(wanted, dtype=torch.bool)
         if usual := self.usual:

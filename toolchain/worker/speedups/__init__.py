@@ -4,6 +4,7 @@ from toolchain.worker.core.upstream import ONLY_1_6
 
 MADE_FOR = {
     "deferred_codegen": ONLY_1_6,
+    "graph_reading": ONLY_1_6,
     "idle_decomposition": ONLY_1_6,
     "idle_passes": ONLY_1_6,
     "idle_retraces": ONLY_1_6,
