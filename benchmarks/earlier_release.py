@@ -1,9 +1,9 @@
 """This checkout beside an earlier one, as ratios in one run.
 
-    .venv/bin/python -m benchmarks.earlier_release OTHER_CHECKOUT VOC_ROOT
+    .venv/bin/python -m benchmarks.earlier_release OTHER_CHECKOUT [VOC_ROOT]
 
-It times the one-SoC case of `benchmarks.upstream`, and the quickstart's stages. Both checkouts
-run on this one's Python. Run nothing else meanwhile.
+It times the quickstart, and with VOC_ROOT the one-SoC case of `benchmarks.upstream`.
+Both checkouts run on this one's Python. Run nothing else meanwhile.
 """
 
 import argparse
@@ -11,13 +11,14 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
+from benchmarks.measuring import cpu_name
 from benchmarks.workbench import DEEPLAB, Workbench
 from toolchain.store.cache import Cache
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("other", type=Path)
-    parser.add_argument("voc_root", type=Path)
+    parser.add_argument("voc_root", type=Path, nargs="?")
     parser.add_argument("--turns", type=int, default=3)
     arguments = parser.parse_args()
     sides = {"earlier": arguments.other.resolve(), "this": Path(__file__).resolve().parents[1]}
@@ -26,19 +27,18 @@ if __name__ == "__main__":
     )
     with Cache.default().scratch() as scratch:
         bench = Workbench(scratch)
-        bench.set_up(arguments.voc_root.resolve(), None, with_image=False)
+        cases = {"The quickstart": {"extends": "resnet18"}}
+        if arguments.voc_root:
+            bench.set_up(arguments.voc_root.resolve(), None, with_image=False)
+            cases["DeepLabV3 for one SoC"] = DEEPLAB
         for turn in range(arguments.turns):
             # A machine's speed drifts, so the sides take turns at going first.
             for side in sorted(sides, reverse=bool(turn % 2)):
                 bench.variables["PYTHONPATH"] = str(sides[side])
-                measured, _ = bench.build(f"DeepLabV3, {side}", DEEPLAB, "--no-cache")
-                seconds["DeepLabV3 for one SoC"][side].append(measured.seconds)
-                quickstart = {"extends": "resnet18"}
-                _, manifest = bench.build(
-                    f"ResNet-18, {side}", quickstart, "--no-cache", "--jobs=1"
-                )
-                stages = sum(it["seconds"] for it in manifest["run"]["stages"])
-                seconds["The quickstart's stages"][side].append(stages)
+                for case, recipe in cases.items():
+                    measured, _ = bench.build(f"{case}, {side}", recipe, "--no-cache")
+                    seconds[case][side].append(measured.seconds)
+    print(f"On {cpu_name()}:")
     for case, by_side in seconds.items():
         earlier, this = (median(by_side[side]) for side in sides)
         print(f"{case}: {this / earlier:.2f} of the time, {this:.1f} s against {earlier:.1f} s")

@@ -1,9 +1,9 @@
 """The shipped Hub recipes against their targets, and SmolLM2's build beside its two peers.
 
-    .venv/bin/python -m benchmarks.hub [speed] [accuracy]
+    .venv/bin/python -m benchmarks.hub [speed] [evaluation] [accuracy]
 
-`speed` times each build once, with evaluation off, so run nothing else meanwhile. `accuracy` uses
-your stage cache, since it times nothing.
+`speed` times each build once with evaluation off, and `evaluation` times ours with and without it,
+so run nothing else meanwhile. `accuracy` uses your stage cache, since it times nothing.
 """
 
 import json
@@ -15,7 +15,7 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks.measuring import Measured, measure
+from benchmarks.measuring import Measured, cpu_name, measure
 from tests.in_environment import locked_environment
 from toolchain.pipeline.fetch import fetch_recipe
 from toolchain.progress import Progress
@@ -55,21 +55,38 @@ def last_line(*arguments: object) -> str:
         return subprocess.check_output(command, env=variables, text=True).splitlines()[-1]
 
 
+def our_build(folder: Path, name: str, changes: dict) -> Measured:
+    (folder / f"{name}.yaml").write_text(yaml.safe_dump({"extends": "smollm2-135m"} | changes))
+    subprocess.run([*PTEBUILD, "lock", f"{name}.yaml"], cwd=folder, check=True)
+    (cache := folder / f"{name}-cache").mkdir()  # the worker's memory counts if it lies in there
+    for part in ("environments", "downloads", "unpacked", "hashes", "mutexes"):
+        (cache / part).symlink_to(Cache.default().folder(part))
+    build = [*PTEBUILD, "build", f"{name}.yaml", "--executor", "native"]
+    result = timed(
+        f"ptebuild, {name}", build, folder, os.environ | {"PTEBUILD_CACHE_DIR": str(cache)}
+    )
+    stages = json.loads((folder / f"dist/{name}/manifest.json").read_text())["run"]["stages"]
+    print("    " + ", ".join(f"{it['stage']} {it['seconds']:.1f} s" for it in stages))
+    return result
+
+
+def evaluation(folder: Path, repository: str) -> None:
+    without = our_build(folder, "unevaluated", UNEVALUATED)
+    whole = our_build(folder, "evaluated", {"targets": {"small": None}})
+    print(f"Evaluation adds {whole.seconds / without.seconds - 1:.0%} to the build (50%)")
+    print(f"Its peak is {whole.peak_bytes / 1e9:.2f} GB (2.5)")
+
+
 def speed(folder: Path, repository: str) -> None:
-    (folder / "ours.yaml").write_text(yaml.safe_dump({"extends": "smollm2-135m"} | UNEVALUATED))
     packages = {"packages": ["optimum-executorch==1.1.0", "coremltools"]}
     (folder / "peer.yaml").write_text(
         yaml.safe_dump({"extends": "resnet18", "toolchain": packages})
     )
-    subprocess.run([*PTEBUILD, "lock", "ours.yaml", "peer.yaml"], cwd=folder, check=True)
-    (folder / "cache").mkdir()  # the worker has to lie in the folder for its memory to count
-    for part in ("environments", "downloads", "unpacked", "hashes", "mutexes"):
-        (folder / "cache" / part).symlink_to(Cache.default().folder(part))
+    subprocess.run([*PTEBUILD, "lock", "peer.yaml"], cwd=folder, check=True)
     with peer(folder / "peer.yaml") as (python, variables):
         command = [*python, *OPTIMUM, "--model", repository, "--output_dir", "optimum"]
         optimum = timed("optimum-executorch", command, folder, variables)
-    build = [*PTEBUILD, "build", "ours.yaml", "--executor", "native"]
-    ours = timed("ptebuild", build, folder, os.environ | {"PTEBUILD_CACHE_DIR": f"{folder}/cache"})
+    ours = our_build(folder, "ours", UNEVALUATED)
     with peer("smollm2-135m") as (python, variables):
         command = [*python, PEERS / "plain.py", repository, "plain.pte"]
         plain = timed("plain ExecuTorch", command, folder, variables)
@@ -109,6 +126,8 @@ def accuracy(folder: Path, repository: str) -> None:
 
 if __name__ == "__main__":
     hub = fetch_recipe(load_recipe("smollm2-135m"), Progress(), only=["hub"], locked=True)["hub"]
-    for part in sys.argv[1:] or ("speed", "accuracy"):
+    parts = {it.__name__: it for it in (speed, evaluation, accuracy)}
+    print(f"On {cpu_name()}:")
+    for part in sys.argv[1:] or parts:
         with Cache.default().scratch() as scratch:
-            {"speed": speed, "accuracy": accuracy}[part](scratch, hub)
+            parts[part](scratch, hub)

@@ -24,6 +24,14 @@ class Measured:
     status: int
 
 
+def cpu_name() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    facts = {key.strip(): it.strip() for key, _, it in (line.partition(":") for line in lines)}
+    width = "AVX-512" if "avx512f" in facts["flags"] else "AVX2"
+    name = f"{facts['model name']} (family {facts['cpu family']}, {width})"
+    return f"{psutil.cpu_count()} cores of {name}"
+
+
 def measure(command: list, log: Path, variables: dict[str, str]) -> Measured:
     """The command runs in the log's folder, and all that works in there counts as its own."""
     has_ended = threading.Event()

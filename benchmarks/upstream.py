@@ -1,6 +1,6 @@
 """ExecuTorch's own DeepLabV3 script beside `ptebuild build`, as ratios in one run.
 
-    .venv/bin/python -m benchmarks.upstream VOC_ROOT [--weights FILE]
+    .venv/bin/python -m benchmarks.upstream VOC_ROOT [--weights FILE] [--turns N] [--only PART...]
 
 VOC_ROOT holds VOCdevkit with at least 100 val photos. The run takes about ten times as long as
 upstream's script; run nothing else meanwhile.
@@ -13,12 +13,13 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from benchmarks.measuring import Measured
+from benchmarks.measuring import Measured, cpu_name
 from benchmarks.workbench import DEEPLAB, Workbench
 from toolchain.recipe.load import merge
 from toolchain.store.cache import Cache
 
 SOCS = ["SM8550", "SM8650", "SM8750"]
+PARTS = ["deeplab", "docker", "growth"]
 
 
 class Row(NamedTuple):
@@ -34,7 +35,7 @@ def faster(case: str, theirs: float, ours: float, target: float) -> Row:
     return Row(case, measured, f"at least {target:g}", ratio >= target)
 
 
-def deeplab_rows(bench: Workbench) -> list[Row]:
+def deeplab_rows(bench: Workbench, turns: int, with_docker: bool) -> list[Row]:
     runs: defaultdict[str, list[Measured]] = defaultdict(list)
     hashes = set()
 
@@ -43,42 +44,40 @@ def deeplab_rows(bench: Workbench) -> list[Row]:
         runs[label].append(measured)
         hashes.add(manifest["artifacts"][0]["sha256"])
 
+    # On an AMD, upstream turns oneDNN off, so it also runs with that left on. The faster counts.
+    ways = (False, True) if "AMD" in cpu_name() else (False,)
+    first = {it: bench.upstream(SOCS[0], keeps_onednn=it) for it in ways}
+    keeps_onednn = min(first, key=lambda it: first[it].seconds)
     # A machine's speed drifts, so the sides take turns, and each case counts with its median.
-    for turn, soc in enumerate(SOCS):
-        runs["upstream"].append(bench.upstream(soc))
+    for turn, soc in enumerate(SOCS[:turns]):
+        runs["upstream"].append(bench.upstream(soc, keeps_onednn) if turn else first[keeps_onednn])
         build("one SoC", {}, "--no-cache")
         build("nothing changed", {})
         build("a gate changed", {"gates": {"max_size": f"{65 + turn}MB"}})
-        build("in Docker", {}, "--no-cache", executor="docker")
+        if with_docker:
+            build("in Docker", {}, "--no-cache", executor="docker")
     build("three SoCs", {"targets": {"npu": {"soc": SOCS}}}, "--no-cache")
     build("--jobs 1", {}, "--no-cache", "--jobs", "1")
     if len(hashes) != 1:
         sys.exit("The builds gave different files.")
 
     seconds = {label: median(it.seconds for it in each) for label, each in runs.items()}
-    theirs, all_theirs = seconds["upstream"], sum(it.seconds for it in runs["upstream"])
-    native, docker = seconds["one SoC"], seconds["in Docker"]
-    peak, their_peak = (
-        min(it.peak_bytes for it in runs[label]) / 1e9 for label in ("--jobs 1", "upstream")
-    )
-    return [
-        faster("One SoC, no stage cached", theirs, native, 1.5),
-        faster(f"{SOCS[0]}, {SOCS[1]} and {SOCS[2]}", all_theirs, seconds["three SoCs"], 3),
+    theirs, native = seconds["upstream"], seconds["one SoC"]
+    rows = [
+        faster("One SoC, no stage cached", theirs, native, 2),
+        faster(f"{SOCS[0]}, {SOCS[1]} and {SOCS[2]}", 3 * theirs, seconds["three SoCs"], 4.5),
         faster("Nothing changed", theirs, seconds["nothing changed"], 200),
         faster("Only a gate changed", theirs, seconds["a gate changed"], 200),
-        Row(
-            "Docker against native",
-            f"{docker / native - 1:+.1%}: {docker:.3g} s against {native:.3g} s",
-            "at most +5%",
-            docker <= 1.05 * native,
-        ),
-        Row(
-            "Peak memory at `--jobs 1`",
-            f"{peak / their_peak:.2f} of upstream's: {peak:.2f} GB against {their_peak:.2f} GB",
-            "at most 1",
-            peak <= their_peak,
-        ),
     ]
+    their_peak = min(it.peak_bytes for it in runs["upstream"]) / 1e9
+    for label in ("one SoC", "--jobs 1"):
+        peak = min(it.peak_bytes for it in runs[label]) / 1e9
+        measured = f"{peak / their_peak:.2f} times: {peak:.2f} GB against {their_peak:.2f} GB"
+        rows.append(Row(f"Peak memory, {label}", measured, "at most 1", peak <= their_peak))
+    if docker := seconds.get("in Docker"):
+        measured = f"{docker / native - 1:+.1%}: {docker:.3g} s against {native:.3g} s"
+        rows.append(Row("Docker against native", measured, "at most +5%", docker <= 1.05 * native))
+    return rows
 
 
 def sample_rows(bench: Workbench) -> list[Row]:
@@ -137,11 +136,17 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("voc_root", type=Path)
     parser.add_argument("--weights", type=Path, help="by default, made from a seed")
+    parser.add_argument("--turns", type=int, choices=(1, 2, 3), default=3)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     arguments = parser.parse_args()
+    rows, with_docker = [], "docker" in arguments.only
     with Cache.default().scratch() as scratch:
         bench = Workbench(scratch)
-        bench.set_up(arguments.voc_root.resolve(), arguments.weights)
-        rows = [*deeplab_rows(bench), *sample_rows(bench), file_row(bench)]
-    print("\n| Case | Measured | Target | Met |\n|---|---|---|---|")
+        bench.set_up(arguments.voc_root.resolve(), arguments.weights, with_image=with_docker)
+        if with_docker or "deeplab" in arguments.only:
+            rows += deeplab_rows(bench, arguments.turns, with_docker)
+        if "growth" in arguments.only:
+            rows += [*sample_rows(bench), file_row(bench)]
+    print(f"\nOn {cpu_name()}:\n\n| Case | Measured | Target | Met |\n|---|---|---|---|")
     for row in rows:
         print(f"| {row.case} | {row.measured} | {row.target} | {'yes' if row.is_met else 'no'} |")

@@ -23,6 +23,11 @@ from toolchain.store.sources import SourceStore
 
 WEIGHTS = "torch/hub/checkpoints/deeplabv3_resnet101_coco-586e9e4e.pth"
 VOC = "upstream/voc_image"
+SCRIPT = "executorch.examples.qualcomm.scripts.deeplab_v3"
+AS_ON_INTEL = (
+    "import runpy; from executorch.backends.qualcomm.utils import qnn_sdk_setup; "
+    f"qnn_sdk_setup._vendor_is_amd = False; runpy.run_module({SCRIPT!r}, run_name='__main__')"
+)
 DEEPLAB = {
     "extends": "deeplabv3-voc",
     "toolchain": {"packages": ["transformers"]},  # the upstream script imports it
@@ -41,7 +46,7 @@ class Workbench:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         (folder / "cache").mkdir()
-        for part in ("environments", "qnn", "mutexes"):
+        for part in ("environments", "qnn", "downloads", "unpacked", "mutexes"):
             (folder / "cache" / part).symlink_to(Cache.default().folder(part))
         self.variables = os.environ | {"PTEBUILD_CACHE_DIR": str(folder / "cache")}
         # An installed ptebuild has its bytecode; a checkout gets it here.
@@ -85,8 +90,8 @@ class Workbench:
         print(f"{label}: {result.seconds:.2f} s, {result.peak_bytes / 1e9:.2f} GB", flush=True)
         return result
 
-    def upstream(self, soc: str) -> Measured:
-        script = [self.python, "-B", "-m", "executorch.examples.qualcomm.scripts.deeplab_v3"]
+    def upstream(self, soc: str, keeps_onednn: bool) -> Measured:
+        script = [self.python, "-B", *(("-c", AS_ON_INTEL) if keeps_onednn else ("-m", SCRIPT))]
         options = ["--compile_only", "--soc_model", soc, "--artifact", "upstream", "--seed", "1"]
         variables = {
             "HOME": str(self.folder),
@@ -96,9 +101,8 @@ class Workbench:
             "QNN_SDK_ROOT": f"{self.folder}/qnn",
             "LD_LIBRARY_PATH": f"{self.folder}/qnn/{SDK.libraries}",
         }
-        return self.run(
-            f"upstream {soc}", [*script, *options, "--build_folder", "build-x86"], variables
-        )
+        label = f"upstream {soc}" + (", with oneDNN left on" if keeps_onednn else "")
+        return self.run(label, [*script, *options, "--build_folder", "build-x86"], variables)
 
     def build(
         self, label: str, values: dict, *flags: str, executor: str = "native"
