@@ -155,7 +155,7 @@ def test_a_users_metric_gates_and_the_file_may_get_fewer_samples(warm):
     data = {"metric": "nets.py:negative_error", "evaluation": 5, "pte_evaluation": 3}
     warm.recipe(data=data, gates={"max_metric_drop": 0.5})
     warm.build()
-    assert warm.stages_run() == ["compare", "draw", "reference", "run", "survey"]
+    assert warm.stages_run() == ["compare", "draw", "reference", "run", "simulate", "survey"]
     figures = warm.artifacts()["cpu"]["evaluation"]
     assert [figures[way]["samples"] for way in ("float", "quantized", "pte")] == [5, 5, 3]
     assert figures["pte"]["metrics"]["metric"] < 0

@@ -94,5 +94,5 @@ def test_a_killed_build_resumes_after_calibration(built, project):
         assert any(line.startswith("lower") for line in process.stderr)
         process.kill()
     project.build("--target", "npu")
-    assert project.stages_run() == ["compare", "lower", "reference", "run"]
+    assert project.stages_run() == ["compare", "lower", "reference", "run", "simulate"]
     assert project.hashes()["npu"] == built.hashes()["npu"]

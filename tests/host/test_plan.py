@@ -57,14 +57,14 @@ def keys_of(inputs):
 
 JUDGES = {"survey", "compare"}
 PLANNED = {"plan"}  # later stages read the plan itself, which is held fixed
-MODEL = JUDGES | {"trace", "plan", "lower", "reference"}
-DATA = JUDGES | {"draw", "trace", "plan", "reference", "run"}
+MODEL = JUDGES | {"simulate", "trace", "plan", "lower", "reference"}
+DATA = JUDGES | {"simulate", "draw", "trace", "plan", "reference", "run"}
 # A change to the recipe or to a file, and the stages that read it.
 CHANGES = [
     ({"seed": 1}, MODEL | DATA),
     ({"toolchain": {"packages": ["timm"]}}, MODEL | DATA),
     ({"toolchain": {"onednn": False}}, MODEL),
-    ({"toolchain": {"qnn": "2.47.0"}}, JUDGES | {"plan", "lower", "run"}),
+    ({"toolchain": {"qnn": "2.47.0"}}, JUDGES | {"plan", "lower", "simulate", "run"}),
     ({"model": {"args": {"classes": 3}}}, MODEL),
     ({"model": {"outputs": ["0"]}}, MODEL),
     ({"model": {"constants": {"get_size": 3}}}, {"lower"}),

@@ -88,12 +88,16 @@ def traced_in(folder, model, samples, driver):
 
 
 def with_a_reference(folder, common):
-    """Runs that stage, and gives the job of a comparison with it, but for the file's answers."""
+    """Runs the module and the graph, and gives the job of a comparison, but for the file's answers."""
     (out := folder / "reference").mkdir()
     job = common | {"most_bytes": None, "spare": []}
     result = reference.run(job, dataclasses.replace(context_in(folder), out=out))
     (out / RESULT_FILE).write_text(json.dumps(result))
     references = [f"reference/{answers_file(it['index'])}" for it in common["samples"]]
+    (out := folder / "graph").mkdir()
+    runner = {"kind": "graph", "graphs": job["graphs"], "sdk": job["sdk"], "plan": PLAN_FILE}
+    run.run(job | {"runner": runner}, dataclasses.replace(context_in(folder), out=out))
+    job["simulated"] = [it.replace("reference/", "graph/") for it in references]
     job |= {"reference": f"reference/{RESULT_FILE}", "references": references}
     return job | {"plan": PLAN_FILE, "metric": None, "slices": {}, "drawn": len(references)}
 

@@ -235,6 +235,17 @@ def _run_job(attempt: Attempt, earlier: Results) -> Job:
     return jobs.RunJob(runner=runner, script=_script(attempt, earlier), samples=[*drawn, *picked])
 
 
+def _simulate_job(attempt: Attempt, earlier: Results) -> Job:
+    runner = jobs.OnTheGraph(
+        kind="graph",
+        graphs=_graphs(attempt, earlier),
+        sdk=attempt.sdk,
+        plan=f"results/{plan_of(attempt, earlier)}",
+    )
+    drawn, picked = _judged(attempt, earlier, None)
+    return jobs.RunJob(runner=runner, script=_script(attempt, earlier), samples=[*drawn, *picked])
+
+
 def _compare_job(attempt: Attempt, earlier: Results) -> Job:
     """Before the file has run, this is the survey of all samples."""
     drawn, picked = _judged(attempt, earlier, attempt.most_runs if RUN in earlier else None)
@@ -249,6 +260,7 @@ def _compare_job(attempt: Attempt, earlier: Results) -> Job:
         drawn=len(drawn),
         reference=earlier[REFERENCE].name(RESULT_FILE),
         references=[earlier[REFERENCE].name(it) for it in files],
+        simulated=[earlier[SIMULATE].name(it) for it in files] if SIMULATE in earlier else [],
         answers=[earlier[RUN].name(it) for it in files] if RUN in earlier else [],
         metric=metric,
         users_metric=users_metric,
@@ -317,9 +329,17 @@ REFERENCE: Stage[results.ReferenceResult] = Stage(
     is_of_the_float_model=True,
     is_divisible=lambda attempt: True,
 )
+SIMULATE: Stage[results.RunResult] = Stage(
+    name="simulate",
+    after=(DRAW, TRACE, PLAN, REFERENCE),
+    job=_simulate_job,
+    is_needed=lambda it: _evaluates(it) and it.draft["quantization"]["kind"] != "float",
+    subject=PLAN.subject,
+    is_divisible=lambda attempt: True,
+)
 SURVEY: Stage[results.SurveyResult] = Stage(
     name="survey",
-    after=(DRAW, TRACE, PLAN, REFERENCE),
+    after=(DRAW, TRACE, PLAN, REFERENCE, SIMULATE),
     job=_compare_job,
     is_needed=lambda attempt: _evaluates(attempt) and attempt.most_runs is not None,
     subject=PLAN.subject,
@@ -333,7 +353,7 @@ RUN: Stage[results.RunResult] = Stage(
 )
 COMPARE: Stage[results.CompareResult] = Stage(
     name="compare",
-    after=(DRAW, TRACE, PLAN, REFERENCE, SURVEY, RUN),
+    after=(DRAW, TRACE, PLAN, REFERENCE, SIMULATE, SURVEY, RUN),
     job=_compare_job,
     is_needed=lambda it: _evaluates(it) and not (it.device and it.device["answers"] is None),
     is_divisible=lambda attempt: True,
@@ -343,7 +363,7 @@ Lane = tuple[Stage[Any], ...]
 ROUTE: tuple[tuple[Lane, ...], ...] = (
     ((DRAW,),),
     ((TRACE, PLAN),),
-    ((LOWER, SHARE), (REFERENCE, SURVEY)),
+    ((LOWER, SHARE), (REFERENCE, SIMULATE, SURVEY)),
     ((RUN, COMPARE),),
 )
 STAGES = tuple(stage for lanes in ROUTE for lane in lanes for stage in lane)

@@ -10,8 +10,9 @@ from toolchain.catalog.passes import Kind
 from toolchain.protocol.signatures import Signature
 
 StageName = Literal[
-    "draw", "trace", "plan", "lower", "share", "reference", "survey", "run", "compare", "locate"
-]
+    "draw", "trace", "plan", "lower", "share", "reference", "simulate", "survey", "run", "compare",
+    "locate",
+]  # fmt: skip
 
 
 class Code(TypedDict):
@@ -198,8 +199,15 @@ class OnADevice(TypedDict):
     answers: str | None  # with none yet, the calls are written out for it
 
 
+class OnTheGraph(TypedDict):
+    kind: Literal["graph"]
+    graphs: Graphs
+    sdk: LockedSdk | None
+    plan: str
+
+
 class RunJob(TypedDict):
-    runner: OnTheHost | OnADevice
+    runner: OnTheHost | OnADevice | OnTheGraph
     script: Script
     samples: list[Sample]
 
@@ -213,6 +221,7 @@ class CompareJob(TypedDict):
     drawn: int  # how many of the first are a fair draw; the others were picked
     reference: str  # that stage's result
     references: list[str]  # the module's answers, for each sample
+    simulated: list[str]  # the quantized graph's; none at a float precision
     answers: list[str]  # the file's; none without a file
     metric: str | None  # in the catalog; gates judge this one
     users_metric: Code | None

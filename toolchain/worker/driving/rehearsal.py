@@ -40,10 +40,12 @@ class Rehearsal:
         if driver:
             driver = {**driver, "constants": built.task.constants | driver["constants"]}
         self._driving = Driving(driver, names, seed, context)
+        self.answers: list[list[torch.Tensor]] = []  # to a driver's calls on the last sample
         self.failures: dict[tuple[str, str], Exception | None] = {}  # None once one has worked
 
     def calls_of(self, inputs: Inputs, index: int) -> list[Call]:
         calls: list[Call] = []
+        self.answers = []
         copies: dict[int, torch.Tensor] = {}
         stale: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
 
@@ -65,6 +67,7 @@ class Rehearsal:
             if any(id(tensor) in stale for tensor in call.inputs):
                 raise RecipeMismatch(_CHANGES_ITS_INPUT.format(method=call.method))
             outputs, nesting, changed = self.runner.examine(own)
+            self.answers.append([*map(plain, outputs.values())])
             stale.update({id(call.inputs[n]): call.inputs[n] for n in changed})
             if not is_known:
                 signature["outputs"], signature["returns"] = list(outputs), nesting

@@ -19,6 +19,7 @@ from toolchain.worker.process.messages import dump_stacks_on_request
 
 STAGE_MODULES = {it: f"toolchain.worker.stages.{it}" for it in get_args(StageName)}
 STAGE_MODULES["share"] = STAGE_MODULES["lower"]  # with other options
+STAGE_MODULES["simulate"] = STAGE_MODULES["run"]  # with the quantized graph as the runner
 
 
 def run_task(task: Task, context: Context, import_error: Exception | None) -> None:

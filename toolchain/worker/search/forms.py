@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
@@ -13,13 +12,12 @@ from toolchain.protocol.results import Layer, ReferenceResult, Texts
 from toolchain.worker.backends.base import Backend
 from toolchain.worker.core.calls import Call, signature
 from toolchain.worker.core.errors import BackendFault, InputError
-from toolchain.worker.core.trees import load_tree, save_tree
+from toolchain.worker.core.trees import load_tree
 from toolchain.worker.core.user_code import find
-from toolchain.worker.driving.free_run import Performer
 from toolchain.worker.driving.runs import Evaluation, Scripted, judged_answers
 from toolchain.worker.export import data_dependence
 from toolchain.worker.export.stored import Exported
-from toolchain.worker.graph.program import Methods, modules_of
+from toolchain.worker.graph.program import copied, modules_of
 from toolchain.worker.measure.closeness import SQNR_LIMIT, Tally
 from toolchain.worker.measure.comparisons import Form, Scored
 from toolchain.worker.measure.drift import driven_db
@@ -34,14 +32,13 @@ from toolchain.worker.search.layers import layers_alone, without_observers, wors
 
 
 class Forms:
-    """Earlier stages have kept the answers of the module and the file. The graph runs here."""
+    """Earlier stages have kept the answers of each."""
 
-    def __init__(
-        self, job: CompareJob, context: Context, backend: Backend, plan: Plan, folder: Path
-    ) -> None:
+    def __init__(self, job: CompareJob, context: Context) -> None:
         self._job, self._context, self._onednn = job, context, job["graphs"]["onednn"]
         exported, script = Exported(job["graphs"], context.work), job["script"]
-        methods, self._task = exported.methods(), exported.built.task
+        self._methods = methods = exported.methods()
+        self._task = exported.built.task
         self.reference: ReferenceResult = json.loads((context.work / job["reference"]).read_text())
         self._views = Views(methods, script["traced"], self.reference["parts"], job["slices"])
         self._described = TASKS.get(job["graphs"]["model"]["task"], UNSTATED)
@@ -54,19 +51,16 @@ class Forms:
         self._sized_by_data = [op for it in modules for op in data_dependence.sized_by_data(it)]
         self._exported = MethodsRunner(methods, self._onednn)
         indices = [sample["index"] for sample in job["samples"]]
-        files: dict[Form, list[Path]] = {"float": [context.work / it for it in job["references"]]}
-        self._quantized: Methods = {}
-        if plan["quantization"]["kind"] != "float":
-            prepared = Quantizing(exported.methods(), backend, plan).observe().calibrate()
-            self._twins = {
-                name: without_observers(it.module) for name, it in prepared.methods.items()
-            }
-            self._quantized = prepared.convert().methods
-            files["quantized"] = [folder / str(index) for index in indices]
-        self._graph = MethodsRunner(self._quantized, self._onednn).shared_by_forks()
-        if job["answers"]:
-            files["pte"] = [context.work / it for it in job["answers"]]
-        self._files = {form: dict(zip(indices, it, strict=True)) for form, it in files.items()}
+        files: dict[Form, list[str]] = {
+            "float": job["references"],
+            "quantized": job["simulated"],
+            "pte": job["answers"],
+        }
+        self._files = {
+            form: {index: context.work / it for index, it in zip(indices, names, strict=True)}
+            for form, names in files.items()
+            if names
+        }
 
     def _metric(self, name: str) -> Metric:
         if name == OF_THE_USER.name and (code := self._job["users_metric"]):
@@ -78,12 +72,7 @@ class Forms:
         return {form: load_tree(files[sample["index"]]) for form, files in self._files.items()}
 
     def score(self, share: Sequence[Sample]) -> Iterator[dict[Form, Scored]]:
-        """Keeps the quantized graph's answers, until `take_views`."""
-        performer = Performer(self._job["script"], self._context)
         for sample, scripted in zip(share, self.evaluation.each(share), strict=True):
-            if self._quantized:
-                answers = performer.perform(self._graph, scripted, shows=False)
-                save_tree(answers, self._files["quantized"][sample["index"]])
             yield self._scored(self._read(sample), scripted.loaded.label)
 
     def _scored(self, performed: dict[Form, Any], label: Any) -> dict[Form, Scored]:
@@ -111,10 +100,8 @@ class Forms:
                 scored[form] = Scored(own.score, Regret().observe(answer), drift)
         return scored
 
-    def take_views(self, sample: Sample) -> dict[Form, dict[str, View]]:
+    def views(self, sample: Sample) -> dict[Form, dict[str, View]]:
         performed = self._read(sample)
-        if self._quantized:
-            self._files["quantized"][sample["index"]].unlink()
         for form, each in performed.items():
             self._require_alike(performed["float"], each, is_the_file=form == "pte")
         views, reference = self._views, performed["float"]
@@ -160,15 +147,17 @@ class Forms:
         )
         return min(figures, default=SQNR_LIMIT)
 
-    def worst_layers(self, scripted: Scripted) -> list[Layer]:
+    def worst_layers(self, scripted: Scripted, backend: Backend, plan: Plan) -> list[Layer]:
         """On the last call of each method."""
-        last: dict[str, Call] = {}
-        for each in reversed(scripted.runs) if self._quantized else ():
+        if "quantized" not in self._files:
+            return []
+        prepared = Quantizing(copied(self._methods), backend, plan).observe().calibrate()
+        twins = {name: without_observers(it.module) for name, it in prepared.methods.items()}
+        quantized, last = prepared.convert().methods, dict[str, Call]()
+        for each in reversed(scripted.runs):
             last |= {it.method: it for it in self._exported.whole_calls(each.calls)}
         return worst_of(
             layer
             for name, call in last.items()
-            for layer in layers_alone(
-                self._twins[name], self._quantized[name].module, call, self._onednn
-            )
+            for layer in layers_alone(twins[name], quantized[name].module, call, self._onednn)
         )

@@ -1,8 +1,6 @@
-"""Run the quantized graph, and compare its answers and the file's with the module's."""
+"""Compare the answers of the quantized graph and of the file with the module's."""
 
 import json
-import tempfile
-from pathlib import Path
 
 from toolchain.protocol.jobs import CompareJob, Plan, Sample
 from toolchain.protocol.results import FAITHFUL_DB, CompareResult, Texts, WorstSample
@@ -21,12 +19,14 @@ Worst = list[tuple[float, Sample]]
 
 
 def run(job: CompareJob, context: Context) -> CompareResult:
+    plan: Plan = json.loads((context.work / job["plan"]).read_text())
+    backend = set_up_backend(plan["backend"], job["sdk"])
     result, forms, worst = compared(job, context)
     faithful = list[float]()
     each = forms.evaluation.each([sample for _, sample in worst])
     for (figure, sample), scripted in zip(worst, each, strict=True):
         if not result["worst_samples"]:
-            result["layers"] = forms.worst_layers(scripted)
+            result["layers"] = forms.worst_layers(scripted, backend, plan)
         # One sample may differ by a tie, which two kernels break differently.
         if not faithful or (len(faithful) == 1 and faithful[0] < FAITHFUL_DB):
             faithful.append(forms.export_db(sample, scripted))
@@ -41,25 +41,22 @@ def run(job: CompareJob, context: Context) -> CompareResult:
 
 def compared(job: CompareJob, context: Context) -> tuple[CompareResult, Forms, Worst]:
     """The worst samples are the file's, or without one the quantized graph's."""
-    plan: Plan = json.loads((context.work / job["plan"]).read_text())
-    backend = set_up_backend(plan["backend"], job["sdk"])
     samples, figures, texts = job["samples"], Worst(), list[Texts]()
-    with tempfile.TemporaryDirectory() as folder:
-        forms = Forms(job, context, backend, plan, Path(folder))
-        drawn, picked = (
-            Comparisons(forms.reference["usual"], forms.metrics, job["metric"]) for _ in range(2)
-        )
-        # Helpers run the graph. The outputs are summed here, in the order of the samples.
-        for position, sent in enumerate(fan_out(forms.score, samples, context)):
-            sample, is_drawn = samples[position], position < job["drawn"]
-            views, scored = forms.take_views(sample), {it: Scored(*sent[it]) for it in sent}
-            least = (drawn if is_drawn else picked).add(views, scored)
-            if not is_drawn and sample in forms.reference["unusual"]:
-                drawn.add_peaks(views)
-            if least:
-                figures.append((least["pte" if "pte" in least else "quantized"], sample))
-            if position < min(SAMPLES_TO_SHOW, job["drawn"]):
-                texts += forms.texts(sample)
+    forms = Forms(job, context)
+    drawn, picked = (
+        Comparisons(forms.reference["usual"], forms.metrics, job["metric"]) for _ in range(2)
+    )
+    # Helpers score the samples. The outputs are summed here, in the order of the samples.
+    for position, sent in enumerate(fan_out(forms.score, samples, context)):
+        sample, is_drawn = samples[position], position < job["drawn"]
+        views, scored = forms.views(sample), {it: Scored(*sent[it]) for it in sent}
+        least = (drawn if is_drawn else picked).add(views, scored)
+        if not is_drawn and sample in forms.reference["unusual"]:
+            drawn.add_peaks(views)
+        if least:
+            figures.append((least["pte" if "pte" in least else "quantized"], sample))
+        if position < min(SAMPLES_TO_SHOW, job["drawn"]):
+            texts += forms.texts(sample)
     floats, why = drawn.totals("float"), _NO_METHOD_FOR_A_SIZE if drawn.lacks_results else None
     result = CompareResult(
         float=floats.scores(),

@@ -20,7 +20,7 @@ from toolchain.worker.core.errors import RecipeMismatch
 from toolchain.worker.core.trees import load_tree, save_tree
 from toolchain.worker.driving.free_run import Performer
 from toolchain.worker.driving.rehearsal import CALLS_NOTHING, Rehearsal
-from toolchain.worker.driving.runs import Evaluation, save_runs
+from toolchain.worker.driving.runs import Evaluation, judged_answers, save_runs
 from toolchain.worker.export.stored import Exported
 from toolchain.worker.graph.origins import origins_of
 from toolchain.worker.graph.program import Methods
@@ -82,8 +82,12 @@ class _Module:
         performer = Performer(script, context)
         evaluation = Evaluation(script, self._job["samples"], context)
         for scripted in evaluation.each(share, self._record if script["driver"] else None):
+            runner, known = self._rehearsal.runner, self._rehearsal.answers
+            self._rehearsal.answers = []
             with quick_kernels(self.onednn):
-                performed = performer.perform(self._rehearsal.runner, scripted)
+                if not known or self.traced["sizes"]:
+                    known = list(judged_answers(runner, scripted.runs))
+                performed = performer.from_answers(known, runner, scripted, shows=True)
             yield performed
 
     def keep_answers(self, samples: list[Sample], most_bytes: int | None) -> list[Sample]:
