@@ -88,7 +88,7 @@ def traced_in(folder, model, samples, driver):
 
 
 def with_a_reference(folder, common):
-    """Runs the module and the graph, and gives the job of a comparison, but for the file's answers."""
+    """Runs the module and the graph, and gives the job that compares them."""
     (out := folder / "reference").mkdir()
     job = common | {"most_bytes": None, "spare": []}
     result = reference.run(job, dataclasses.replace(context_in(folder), out=out))
