@@ -30,15 +30,24 @@ class Convolution:
         if tiled := self._tiling(image.shape):
             result = winograd.convolved(image[0].permute(1, 2, 0), self._transformed(), tiled)
             return (result if bias is None else result.add_(bias))[None].permute(0, 3, 1, 2)
-        if max(*self.dilation, *self.padding) >= _WIDE_DILATION:
+        if self._is_by_taps:
             return self._tap_by_tap(image, bias)
         geometry = self.padding, self.stride, self.dilation, self.groups
         return self._direct("whole", image, self.weight, bias, *geometry)
 
     def prepare(self, shape: Sequence[int]) -> None:
-        """Winograd's weights are four times as large, so processes should share them."""
+        """Lays the weight out for pictures of this shape, so that processes can share that."""
         if self._tiling(shape):
             self._transformed()
+        elif self._is_by_taps:
+            self._tap_by_tap(torch.zeros(*shape), None)
+        else:
+            geometry = self.padding, self.stride, self.dilation, self.groups
+            self._laid_out("whole", shape, self.weight, *geometry)
+
+    @property
+    def _is_by_taps(self) -> bool:
+        return max(*self.dilation, *self.padding) >= _WIDE_DILATION
 
     def _tiling(self, shape: Sequence[int]) -> winograd.Tiling | None:
         is_plain = self.weight.shape[2:] == (3, 3) and self.stride == [1, 1] and self.groups == 1
@@ -53,13 +62,17 @@ class Convolution:
             self._packed["winograd"] = winograd.transformed(self.weight.detach())
         return self._packed["winograd"]
 
-    def _direct(self, key: object, image: Any, weight: Any, bias: Any, *geometry: Any) -> Any:
+    def _laid_out(self, key: object, shape: Sequence[int], weight: Any, *geometry: Any) -> Any:
         if key not in self._packed:
             self._packed[key] = torch.ops.mkldnn._reorder_convolution_weight(
-                weight.contiguous(), *geometry, list(image.shape)
+                weight.detach().contiguous(), *geometry, list(shape)
             )
+        return self._packed[key]
+
+    def _direct(self, key: object, image: Any, weight: Any, bias: Any, *geometry: Any) -> Any:
+        packed = self._laid_out(key, image.shape, weight, *geometry)
         return torch.ops.mkldnn._convolution_pointwise(
-            image, self._packed[key], bias, *geometry, "none", [], ""
+            image, packed, bias, *geometry, "none", [], ""
         )
 
     def _tap_by_tap(self, image: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:

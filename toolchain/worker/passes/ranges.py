@@ -39,6 +39,7 @@ class Calibration:
     def __init__(self, study: Study) -> None:
         self._study, self._observer = study, OBSERVERS[str(study.plan["quantization"]["observer"])]
         self.methods = study.observed(self._observer).methods
+        study.let_go_of_the_model()
         self.sightings = Sightings(self.methods)
         each = self._shown() if self._observer is HistogramObserver else self._replayed()
         called = {method for methods in each for method in methods}

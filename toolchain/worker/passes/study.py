@@ -8,7 +8,7 @@ from torchao.quantization.pt2e import MinMaxObserver
 
 from toolchain.protocol import digest
 from toolchain.protocol.jobs import PlanJob, Sample
-from toolchain.protocol.signatures import SAMPLES_WITH_EXTRA_RUNS
+from toolchain.protocol.signatures import SAMPLES_WITH_EXTRA_RUNS, varying_axes
 from toolchain.worker.core.calls import Run
 from toolchain.worker.data.samples import Samples
 from toolchain.worker.driving.rehearsal import EXTREMES, Rehearsal
@@ -46,15 +46,30 @@ class Study:
         value: _Value = self._kept[key]
         return value
 
+    def let_go_of_the_model(self) -> None:
+        """A quantizer folds batch norms into a copy of the weights, and one copy is enough."""
+        if not self._is_rehearsed:
+            vars(self).pop("exported", None)
+
+    @property
+    def _is_rehearsed(self) -> bool:
+        script = self._job["script"]
+        signatures = script["traced"]["signatures"].values()
+        return bool(script["driver"]) or any(any(varying_axes(it)) for it in signatures)
+
     def runs(self, share: Sequence[Sample], *, with_extremes: bool) -> Iterator[list[Run]]:
-        script, drawn, built = self._job["script"], self.samples, self.exported.built
+        script, drawn = self._job["script"], self.samples
         driver, traced, seed = script["driver"], script["traced"], script["seed"]
-        samples = Samples(script["data"], seed, self.context)
-        rehearsal = Rehearsal(built, driver, traced["signatures"], seed, self.context)
+        samples, rehearsal = Samples(script["data"], seed, self.context), None
+        if self._is_rehearsed:
+            built = self.exported.built
+            rehearsal = Rehearsal(built, driver, traced["signatures"], seed, self.context)
         for sample, loaded in zip(share, samples.each(share), strict=True):
-            runs = [Run(rehearsal.calls_of(loaded.inputs, sample["index"]))]
-            if with_extremes and sample in drawn[:SAMPLES_WITH_EXTRA_RUNS]:
-                runs += rehearsal.at_other_sizes(runs[0].calls, EXTREMES)
+            runs = [Run([loaded.call])]
+            if rehearsal:
+                runs = [Run(rehearsal.calls_of(loaded.inputs, sample["index"]))]
+                if with_extremes and sample in drawn[:SAMPLES_WITH_EXTRA_RUNS]:
+                    runs += rehearsal.at_other_sizes(runs[0].calls, EXTREMES)
             if traced["keeps_state"] and not driver:
                 runs[0] = in_a_row(samples, drawn, sample)
             yield for_a_target(runs, traced)
