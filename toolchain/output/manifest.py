@@ -21,6 +21,7 @@ from toolchain.protocol.results import (
     Scores,
     Traffic,
 )
+from toolchain.recipe.described import WithDocstrings
 from toolchain.recipe.fields import JSON_SCHEMA_DIALECT
 from toolchain.recipe.lock import first_fault
 
@@ -37,7 +38,7 @@ _FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
 
 
 class _Part(BaseModel):
-    model_config = ConfigDict(extra="allow", defer_build=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="allow", defer_build=True)
 
 
 class GateResult(_Part):
@@ -219,7 +220,8 @@ def gated_metric(scores: Scores) -> str | None:
 
 
 def manifest_schema() -> dict[str, Any]:
-    return {"$schema": JSON_SCHEMA_DIALECT, **Manifest.model_json_schema()}
+    schema = Manifest.model_json_schema(schema_generator=WithDocstrings)
+    return {"$schema": JSON_SCHEMA_DIALECT, **schema}
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from toolchain.recipe import schema
+from toolchain.recipe.described import WithDocstrings
 from toolchain.recipe.fields import JSON_SCHEMA_DIALECT
 
 _NULL = {"type": "null"}
@@ -10,7 +11,7 @@ _NULL = {"type": "null"}
 
 def json_schema() -> dict[str, Any]:
     """Under `extends` any key may be missing, and any may be null."""
-    result = schema.Recipe.model_json_schema()
+    result = schema.Recipe.model_json_schema(schema_generator=WithDocstrings)
     result["properties"]["extends"] = {"type": "string"}
     for section in (result, *result["$defs"].values()):
         section.pop("required", None)
