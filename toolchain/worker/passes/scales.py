@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.fx import GraphModule, Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from toolchain.protocol.results import Repair
+from toolchain.worker.graph.channels import COPIES, RESHAPES, are_equal, axis_after, channel_axis
 from toolchain.worker.graph.editing import add_constant, arguments_of
 from toolchain.worker.graph.magnitudes import dtype_of, plain_name
 from toolchain.worker.graph.nodes import BIASED_OPS, STAYS_FLOAT, op_name, repair_of
@@ -23,9 +23,6 @@ from toolchain.worker.passes.base import Pass, Use
 
 IS_SCALED = "scaled"  # a key of a layer's meta
 _LAYERS = {*BIASED_OPS, "conv_transpose1d"}
-_RESHAPES = ("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze")
-_COPIES = ("contiguous", "clone", "detach", "alias", "to")
-_DROPOUTS = ("dropout", "feature_dropout")
 _LIKE_ANOTHER = ("type_as", "expand_as")
 _MOST_ADDED_SPREAD = 4  # between the channels of an output; two bits
 
@@ -61,12 +58,12 @@ class _Folder:
             return False
         if dtype_of(layer) != torch.float32 or given["weight"].meta["val"].dim() < 2:
             return False
-        steps = list(self._steps_after(layer, _channel_axis(layer)))
+        steps = list(self._steps_after(layer, channel_axis(layer)))
         # A single number treats all channels alike, so it costs no accuracy.
         if not any(it.is_by_channel for it in steps):
             return False
         weight = self._value(given["weight"])
-        channels = layer.meta["val"].shape[_channel_axis(layer)]
+        channels = layer.meta["val"].shape[channel_axis(layer)]
         scale = torch.ones(channels, dtype=torch.float64)
         bias = old_bias = scale * (self._value(given["bias"]) if given["bias"] else 0)
         for step in steps:
@@ -112,7 +109,7 @@ class _Folder:
                     return
                 yield step
             else:
-                axis = _axis_after(node, source, axis)
+                axis = axis_after(node, source, axis)
             source = node
 
     def _step(self, node: Node, source: Node, axis: int) -> _Step | None:
@@ -188,40 +185,13 @@ def _readers(node: Node) -> list[Node]:
     ]
 
 
-def _are_equal(one: Any, other: Any) -> bool:
-    return statically_known_true(one == other)
-
-
 def _have_one_shape(node: Node, other: Node) -> bool:
     shapes = node.meta["val"].shape, other.meta["val"].shape
-    return len(shapes[0]) == len(shapes[1]) and all(map(_are_equal, *shapes))
-
-
-def _channel_axis(layer: Node) -> int:
-    return int(layer.meta["val"].dim() - arguments_of(layer)["weight"].meta["val"].dim() + 1)
-
-
-def _axis_after(node: Node, source: Node, axis: int) -> int | None:
-    """Where the channels lie after an op that only moves values. None after any other."""
-    name, before, after = plain_name(node), source.meta["val"].shape, node.meta["val"].shape
-    if node.args[0] is not source:
-        return None
-    if name in _COPIES or (name in _DROPOUTS and not arguments_of(node)["train"]):
-        return axis
-    if name == "permute":
-        return [it % len(before) for it in node.args[1]].index(axis)
-    if name == "transpose":
-        one, other = (it % len(before) for it in node.args[1:3])
-        return int({one: other, other: one}.get(axis, axis))
-    for place, size in enumerate(after if name in _RESHAPES else ()):
-        inner = math.prod(after[place + 1 :]), math.prod(before[axis + 1 :])
-        if _are_equal(size, before[axis]) and _are_equal(*inner):
-            return place
-    return None
+    return len(shapes[0]) == len(shapes[1]) and all(map(are_equal, *shapes))
 
 
 def _is_an_output(node: Node) -> bool:
-    moves = (*_RESHAPES, *_COPIES, "permute", "transpose", "cat", "stack")
+    moves = (*RESHAPES, *COPIES, "permute", "transpose", "cat", "stack")
     return any(
         it.op == "output" or (op_name(it) in moves and _is_an_output(it)) for it in node.users
     )

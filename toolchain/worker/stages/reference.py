@@ -14,7 +14,7 @@ from toolchain.protocol import answers_file, calls_file
 from toolchain.protocol.jobs import ReferenceJob, Sample
 from toolchain.protocol.results import Part, ReferenceResult
 from toolchain.protocol.signatures import FEW_SAMPLES
-from toolchain.worker.core.calls import Call, Inputs, Run, qualified
+from toolchain.worker.core.calls import Call, Inputs, Run
 from toolchain.worker.core.determinism import quick_kernels
 from toolchain.worker.core.errors import RecipeMismatch
 from toolchain.worker.core.trees import load_tree, save_tree
@@ -22,11 +22,8 @@ from toolchain.worker.driving.free_run import Performer
 from toolchain.worker.driving.rehearsal import CALLS_NOTHING, Rehearsal
 from toolchain.worker.driving.runs import Evaluation, judged_answers, save_runs
 from toolchain.worker.export.stored import Exported
-from toolchain.worker.graph.origins import origins_of
-from toolchain.worker.graph.program import Methods
-from toolchain.worker.measure.parts import parts_by_origin, parts_by_value
+from toolchain.worker.measure.output_parts import parts_of
 from toolchain.worker.measure.rarity import Usual, usual_of
-from toolchain.worker.measure.scales import Scales, profile_of
 from toolchain.worker.measure.views import Views
 from toolchain.worker.models.building import Built
 from toolchain.worker.process.context import Context
@@ -47,7 +44,7 @@ def run(job: ReferenceJob, context: Context) -> ReferenceResult:
     if built.task.token_outputs:  # its scores have one scale, and KL weighs each token
         return result
     methods = exported.methods()
-    result["parts"] = _parts(methods, module, evaluated)
+    result["parts"] = parts_of(methods, module.traced, module.onednn, map(module.read, evaluated))
     views = Views(methods, module.traced, result["parts"])
 
     def ends_of_spare(share: Sequence[Sample]) -> Iterator[Ends]:
@@ -114,24 +111,6 @@ class _Module:
 
     def read(self, sample: Sample) -> dict[str, Any]:
         return load_tree(self._files(sample)[0])
-
-
-def _parts(methods: Methods, module: _Module, samples: list[Sample]) -> dict[str, list[Part]]:
-    parts = {
-        qualified(method, name): parts_by_origin(origins)
-        for method, program in methods.items()
-        for name, origins in origins_of(program, module.onednn).items()
-    }
-    views, scales, shapes = Views(methods, module.traced), dict[str, Scales](), {}
-    for sample in samples:
-        for name, view in views.of(module.read(sample)).items():
-            for tensor in view.tensors if view.kind.name == "values" and not view.run else ():
-                scales.setdefault(name, Scales()).add(profile_of(tensor))
-                shapes[name] = tensor.shape
-    for name, each in scales.items():
-        known = parts.get(name, [])
-        parts[name] = known + parts_by_value(each, shapes[name], known)
-    return {name: it for name, it in parts.items() if it}
 
 
 def _ends(views: Views, performed: dict[str, Any]) -> Ends:
