@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from toolchain.catalog.budgets import Reading
 from toolchain.catalog.options import Option
 
 Args = dict[str, Any]
@@ -23,7 +24,7 @@ class Task:
     name: str
     loader: str  # for a Hub model
     metrics: tuple[str, ...] = ()  # gates judge the first that the labels fit
-    scores_classes: bool | None = False  # None leaves it to the look of the first output
+    reading: Reading | None = "values"  # None leaves it to the look of the first output
     worker: str = "toolchain.worker.models.task:Task"  # the class that reads its model's answers
     # All else is about its Hub models, which the module of the task's name builds.
     args: tuple[Option, ...] = ()
@@ -36,6 +37,10 @@ class Task:
     needs: str = ""  # the same in words
 
     @property
+    def scores_classes(self) -> bool | None:
+        return None if self.reading is None else self.reading == "classes"
+
+    @property
     def module(self) -> str:
         return f"{_WORKER}.{self.name.replace('-', '_')}"
 
@@ -46,7 +51,7 @@ def _with_a_chunk(args: Args) -> Args:
     return args | {"chunk": args["chunk"] or min(128, args["context"] // 2)}
 
 
-UNSTATED = Task(name="", loader="", metrics=("miou", "top1", "top5"), scores_classes=None)
+UNSTATED = Task(name="", loader="", metrics=("miou", "top1", "top5"), reading=None)
 
 # What the Hub calls a classifier whose samples are two texts.
 NAMES_FOR_PAIRS = ("text-ranking", "zero-shot-classification")
@@ -60,22 +65,28 @@ TASKS = {
             heads=r"\w+ForSequenceClassification",
             needs="a head that scores a whole text",
             metrics=("top1", "top5"),
-            scores_classes=True,
+            reading="classes",
         ),
-        Task(name="feature-extraction", loader="text", other_names=("sentence-similarity",)),
+        Task(
+            name="feature-extraction",
+            loader="text",
+            reading="embedding",
+            other_names=("sentence-similarity",),
+        ),
         Task(
             name="image-classification",
             loader="image-folder",
             heads=r"\w+ForImageClassification\w*",
             needs="a head that scores a whole picture",
             metrics=("top1", "top5"),
-            scores_classes=True,
+            reading="classes",
         ),
-        Task(name="image-feature-extraction", loader="image-folder"),
+        Task(name="image-feature-extraction", loader="image-folder", reading="embedding"),
         Task(
             name="text-generation",
             loader="text",
             metrics=("next_token", "perplexity"),
+            reading="tokens",
             worker=f"{_WORKER}.text_generation:Generation",
             args=(
                 Option("context", int, 512, "The tokens that it holds.", {"ge": 4, "le": 2**20}),
@@ -92,6 +103,7 @@ TASKS = {
             name="automatic-speech-recognition",
             loader="audio-folder",
             metrics=("word_accuracy", "wer", "words_as_float", "wer_against_float"),
+            reading="tokens",
             worker=f"{_WORKER}.automatic_speech_recognition:Transcription",
             args=(
                 Option("language", str, None, "The language that is spoken."),

@@ -121,6 +121,8 @@ def _judged(artifact: Artifact, walk: Walk, inputs: Inputs) -> Judgement:
     results = judge_accuracy(artifact.model_copy(update={"evaluation": accuracy}), gates)
     has_no_metric = bool(walk.results[RUN].values["without_a_result"])
     judged = [it for it in results if not (has_no_metric and it.gate in _METRIC_GATES)]
+    if artifact.evaluation and not any(it.is_budget for it in artifact.gates):
+        judged = [it for it in judged if it.passed or not it.is_budget]  # its build had none
     privacy = privacy_of(inputs, [walk], {}, walk.results[RUN].work)
     judged = [it.model_copy(update={"detail": privacy.sentence(it.detail)}) for it in judged]
     return Judgement(privacy.figures(accuracy), judged, has_no_metric)

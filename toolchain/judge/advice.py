@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from toolchain.catalog.budgets import LEAST_SQNR_DB
 from toolchain.judge.floors import value_outputs
 from toolchain.judge.metric_gates import min_metric
 from toolchain.output.manifest import Artifact
-from toolchain.recipe.targets import LEAST_SQNR_DB, Gates, Target
+from toolchain.recipe.targets import Gates, Target
 
 _ON_A_PEDESTAL_DB = 20  # between an output's SQNR and that of what varies in it
 
@@ -36,8 +37,18 @@ def advice_on(artifact: Artifact, target: Target, gates: Gates) -> Iterator[str]
         )
     elif artifact.lost_in == "quantization":
         yield f"The loss comes from quantization: {_in_quantization(artifact, target)}"
+    if over := [it.gate for it in artifact.gates if it.is_budget and not it.passed]:
+        yield _about_the_budget(over[0])
     if artifact.lost_in and is_off:
         yield f"These repairs are off, and may be needed: {', '.join(is_off)}."
+
+
+def _about_the_budget(gate: str) -> str:
+    task = " If it scores classes or gives an embedding, state `model.task`."
+    return (
+        "The recipe states no accuracy gate, so a budget applies. To accept a greater loss, set "
+        f"the gate `{gate}`.{task if gate == 'min_sqnr_db' else ''}"
+    )
 
 
 def _in_quantization(artifact: Artifact, target: Target) -> str:

@@ -5,9 +5,10 @@ docs/explanation/accuracy.md gives the measurements behind each threshold.
 
 from collections.abc import Iterator
 
+from toolchain.catalog.budgets import LEAST_SQNR_DB
 from toolchain.output.manifest import GateResult
 from toolchain.protocol.results import RUINED_SAMPLE_DB, Closeness, Comparison
-from toolchain.recipe.targets import LEAST_SQNR_DB, Gates
+from toolchain.recipe.targets import Gates
 
 LEAST_VARYING_DB = 3.0
 MOST_RUINED_SHARE = 0.25

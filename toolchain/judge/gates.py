@@ -4,11 +4,13 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
 from toolchain.catalog.backends import BACKENDS
+from toolchain.catalog.budgets import BUDGETS, LEAST_SQNR_DB
 from toolchain.judge import floors
+from toolchain.judge.budgets import budget_gates, has_a_budget_of_regret
 from toolchain.judge.metric_gates import metric_gates, min_metric
 from toolchain.output.manifest import Artifact, GateResult, LostIn, Manifest
 from toolchain.protocol.results import FAITHFUL_DB, Accuracy, Comparison, CpuOp
-from toolchain.recipe.targets import LEAST_SQNR_DB, Gates, allowed_growth
+from toolchain.recipe.targets import Gates, allowed_growth
 from toolchain.recipe.units import format_size
 
 FLOOR_PARTITIONS = 1
@@ -35,7 +37,8 @@ def judge_accuracy(artifact: Artifact, gates: Gates) -> list[GateResult]:
     if accuracy["float"]["samples"] > file["samples"]:
         # The graph has seen more samples than the file, and the file is no better than it.
         failed = {it.gate for it in results if not it.passed}
-        results += [it for it in _before_lowering(accuracy, gates) if it.gate not in failed]
+        before = _before_lowering(accuracy, gates)
+        results += [it for it in before if it.gate not in failed and not (failed and it.is_budget)]
     return [*results, *_export(accuracy, gates)]
 
 
@@ -80,6 +83,8 @@ def needs_every_sample(artifact: Artifact, gates: Gates) -> bool:
     if accuracy["float"]["samples"] == file["samples"] or not all(it.passed for it in own):
         return False
     if not graph_stands_in(accuracy):
+        if not gates.accuracy_keys:
+            return has_a_budget_of_regret(file)
         return gates.max_regret is not None or (gates.judges_a_metric and bool(file["gated"]))
     is_better = max(_gains_on_the_graph(file), default=0) > LIKE_ITS_GRAPH_DB
     return is_better and artifact.lost_in == "quantization"
@@ -99,7 +104,16 @@ def blame(artifact: Artifact, gates: Gates) -> LostIn | None:
         return "quantization" if before and accuracy["float"]["samples"] > file["samples"] else None
     graph = accuracy["quantized"]
     is_graph_ruined = "min_sqnr_db" in before and graph and _is_ruined(graph)
-    return "quantization" if failed & before or is_graph_ruined else "lowering"
+    return (
+        "quantization"
+        if failed & before or is_graph_ruined or _is_over_budget_too(failed, before)
+        else "lowering"
+    )
+
+
+def _is_over_budget_too(failed: set[str], before: set[str]) -> bool:
+    """A graph that fails a floor is not held to its budget as well."""
+    return bool(before) and failed <= BUDGETS.keys()
 
 
 def suspects_an_op(artifact: Artifact) -> bool:
@@ -159,15 +173,32 @@ def _accuracy(
     results = [*_sqnr(figures, gates), *(metric_gates(figures, gates) if metrics else ())]
     if gates.max_kl is not None:
         results += floors.divergence(figures, "max_kl", gates.max_kl)
+    results += _cosine(figures, gates)
     if gates.waives_floors:
         detail = f"waived, since `min_sqnr_db` is under {LEAST_SQNR_DB:g}"
         return [*results, GateResult(gate="floors", passed=True, detail=detail, is_floor=True)]
     if not _is_ruined(figures):  # noise fails every floor, and one line says so
         results += floors.output_floors(figures, least_as_float)
         results += floors.free_running(figures, gates)
-    # Regret names no cause, so it adds nothing to another floor that fails.
+    # Regret names no cause, so it adds nothing to another floor that fails. Nor does a budget.
     others = [it for it in results if not (it.is_floor and it.gate == "max_regret")]
-    return others if any(it.is_floor and not it.passed for it in others) else results
+    if any(it.is_floor and not it.passed for it in others):
+        return others
+    if gates.accuracy_keys or not all(it.passed for it in results):
+        return results
+    budget = {it.gate: it for it in budget_gates(figures, with_regret=metrics)}
+    return [*budget.values(), *(it for it in results if it.gate not in budget)]
+
+
+def _cosine(figures: Comparison, gates: Gates) -> Iterator[GateResult]:
+    outputs = [it for it in floors.value_outputs(figures).items() if "run" not in it[1]]
+    if (least := gates.min_cosine) is not None and outputs:
+        name, worst = min(outputs, key=lambda it: it[1]["cosine"])
+        detail = (
+            f"output {name} has a cosine of {worst['cosine']:.4f} on {figures['samples']} samples; "
+            f"the least is {least:g}"
+        )
+        yield GateResult(gate="min_cosine", passed=worst["cosine"] >= least, detail=detail)
 
 
 def _sqnr(figures: Comparison, gates: Gates) -> Iterator[GateResult]:

@@ -47,6 +47,8 @@ class GateResult(_Part):
     detail: str
     is_floor: bool = False
     """It applies because the recipe sets no such gate."""
+    is_budget: bool = False
+    """It is the task's own, and applies because the recipe sets no accuracy gate."""
     lacks_a_metric: bool = False
     """It fails because there is nothing for it to judge."""
 
@@ -57,6 +59,7 @@ class Rung(_Part):
     bytes: int | None
     sqnr_db: float | None
     problems: list[str]
+    wide_share: float | None = None
 
 
 class SourceFacts(TypedDict):
@@ -102,6 +105,10 @@ class Artifact(_Part):
     pte: PteFacts | None = None
     float_weights: float | None = None
     """The share of the weights that are not quantized, from 0 to 1."""
+    wide_share: float | None = None
+    """The percentage of multiply-accumulates whose input has more than 8 bits."""
+    advice: list[str] = []
+    """What to do about a file that was refused."""
     idle_overrides: list[str] = []
     """Those that change nothing."""
     traffic: dict[str, Traffic] = {}

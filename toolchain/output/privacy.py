@@ -15,7 +15,7 @@ _LOG_IS_ELSEWHERE = (
     b"With `data: {private: false}` it is here.\n"
 )
 _NAMES = {"id", "samples", "truncated", "floor_samples"}
-_SENTENCES = {"error", "problems", "detail", "fault", "why_no_metric", "warnings"}
+_SENTENCES = {"error", "problems", "advice", "detail", "fault", "why_no_metric", "warnings"}
 _UNCLOSED_FILE = re.compile("(?s)(?<=ResourceWarning: ).*")
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from toolchain.judge.advice import advice_on
 from toolchain.judge.gates import blame, judge, needs_every_sample, suspects_an_op
 from toolchain.output.manifest import CPU_REPAIR, Artifact, Manifest, Rung
 from toolchain.output.pte import inspect_pte
@@ -72,6 +73,10 @@ def build_unit(inputs: Inputs, unit: Unit, obtain: Obtain, baseline: Manifest | 
         built = next((it for it in reversed(tried) if it.artifact.status != "error"), built)
     if unit.target.precision == "auto":
         built.artifact.rungs = [_rung(it.artifact) for it in tried]
+    if built.artifact.status != "passed":
+        built.artifact.advice = [
+            *advice_on(built.artifact, unit.target, inputs.recipe.gates_for(unit.name))
+        ]
     return built
 
 
@@ -151,7 +156,10 @@ def _artifact(walk: Walk) -> Artifact:
         artifact.bytes, artifact.partitions = facts["bytes"], len(delegates_of(facts))
         artifact.outputs, artifact.unused_weights = traced["outputs"], traced["unused_weights"]
         artifact.repairs, artifact.cpu_ops = list(lowered["repairs"]), lowered["cpu_ops"]
-        artifact.float_weights = lowered["float_weights"]
+        artifact.float_weights, artifact.wide_share = (
+            lowered["float_weights"],
+            lowered["wide_share"],
+        )
         artifact.idle_overrides, artifact.traffic = lowered["idle_overrides"], lowered["traffic"]
     if COMPARE in results:
         artifact.evaluation = compared = accuracy_of(results)
@@ -166,4 +174,5 @@ def _rung(artifact: Artifact) -> Rung:
         bytes=artifact.bytes,
         sqnr_db=artifact.sqnr_db,
         problems=artifact.problems,
+        wide_share=artifact.wide_share,
     )

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from toolchain.errors import BuildError, GateError, PtebuildError, UsageError
-from toolchain.judge.advice import advice_on
 from toolchain.pipeline.attempts import Built
 from toolchain.protocol import LOG_FILE
 
@@ -12,13 +11,12 @@ from toolchain.protocol import LOG_FILE
 def failure_of(built: Sequence[Built], folder: Path) -> PtebuildError | None:
     by_problem: dict[str, list[str]] = {}
     for each in (it for it in built if it.artifact.status != "passed"):
-        artifact, attempt = each.artifact, each.walk.attempt
+        artifact = each.artifact
         lines = artifact.problems
         if artifact.rungs:
             lines = ["no precision passed:"]
             lines += [f"{it.precision}: {text}" for it in artifact.rungs for text in it.problems]
-        gates = attempt.recipe.gates_for(artifact.target)
-        lines = [*lines, *advice_on(artifact, attempt.unit.target, gates)]
+        lines = [*lines, *artifact.advice]
         by_problem.setdefault("\n".join(lines).replace("\n", "\n  "), []).append(artifact.label)
     if not by_problem:
         return None

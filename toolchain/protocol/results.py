@@ -4,6 +4,7 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict  # pydantic cannot read Python 3.11's own
 
+from toolchain.catalog.budgets import Reading
 from toolchain.protocol.jobs import Normalization, Sample, Traced
 
 # Below this, a sample's error is at least half as strong as its signal.
@@ -42,6 +43,7 @@ class TraceResult(TypedDict):
     methods: list[MethodRecord]
     outputs: list[str]
     unused_weights: list[str]
+    is_a_transformer: bool
 
 
 class Repair(TypedDict):
@@ -76,6 +78,7 @@ class LowerResult(TypedDict):
     repairs: list[Repair]
     cpu_ops: list[CpuOp]
     float_weights: float
+    wide_share: float
     idle_overrides: list[str]
     traffic: dict[str, Traffic]
 
@@ -95,6 +98,7 @@ class ReferenceResult(TypedDict):
     unusual: list[Sample]  # those with a rare event, the strongest first
     usual: dict[str, list[float]]  # what counts as one, for each output and part
     parts: dict[str, list[Part]]
+    reading: Reading
 
 
 class RunResult(TypedDict):
@@ -129,6 +133,12 @@ class Closeness(TypedDict):
     """The extra run that these figures are of, such as the one at the least sizes."""
     part_of: NotRequired[str]
     """The output that this is a part or a slice of."""
+    budget: NotRequired[list[str]]
+    """The gates that judge it where the recipe states none."""
+    regret: NotRequired[float]
+    """In points, where it is read as class scores."""
+    worst_regret: NotRequired[float]
+    """What the worst sample alone adds to that."""
     peaks: NotRequired[int]
     """The reference's rare or confident values, also on the samples that were picked for them."""
     lost_peaks: NotRequired[int]
@@ -176,6 +186,8 @@ class Comparison(Scores):
     """The first output has the shape and the spread of a classifier's."""
     driven_db: NotRequired[float]
     """The median SQNR when the driver runs freely on this form of the model."""
+    spread_db: NotRequired[list[float]]
+    """Each sample's least SQNR, from the worst up; of many samples, evenly spaced ones."""
 
 
 class Layer(TypedDict):
@@ -185,6 +197,8 @@ class Layer(TypedDict):
     node: str
     op: str
     sqnr_db: float
+    bits: NotRequired[int]
+    """Of its input."""
 
 
 class WorstSample(TypedDict):
@@ -215,6 +229,9 @@ class CompareResult(TypedDict):
     export_db: NotRequired[float]
     """The SQNR of the exported graph, before it is quantized, on the worst sample."""
     layers: list[Layer]
+    """The worst ones."""
+    layer_errors: NotRequired[list[Layer]]
+    """Each quantized layer that has weights, in the model's order."""
     worst_samples: list[WorstSample]
     classes: NotRequired[int | None]
     """How many a classifier chooses from."""

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Discriminator, Field, Tag, WithJsonSchema, 
 
 from toolchain.catalog.backends import BACKENDS
 from toolchain.catalog.backends.description import OBSERVERS, Backend
+from toolchain.catalog.budgets import LEAST_SQNR_DB
 from toolchain.catalog.options import Option
 from toolchain.protocol.signatures import sizes_by_method
 from toolchain.recipe.fields import (
@@ -23,7 +24,6 @@ from toolchain.recipe.options import section_of
 from toolchain.recipe.spelling import unknown
 from toolchain.recipe.units import parse_size
 
-LEAST_SQNR_DB = 6.0
 _ALL_PRECISIONS = [it.name for backend in BACKENDS.values() for it in backend.precisions]
 _ALL_DEVICES = [it.name for backend in BACKENDS.values() for it in backend.devices]
 Precision = Annotated[str, WithJsonSchema({"enum": _ALL_PRECISIONS})]
@@ -60,6 +60,8 @@ class Gates(Section):
     """The file's own top-1, mIoU or `data.metric`."""
     max_regret: Annotated[float, Field(ge=0)] | None = None
     """In points: float's probability for its own class, less that for the file's."""
+    min_cosine: Annotated[float, Field(ge=-1, le=1)] | None = None
+    """The mean cosine between the file's output and float's, for the worst output."""
     max_kl: Annotated[float, Field(ge=0)] | None = None
     """The mean KL divergence from float's choice of the next token, given the same tokens."""
     min_partitions: Annotated[int, Field(ge=0)] | None = None
@@ -71,7 +73,14 @@ class Gates(Section):
 
     @property
     def accuracy_keys(self) -> list[str]:
-        keys = ("min_sqnr_db", "max_metric_drop", "min_metric", "max_regret", "max_kl")
+        keys = (
+            "min_sqnr_db",
+            "max_metric_drop",
+            "min_metric",
+            "max_regret",
+            "min_cosine",
+            "max_kl",
+        )
         return [key for key in keys if getattr(self, key) is not None]
 
     @property

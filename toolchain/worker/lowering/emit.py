@@ -12,6 +12,8 @@ from toolchain.protocol.results import CpuOp, LowerResult
 from toolchain.worker.core.errors import InputError, backend_faults
 from toolchain.worker.graph.nodes import described, module_of
 from toolchain.worker.graph.on_cpu import IS_KEPT_ON_CPU, with_hidden_ops_back
+from toolchain.worker.graph.program import modules_of
+from toolchain.worker.graph.work import wide_share
 from toolchain.worker.lowering.file_buffers import keep_state_in_buffers
 from toolchain.worker.lowering.output_forms import Forms, restore_forms
 from toolchain.worker.lowering.what_is_quantized import float_weight_share
@@ -31,7 +33,7 @@ def emit(
 ) -> tuple[bytes, LowerResult]:
     methods, quantization = converted.methods, converted.plan["quantization"]
     release_memory()
-    float_weights = float_weight_share(methods)
+    float_weights, wide = float_weight_share(methods), wide_share(modules_of(methods).values())
     with backend_faults():
         with ExitStack() as stack:
             noted = [stack.enter_context(hook()) for hook, _ in converted.hooks("while_lowering")]
@@ -52,6 +54,7 @@ def emit(
         repairs=[it for each in (converted.repairs, *noted) for it in each],
         cpu_ops=cpu_ops,
         float_weights=float_weights,
+        wide_share=wide,
         idle_overrides=[],
         traffic=lowered.traffic,
     )

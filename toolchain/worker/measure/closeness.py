@@ -165,6 +165,10 @@ class Tally:
         return decibels(sum(it.signal for it in samples), sum(it.noise for it in samples))
 
     @property
+    def is_beneath_notice(self) -> bool:
+        return all(it.is_negligible for it in self._samples)
+
+    @property
     def other_decisions(self) -> int:
         return self._decisions.differing
 
@@ -199,5 +203,4 @@ class Tally:
         if not varies.any():
             return None
         figure = decibels(float(signal.squares[varies].sum()), float(self._noise.squares.sum()))
-        is_beneath_notice = all(it.is_negligible for it in self._samples)
-        return None if is_beneath_notice and figure < RUINED_SAMPLE_DB else figure
+        return None if self.is_beneath_notice and figure < RUINED_SAMPLE_DB else figure

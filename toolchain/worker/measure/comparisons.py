@@ -4,17 +4,19 @@ from collections.abc import Iterator, Mapping
 from statistics import median, mode
 from typing import Literal, NamedTuple
 
-from toolchain.protocol.results import Closeness, Comparison
+from toolchain.protocol.results import Closeness, Comparison, ReferenceResult
 from toolchain.worker.measure.closeness import SQNR_LIMIT, Tally
 from toolchain.worker.measure.peaks import Peaks
 from toolchain.worker.measure.rarity import Usual
+from toolchain.worker.measure.readings import budget_of
 from toolchain.worker.measure.views import View
 from toolchain.worker.metrics.base import Metric
-from toolchain.worker.metrics.regret import Regret
+from toolchain.worker.metrics.regret import Regret, regret_of
 from toolchain.worker.metrics.totals import Score, Totals
 
 Form = Literal["float", "quantized", "pte"]
 Pair = Literal["quantized", "pte", "lowering"]
+_POINTS_OF_A_SPREAD = 21
 # The reference, and what is judged against it.
 _PAIRS: dict[Pair, tuple[Form, Form]] = {
     "quantized": ("float", "quantized"),
@@ -37,14 +39,17 @@ class _Output(NamedTuple):
     view: View  # without its tensors
     tally: Tally
     peaks: Peaks
+    budget: tuple[str, ...]
+    regrets: list[list[float]]  # each sample's sum and count
 
 
 class Comparisons:
     def __init__(
-        self, usual: Mapping[str, list[float]], metrics: Mapping[str, Metric], chosen: str | None
+        self, reference: ReferenceResult, metrics: Mapping[str, Metric], chosen: str | None
     ) -> None:
-        self._metrics, self._chosen = metrics, chosen
-        self._usual = {name: Usual(*it) for name, it in usual.items()}
+        self._metrics, self._chosen, self._reading = metrics, chosen, reference["reading"]
+        self._usual = {name: Usual(*it) for name, it in reference["usual"].items()}
+        self._least: dict[Pair, list[float]] = {}
         self._outputs: dict[Pair, dict[str, _Output]] = {}
         self._scored: dict[Form, list[Scored]] = {}
 
@@ -59,12 +64,20 @@ class Comparisons:
             outputs, figures = self._outputs.setdefault(pair, {}), {}
             for name, view in wanted.items():
                 if name not in outputs:
-                    peaks = Peaks(self._usual.get(name), view.kind.name == "probabilities")
-                    outputs[name] = _Output(view._replace(tensors=[]), Tally(view.kind), peaks)
+                    outputs[name] = self._output(name, view, pair)
+                if "max_regret" in outputs[name].budget:
+                    each = filter(None, map(regret_of, view.tensors, got[name].tensors))
+                    outputs[name].regrets.append([*map(sum, zip([0, 0], *each, strict=True))])
                 figures[name] = outputs[name].tally.add(view.tensors, got[name].tensors)
             least[pair] = _least(figures, outputs)
+            self._least.setdefault(pair, []).append(least[pair])
         self.add_peaks(views)
         return least
+
+    def _output(self, name: str, view: View, pair: Pair) -> _Output:
+        peaks = Peaks(self._usual.get(name), view.kind.name == "probabilities")
+        budget = budget_of(view, self._reading) if _PAIRS[pair][0] == "float" else ()
+        return _Output(view._replace(tensors=[]), Tally(view.kind), peaks, budget, [])
 
     def add_peaks(self, views: Mapping[Form, dict[str, View]]) -> None:
         """A sample that was picked for its peaks would bias any other figure."""
@@ -99,6 +112,7 @@ class Comparisons:
             reference_metrics=before.figures,
             sqnr_db=_least({name: it["sqnr_db"] for name, it in figures.items()}, outputs),
             outputs=figures,
+            spread_db=_spread(self._least[pair]),
         )
         if drop := totals.interval_of_the_drop(before):
             result["drop_interval"] = drop
@@ -128,9 +142,22 @@ def _summary(output: _Output) -> Closeness:
         summary["run"] = output.view.run
     if output.view.part_of:
         summary["part_of"] = output.view.part_of
+    if budget := [
+        it for it in output.budget if it != "min_sqnr_db" or not output.tally.is_beneath_notice
+    ]:
+        summary["budget"] = budget
+    if output.regrets:
+        sums, count = [it[0] for it in output.regrets], max(1, sum(it[1] for it in output.regrets))
+        summary["regret"] = round(sum(sums) / count, 4)
+        summary["worst_regret"] = round(max(sums) / count, 4)
     if output.peaks.count:
         summary["peaks"], summary["lost_peaks"] = output.peaks.count, output.peaks.lost
     return summary
+
+
+def _spread(figures: list[float]) -> list[float]:
+    ranked, steps = sorted(figures), min(len(figures), _POINTS_OF_A_SPREAD) - 1
+    return [round(ranked[it * (len(ranked) - 1) // max(1, steps)], 1) for it in range(steps + 1)]
 
 
 def _least(figures: Mapping[str, float], outputs: Mapping[str, _Output]) -> float:

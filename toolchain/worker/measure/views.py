@@ -22,6 +22,7 @@ class View(NamedTuple):
     tensors: list[torch.Tensor]  # one for each of a sample's calls
     run: str = ""  # the tag of a run other than the sample's own
     part_of: str | None = None
+    is_first: bool = False  # of the model's outputs, or a part of that
 
 
 class Views:
@@ -75,25 +76,26 @@ class Views:
         views: dict[str, View] = {}
         for tag, outputs in self.calls(performed):
             for name, tensor in outputs.items():
-                view = View(self.kinds[name], [], tag)
+                view = View(self.kinds[name], [], tag, is_first=self._is_like(name, None))
                 views.setdefault(f"{name}[{tag}]" if tag else name, view).tensors.append(tensor)
         own = {name: view for name, view in views.items() if not view.run}
         for output, view in own.items():
             views |= self._pieces(output, view)
         for name, piece in self._slices.items():
-            if not any(self._is_sliced(output, piece) for output in self.kinds):
+            if not any(self._is_like(output, piece["output"]) for output in self.kinds):
                 # This names the outputs that there are.
                 slices_of({key: it.tensors[0] for key, it in own.items()}, {name: piece})
         return views
 
-    def _is_sliced(self, output: str, piece: Slice) -> bool:
-        source = piece["output"] or next(iter(self.kinds))
+    def _is_like(self, output: str, other: str | None) -> bool:
+        """Whatever their methods' sizes. None stands for the first output."""
+        source = other or next(iter(self.kinds))
         return self._declared.get(source, source) == self._declared.get(output, output)
 
     def _pieces(self, output: str, whole: View) -> Iterator[tuple[str, View]]:
         unnamed = list(self._parts.get(output, ()))
         for name, piece in self._slices.items():
-            if self._is_sliced(output, piece):
+            if self._is_like(output, piece["output"]):
                 cuts = [
                     cut
                     for tensor in whole.tensors
@@ -105,10 +107,10 @@ class Views:
                 same = [it for it in unnamed if is_the_slice(it, piece, rank)]
                 unnamed = [it for it in unnamed if it not in same]
                 kind = OutputKind(same[0]["kind"]) if same else whole.kind
-                yield f"{output}[{name}]", View(kind, cuts, part_of=output)
+                yield f"{output}[{name}]", View(kind, cuts, "", output, whole.is_first)
         for part in unnamed:
             if cuts := [it for each in whole.tensors if (it := cut_out(each, part)) is not None]:
                 yield (
                     f"{output}[{part['name']}]",
-                    View(OutputKind(part["kind"]), cuts, part_of=output),
+                    View(OutputKind(part["kind"]), cuts, "", output, whole.is_first),
                 )

@@ -29,18 +29,24 @@ class Regret(Ratio):
         """The sum in points over a result's first tensor, and the number of choices in it."""
         results = answer.by_float, answer.result
         wanted, got = (next(iter(named_tensors(it).values()), None) for it in results)
-        if wanted is None or got is None or wanted.shape != got.shape:
-            return None
-        if not wanted.is_floating_point() or not wanted.numel():
-            return None
-        is_in_range = bool(((wanted >= 0) & (wanted <= 1)).all())
-        wanted, got = (_by_class(it.double(), is_in_range) for it in (wanted, got))
-        chances = wanted if is_in_range else wanted.softmax(-1)
-        lost = chances.amax(-1) - chances.gather(-1, got.argmax(-1, keepdim=True))[..., 0]
-        return [100 * float(lost.nan_to_num(1).sum()), lost.numel()]
+        return None if wanted is None or got is None else regret_of(wanted, got)
 
 
-def _by_class(scores: torch.Tensor, are_probabilities: bool) -> torch.Tensor:
+def regret_of(wanted: torch.Tensor, got: torch.Tensor) -> list[float] | None:
+    if wanted.shape != got.shape or not wanted.is_floating_point() or not wanted.numel():
+        return None
+    is_in_range = are_chances(wanted)
+    wanted, got = (by_class(it.double(), is_in_range) for it in (wanted, got))
+    chances = wanted if is_in_range else wanted.softmax(-1)
+    lost = chances.amax(-1) - chances.gather(-1, got.argmax(-1, keepdim=True))[..., 0]
+    return [100 * float(lost.nan_to_num(1).sum()), lost.numel()]
+
+
+def are_chances(scores: torch.Tensor) -> bool:
+    return bool(((scores >= 0) & (scores <= 1)).all())
+
+
+def by_class(scores: torch.Tensor, are_probabilities: bool) -> torch.Tensor:
     """With the classes last. One score stands for two classes."""
     scores = torch.atleast_1d(scores)
     if scores.dim() >= 4 or (scores.dim() == 3 and scores.shape[2] == 1 < scores.shape[1]):

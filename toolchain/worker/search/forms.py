@@ -28,7 +28,7 @@ from toolchain.worker.metrics.totals import score
 from toolchain.worker.passes.applying import Quantizing
 from toolchain.worker.process.context import Context
 from toolchain.worker.runners.graph import MethodsRunner
-from toolchain.worker.search.layers import layers_alone, without_observers, worst_of
+from toolchain.worker.search.layers import layers_alone, without_observers
 
 
 class Forms:
@@ -127,7 +127,7 @@ class Forms:
         if not self._task.token_outputs or "pte" not in self._files:
             return []
         floats, files = (load_tree(self._files[it][sample["index"]]) for it in ("float", "pte"))
-        if floats.keys() != files.keys():  # a device wrote no text of its own
+        if floats.keys() - {"label"} != files.keys():  # a device wrote no text of its own
             return []
         floats, files = (
             self._task.text_of(it.get("shown", it["result"])) for it in (floats, files)
@@ -147,7 +147,7 @@ class Forms:
         )
         return min(figures, default=SQNR_LIMIT)
 
-    def worst_layers(self, scripted: Scripted, backend: Backend, plan: Plan) -> list[Layer]:
+    def layers(self, scripted: Scripted, backend: Backend, plan: Plan) -> list[Layer]:
         """On the last call of each method."""
         if "quantized" not in self._files:
             return []
@@ -156,8 +156,8 @@ class Forms:
         quantized, last = prepared.convert().methods, dict[str, Call]()
         for each in reversed(scripted.runs):
             last |= {it.method: it for it in self._exported.whole_calls(each.calls)}
-        return worst_of(
+        return [
             layer
             for name, call in last.items()
             for layer in layers_alone(twins[name], quantized[name].module, call, self._onednn)
-        )
+        ]

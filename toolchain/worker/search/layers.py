@@ -10,8 +10,9 @@ from torch.fx import Graph, GraphModule, Node, map_arg
 from toolchain.protocol.results import Layer
 from toolchain.worker.core.calls import Call, qualified
 from toolchain.worker.graph.kernels import PinnedInterpreter
-from toolchain.worker.graph.nodes import module_of, op_name
+from toolchain.worker.graph.nodes import BIASED_OPS, module_of, op_name
 from toolchain.worker.graph.observers import observer_calls
+from toolchain.worker.graph.work import input_bits
 from toolchain.worker.measure.closeness import sqnr_db
 from toolchain.worker.passes.saturation import range_that_counts
 
@@ -58,9 +59,8 @@ class _SideBySide(PinnedInterpreter):
         result = super().run_node(node)
         if alone is not None and result.is_floating_point():
             figure = sqnr_db(*(it.clamp(*range_that_counts(node)) for it in (result, alone)))
-            self.rows.append(
-                Layer(module=module_of(node), node=node.name, op=op_name(node), sqnr_db=figure)
-            )
+            layer = Layer(module=module_of(node), node=node.name, op=op_name(node), sqnr_db=figure)
+            self.rows.append({**layer, "bits": input_bits(self._counterparts[node.name])})
         return result
 
     def _run_alone(self, node: Node, counterpart: Node) -> torch.Tensor | None:
@@ -105,3 +105,7 @@ def layers_alone(
 
 def worst_of(layers: Iterable[Layer]) -> list[Layer]:
     return sorted(layers, key=lambda layer: layer["sqnr_db"])[:WORST_LAYERS]
+
+
+def with_weights(layers: Iterable[Layer]) -> list[Layer]:
+    return [it for it in layers if it["op"] in BIASED_OPS]

@@ -10,6 +10,7 @@ from toolchain.worker.measure.pictures import thumbnail
 from toolchain.worker.process.context import Context
 from toolchain.worker.process.fan_out import fan_out
 from toolchain.worker.search.forms import Forms
+from toolchain.worker.search.layers import with_weights, worst_of
 from toolchain.worker.stages.set_up import set_up_backend
 
 WORST_SAMPLES = 4
@@ -26,7 +27,8 @@ def run(job: CompareJob, context: Context) -> CompareResult:
     each = forms.evaluation.each([sample for _, sample in worst])
     for (figure, sample), scripted in zip(worst, each, strict=True):
         if not result["worst_samples"]:
-            result["layers"] = forms.worst_layers(scripted, backend, plan)
+            layers = forms.layers(scripted, backend, plan)
+            result["layers"], result["layer_errors"] = worst_of(layers), with_weights(layers)
         # One sample may differ by a tie, which two kernels break differently.
         if not faithful or (len(faithful) == 1 and faithful[0] < FAITHFUL_DB):
             faithful.append(forms.export_db(sample, scripted))
@@ -43,9 +45,7 @@ def compared(job: CompareJob, context: Context) -> tuple[CompareResult, Forms, W
     """The worst samples are the file's, or without one the quantized graph's."""
     samples, figures, texts = job["samples"], Worst(), list[Texts]()
     forms = Forms(job, context)
-    drawn, picked = (
-        Comparisons(forms.reference["usual"], forms.metrics, job["metric"]) for _ in range(2)
-    )
+    drawn, picked = (Comparisons(forms.reference, forms.metrics, job["metric"]) for _ in range(2))
     # Helpers score the samples. The outputs are summed here, in the order of the samples.
     for position, sent in enumerate(fan_out(forms.score, samples, context)):
         sample, is_drawn = samples[position], position < job["drawn"]

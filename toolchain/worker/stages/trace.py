@@ -20,6 +20,7 @@ from toolchain.worker.export.hidden_state import require_no_hidden_state
 from toolchain.worker.export.methods import export_methods
 from toolchain.worker.graph.nodes import BIASED_OPS, op_name
 from toolchain.worker.graph.program import Program
+from toolchain.worker.graph.work import is_a_transformer
 from toolchain.worker.models.attributes import Attributes
 from toolchain.worker.models.building import Built, build_model
 from toolchain.worker.process.context import Context
@@ -64,6 +65,7 @@ def run(job: TraceJob, context: Context) -> TraceResult:
         methods=records,
         outputs=[qualified(it["name"], name) for it in records for name in it["outputs"]],
         unused_weights=built.unused_weights,
+        is_a_transformer=any(is_a_transformer(it.program.module) for it in exports.values()),
     )
 
 
