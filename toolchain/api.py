@@ -62,6 +62,7 @@ def verify(
     folder: _Path,
     *,
     rebuild: bool = False,
+    from_plan: bool = False,
     sources: Mapping[str, _Path] | None = None,
     executor: ExecutorName = "auto",
     jobs: int | None = None,
@@ -70,12 +71,13 @@ def verify(
 ) -> Verification:
     """Check an output, as `ptebuild verify` does. `sources` says where local sources now are."""
     manifest = verify_folder(Path(folder))
-    if not rebuild:
+    if not (rebuild or from_plan):
         return Verification(manifest, [])
     rebuilt = rebuild_output(
         Path(folder),
         manifest,
         progress or Progress(),
+        from_plan=from_plan,
         sources={role: user_path(path) for role, path in (sources or {}).items()},
         executor=executor,
         jobs=jobs,

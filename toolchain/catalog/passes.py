@@ -17,6 +17,7 @@ class Pass:
     kinds: tuple[Kind, ...]  # of the precisions at which it runs
     switch: Option | None = None  # the key under `repairs` that turns it off
     options: tuple[Option, ...] = ()  # keys of a target
+    needs: Literal["nothing", "trials", "an aim"] = "nothing"  # only `auto` has an aim
 
     @property
     def name(self) -> str:
@@ -35,3 +36,11 @@ PARTS = switch("parts", "Keep the parts of a tensor that differ in scale from sh
 REWRITES = switch("rewrites", "Write an op that a backend cannot take in an equal form.")
 SCALES = switch("scales", "Fold a constant scale and shift into the layer before it.")
 SHARED = switch("shared_layers", "Give each call of a layer its own parameters, if sharing fails.")
+SATURATION = switch("saturation", "Cut the range before an activation to what it lets through.")
+
+_ACCURACY = "passes.accuracy"
+EQUALIZATION = Pass(f"{_ACCURACY}.equalization", STATIC, needs="trials")
+GATED_EQUALIZATION = Pass(f"{_ACCURACY}.gated_equalization", STATIC, needs="an aim")
+CLIPPING = Pass(f"{_ACCURACY}.clipping", STATIC, needs="trials")
+BIAS_CORRECTION = Pass(f"{_ACCURACY}.bias_correction", STATIC, needs="trials")
+MIXING = Pass(f"{_ACCURACY}.mixing", STATIC, needs="an aim")

@@ -32,6 +32,9 @@ def verify(
         bool,
         typer.Option("--rebuild", help="Build again and compare. This runs the output's code."),
     ] = False,
+    from_plan: Annotated[
+        bool, typer.Option("--from-plan", help="Rebuild from the output's plans, without a search.")
+    ] = False,
     source: Sources = None,
     executor: ExecutorOption = "auto",
     jobs: JobsOption = None,
@@ -41,12 +44,13 @@ def verify(
     """Check an output's files against its record."""
     from toolchain import api
 
-    if source and not rebuild:
+    if source and not (rebuild or from_plan):
         raise UsageError("--source goes with --rebuild, and is written like data=./photos.")
     try:
         result = api.verify(
             folder,
             rebuild=rebuild,
+            from_plan=from_plan,
             sources=moved_sources(source),
             executor=executor,
             jobs=jobs,

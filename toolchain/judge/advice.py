@@ -94,10 +94,10 @@ def _in_quantization(artifact: Artifact, target: Target) -> str:
 
 
 def _wider(artifact: Artifact, target: Target) -> str:
-    if target.precision != "auto":
+    if not target.is_auto:
         return "set `precision: auto`"
     ladder = target.described.default_ladder(artifact.soc)
-    tried = {it.precision for it in artifact.rungs}
-    usable = (it for it in ladder if not target.described.why_unsupported(artifact.soc, it))
-    untried = [it for it in usable if it not in tried]
-    return f"add {untried[-1]} to `ladder`" if untried else "build for another backend or SoC"
+    widest = [it for it in ladder if not target.described.why_unsupported(artifact.soc, it)][-1]
+    if any(it.precision == widest for it in artifact.rungs):
+        return "build for another backend or SoC"
+    return f"add {widest} to `ladder`" if target.ladder else "raise or remove `max_size`"

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
 from toolchain.catalog.backends import BACKENDS
-from toolchain.catalog.budgets import BUDGETS, LEAST_SQNR_DB
+from toolchain.catalog.budgets import LEAST_SQNR_DB
 from toolchain.judge import floors
 from toolchain.judge.budgets import budget_gates, has_a_budget_of_regret
 from toolchain.judge.metric_gates import metric_gates, min_metric
@@ -17,6 +17,7 @@ FLOOR_PARTITIONS = 1
 FLOAT_IS_NAN = "float_model"
 LIKE_ITS_GRAPH_DB = 3.0
 _MOST_OPS_NAMED = 6
+_BUDGET = "budget"  # its gates have the names of floors
 
 
 def judge(artifact: Artifact, gates: Gates, baseline: Manifest | None) -> list[GateResult]:
@@ -104,16 +105,9 @@ def blame(artifact: Artifact, gates: Gates) -> LostIn | None:
         return "quantization" if before and accuracy["float"]["samples"] > file["samples"] else None
     graph = accuracy["quantized"]
     is_graph_ruined = "min_sqnr_db" in before and graph and _is_ruined(graph)
-    return (
-        "quantization"
-        if failed & before or is_graph_ruined or _is_over_budget_too(failed, before)
-        else "lowering"
-    )
-
-
-def _is_over_budget_too(failed: set[str], before: set[str]) -> bool:
-    """A graph that fails a floor is not held to its budget as well."""
-    return bool(before) and failed <= BUDGETS.keys()
+    # A graph that fails a floor is not held to its budget as well.
+    fails_too = failed & before or (before and failed == {_BUDGET})
+    return "quantization" if fails_too or is_graph_ruined else "lowering"
 
 
 def suspects_an_op(artifact: Artifact) -> bool:
@@ -135,7 +129,8 @@ def _is_ruined(figures: Comparison) -> bool:
 
 def _lost(results: list[GateResult], accuracy: Accuracy, gates: Gates) -> set[str]:
     """The failed gates that the float model would pass."""
-    failed = {it.gate for it in results if not it.passed and not it.lacks_a_metric}
+    failing = (it for it in results if not it.passed and not it.lacks_a_metric)
+    failed = {_BUDGET if it.is_budget else it.gate for it in failing}
     return failed - {it.gate for it in min_metric(accuracy["float"], gates) if not it.passed}
 
 

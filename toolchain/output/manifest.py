@@ -19,7 +19,9 @@ from toolchain.protocol.results import (
     MethodRecord,
     Repair,
     Scores,
+    SearchRecord,
     Traffic,
+    Trial,
 )
 from toolchain.recipe.described import WithDocstrings
 from toolchain.recipe.fields import JSON_SCHEMA_DIALECT
@@ -107,6 +109,8 @@ class Artifact(_Part):
     """The share of the weights that are not quantized, from 0 to 1."""
     wide_share: float | None = None
     """The percentage of multiply-accumulates whose input has more than 8 bits."""
+    search: SearchRecord | None = None
+    """The plans that were tried on the way to this one."""
     advice: list[str] = []
     """What to do about a file that was refused."""
     idle_overrides: list[str] = []
@@ -132,6 +136,11 @@ class Artifact(_Part):
     def stage_files(self) -> dict[str, str]:
         """The sha256 of each file that the output keeps of the way to this one."""
         return {file: self.stages[it] for it in _KEPT_STAGES if (file := self.file_of(it))}
+
+    @property
+    def chosen_trial(self) -> Trial | None:
+        trials = self.search["trials"] if self.search else []
+        return next((it for it in reversed(trials) if it["is_kept"]), None)
 
     @property
     def worst_spill(self) -> tuple[int, str] | None:

@@ -11,6 +11,7 @@ from toolchain.output import tables
 from toolchain.output.interface import File, file_of, interface_of
 from toolchain.output.interface_tables import input_table, method_table
 from toolchain.output.manifest import Artifact, Manifest, Status, gated_metric
+from toolchain.output.plots import plots_of
 from toolchain.output.pte_facts import delegates_of
 from toolchain.output.tables import Cell, Table, table
 from toolchain.protocol.results import (
@@ -47,7 +48,7 @@ def render_report(manifest: Manifest) -> str:
         notes=list(_verdict_notes(manifest)),
         summary=table(
             "",
-            "Target|Result|Precision|>Size|>Float weights|>Partitions|>Worst SQNR",
+            "Target|Result|Precision|>Wide share|>Size|>Float weights|>Partitions|>Worst SQNR",
             map(_summary, artifacts),
         ),
         targets=[_target(it, manifest) for it in artifacts],
@@ -89,6 +90,7 @@ def _summary(artifact: Artifact) -> list[object]:
         Cell(artifact.label, "name", artifact.file),
         _status(artifact.status),
         Cell(artifact.precision, below=backend),
+        tables.figure(artifact.wide_share, ".3g", "%"),
         tables.size(artifact.bytes),
         tables.figure(artifact.float_weights, ".0%"),
         artifact.partitions,
@@ -105,6 +107,9 @@ def _target(artifact: Artifact, manifest: Manifest) -> dict[str, object]:
         "about": f"{artifact.backend} {artifact.precision}",
         "is_open": len(manifest.artifacts) <= _MOST_UNFOLDED or artifact.status != "passed",
         "problems": [*filter(None, [_LOST_IN.get(artifact.lost_in or "")]), *artifact.problems],
+        "advice": artifact.advice,
+        "gates": _gates(artifact),
+        "plots": list(plots_of(artifact)),
         "tables": [
             it for it in _tables(artifact, file_of(artifact, manifest)) if it.rows or it.note
         ],
@@ -115,7 +120,6 @@ def _target(artifact: Artifact, manifest: Manifest) -> dict[str, object]:
 
 def _tables(artifact: Artifact, file: File) -> Iterator[Table]:
     accuracy = artifact.evaluation
-    yield _gates(artifact)
     if artifact.pte:
         yield method_table(
             file, {it["name"]: len(it["delegates"]) for it in artifact.pte["methods"]}
@@ -136,6 +140,7 @@ def _tables(artifact: Artifact, file: File) -> Iterator[Table]:
     else:
         yield table("Accuracy", "", [], "Not run: this file was not evaluated.")
     yield _rungs(artifact)
+    yield _trials(artifact)
     repairs = [[it["repair"], *_place(it), it["detail"]] for it in artifact.repairs]
     yield table("Repairs", "Repair|Module|Node|Fault", repairs)
     yield table("Size and partitions", "Part|>Size|>Bytes", _parts(artifact))
@@ -166,14 +171,21 @@ def _tables(artifact: Artifact, file: File) -> Iterator[Table]:
 def _gates(artifact: Artifact) -> Table:
     rows = [
         [
-            Cell(it.gate, "code floor", "floor") if it.is_floor else Cell(it.gate, "code"),
+            Cell(it.gate, "code floor", "floor" if it.is_floor else "budget" * it.is_budget),
             _status("passed" if it.passed else "gate-failed"),
             it.detail,
         ]
         for it in artifact.gates
     ]
-    has_floor = any(it.is_floor for it in artifact.gates)
-    note = "A floor applies without the recipe asking for it." if has_floor else ""
+    notes = {
+        "A floor applies without the recipe asking for it.": any(
+            it.is_floor for it in artifact.gates
+        ),
+        "A budget applies unless it sets an accuracy gate.": any(
+            it.is_budget for it in artifact.gates
+        ),
+    }
+    note = " ".join(text for text, applies in notes.items() if applies)
     return table("Gates", "Gate|Result|Found", rows, note)
 
 
@@ -193,6 +205,23 @@ def _rungs(artifact: Artifact) -> Table:
         note = f"Cheapest first; SQNR on {tables.counted(figures['samples'], 'sample')}."
     columns = "Precision|Result|>Size|>Worst SQNR|Problems"
     return table("Precisions that auto tried", columns, rows, note)
+
+
+def _trials(artifact: Artifact) -> Table:
+    trials = artifact.search["trials"] if artifact.search else []
+    rows = [
+        [
+            it["step"],
+            tables.figure(it["share"], ".3g"),
+            tables.figure(it["cost"], ".2f"),
+            tables.figure(it["wide_share"], ".3g", "%"),
+            "kept" if it["is_kept"] else "dropped",
+        ]
+        for it in trials
+    ]
+    return table(
+        "Plans that were tried", "Step|>Loss|>Cost|>Wide share|Result", rows if rows[1:] else []
+    )
 
 
 def _accuracy_note(artifact: Artifact, accuracy: Accuracy) -> str:

@@ -1,5 +1,6 @@
 """What an attempt came to, and the climb through a target's precisions."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,9 +12,11 @@ from toolchain.output.pte_facts import delegates_of, libraries_of
 from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.jobs import Jobs
 from toolchain.pipeline.scheduler import Failed
+from toolchain.pipeline.searching import AIMS, can_search
 from toolchain.pipeline.stage_store import StageResult
 from toolchain.pipeline.stages import (
     COMPARE,
+    DRAW,
     LOCATE,
     LOWER,
     PLAN,
@@ -27,6 +30,8 @@ from toolchain.pipeline.units import Unit
 from toolchain.pipeline.walk import Obtain, Walk, take, walk_stages
 from toolchain.protocol import PLAN_FILE, PTE_FILE, RANGES_FILE
 from toolchain.protocol.results import Culprit, LowerResult, Repair
+
+_HELPED_BY_A_MARGIN = {"max_regret", "min_cosine", "min_sqnr_db", "max_metric_drop", "min_metric"}
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ class Built:
         """After a crash or a timeout, another host might have shipped this very precision."""
         failed = self.walk.failed
         is_final = failed and (
-            failed.kind not in ("error", "fault") or failed.stage in ("draw", "trace")
+            failed.kind not in ("error", "fault") or failed.stage in ("draw", "trace", "reference")
         )
         return bool(self.artifact.status == "passed" or is_final or self.walk.missing)
 
@@ -62,22 +67,64 @@ def attempt_for(inputs: Inputs, unit: Unit, precision: str) -> Attempt:
 
 def build_unit(inputs: Inputs, unit: Unit, obtain: Obtain, baseline: Manifest | None) -> Built:
     """Stops early where `obtain` has no result yet, which the walk then lists as missing."""
-    tried = []
-    for precision in unit.target.precisions_to_try(unit.soc):
-        built = _build_around_faults(attempt_for(inputs, unit, precision), obtain, baseline)
-        tried.append(built)
-        if built.ends_the_climb:
-            break
-    else:
+    tried = list(_climb(inputs, unit, obtain, baseline))
+    built = tried[-1]
+    if not built.ends_the_climb:
         # A precision that was built says more than a later one that could not be.
         built = next((it for it in reversed(tried) if it.artifact.status != "error"), built)
-    if unit.target.precision == "auto":
-        built.artifact.rungs = [_rung(it.artifact) for it in tried]
-    if built.artifact.status != "passed":
-        built.artifact.advice = [
-            *advice_on(built.artifact, unit.target, inputs.recipe.gates_for(unit.name))
-        ]
+    artifact = built.artifact
+    if unit.target.is_auto:
+        artifact.rungs = [_rung(it.artifact) for it in tried]
+    if artifact.status != "passed":
+        artifact.advice = [*advice_on(artifact, unit.target, inputs.recipe.gates_for(unit.name))]
     return built
+
+
+def _climb(
+    inputs: Inputs, unit: Unit, obtain: Obtain, baseline: Manifest | None
+) -> Iterator[Built]:
+    target, recipe = unit.target, inputs.recipe
+    first = attempt_for(inputs, unit, target.precisions_to_try(unit.soc)[0])
+    is_a_transformer = target.is_auto and _is_a_transformer(first, obtain)
+    searches = target.is_auto and can_search(recipe, unit)
+    ladder = target.precisions_to_try(unit.soc, of_a_transformer=is_a_transformer)
+    if searches and target.described.precision(ladder[0]).kind == "static":
+        ladder = target.precisions_to_try(unit.soc)  # the search widens the layers that need it
+    for rung, precision in enumerate(ladder if recipe.evaluation_count else ladder[:1]):
+        attempt: Attempt | None = replace(first, precision=precision)
+        aims = AIMS[:1] if rung else AIMS
+        if searches and target.described.precision(precision).kind == "static":
+            attempt = replace(first, precision=precision, aim=aims[0])
+        for aim in [*aims[1:], None]:
+            if attempt:
+                yield (built := _build_around_faults(attempt, obtain, baseline))
+                attempt = _tighter(built, attempt, aim)
+        is_too_large = any(it.gate == "max_size" and not it.passed for it in built.artifact.gates)
+        smallest = target.described.smallest
+        if is_too_large and is_a_transformer and smallest and not (rung or target.ladder):
+            yield _build_around_faults(replace(first, precision=smallest), obtain, baseline)
+            return
+        if built.ends_the_climb:
+            return
+
+
+def _is_a_transformer(attempt: Attempt, obtain: Obtain) -> bool:
+    walk = Walk(attempt)
+    take(walk, DRAW, obtain)
+    take(walk, TRACE, obtain)
+    return TRACE in walk.results and walk.results[TRACE].values["is_a_transformer"]
+
+
+def _tighter(built: Built, attempt: Attempt, aim: float | None) -> Attempt | None:
+    """Where the search met its aim, and the file still lost too much."""
+    artifact = built.artifact
+    failed = {it.gate for it in artifact.gates if not it.passed}
+    if not (aim and attempt.aim and artifact.lost_in and failed <= _HELPED_BY_A_MARGIN):
+        return None
+    chosen = artifact.chosen_trial
+    if not chosen or not 0 < chosen["share"] <= attempt.aim:
+        return None
+    return replace(attempt, aim=min(aim, float(f"{chosen['share'] / 2:.2g}")))
 
 
 def _build_around_faults(attempt: Attempt, obtain: Obtain, baseline: Manifest | None) -> Built:
@@ -140,7 +187,7 @@ def _artifact(walk: Walk) -> Artifact:
     )
     if PLAN in results:
         kept = {"plan": PLAN_FILE, "calibrate": RANGES_FILE}
-        hashes = results[PLAN].hashes
+        hashes, artifact.search = results[PLAN].hashes, results[PLAN].values["search"]
         artifact.stages |= {key: hashes[file] for key, file in kept.items() if file in hashes}
     if LOWER in results:
         traced, lowered, shipped = (

@@ -13,7 +13,7 @@ def failure_of(built: Sequence[Built], folder: Path) -> PtebuildError | None:
     for each in (it for it in built if it.artifact.status != "passed"):
         artifact = each.artifact
         lines = artifact.problems
-        if artifact.rungs:
+        if len(artifact.rungs) > 1:
             lines = ["no precision passed:"]
             lines += [f"{it.precision}: {text}" for it in artifact.rungs for text in it.problems]
         lines = [*lines, *artifact.advice]

@@ -1,7 +1,7 @@
 """Turning a recipe into the parts that the jobs of its stages are made of."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from toolchain.catalog.backends.description import Backend
@@ -20,8 +20,10 @@ _HUB_LOADERS = {
 }
 
 
-def draft_of(target: Target, precision: str, on_cpu: Sequence[str] = ()) -> jobs.Plan:
-    """The plan before its passes have searched."""
+def draft_of(
+    target: Target, precision: str, on_cpu: Sequence[str] = (), has: Collection[str] = ()
+) -> jobs.Plan:
+    """The plan before its passes have searched. `has` lists what is there of all that they need."""
     backend = target.described
     kind = backend.precision(precision).kind
     overrides = [] if kind == "float" else target.overrides
@@ -30,17 +32,19 @@ def draft_of(target: Target, precision: str, on_cpu: Sequence[str] = ()) -> jobs
     quantization = jobs.Quantization(
         precision=precision,
         kind="static" if static else kind,
-        observer=(target.observer or static.observer) if static else None,
+        observer=target.observer if static else None,
         per_channel=target.per_channel or kind == "float",
         overrides=[
             jobs.Override(module=it.module, op=it.op, precision=it.precision) for it in overrides
         ],
         on_cpu=list(on_cpu),
     )
+    if target.is_auto and backend.precision(precision).weight_bits and not target.embeddings:
+        target = target.model_copy(update={"embeddings": "int8"})
     passes = [
         jobs.PlannedPass(name=it.name, options=target.values_of(it.options))
         for it in backend.passes
-        if quantization["kind"] in it.kinds
+        if quantization["kind"] in it.kinds and it.needs in ("nothing", *has)
         if not it.switch or getattr(target.repairs, it.switch.name)
     ]
     return jobs.Plan(format=1, backend=backend.name, quantization=quantization, passes=passes)

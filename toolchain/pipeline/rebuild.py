@@ -45,6 +45,7 @@ def rebuild(
     progress: Progress,
     *,
     sources: Mapping[str, Path],
+    from_plan: bool = False,
     executor: ExecutorName | Executor = "auto",
     jobs: int | None = None,
     offline: bool = False,
@@ -59,7 +60,8 @@ def rebuild(
         jobs = jobs or available_cores()
         scheduler = Scheduler(stages, inputs.environment, progress, jobs=jobs, reuse=False)
         rebuilder = _Rebuilder(inputs, scheduler.obtain, folder, manifest, work)
-        chains = [partial(rebuilder.rebuild, unit) for unit in units]
+        way = rebuilder.from_plan if from_plan else rebuilder.rebuild
+        chains = [partial(way, unit) for unit in units]
         return scheduler.with_worker(started_worker(inputs, units, chosen, work), chains)
 
 
@@ -71,8 +73,19 @@ class _Rebuilder:
     manifest: Manifest
     work: Path
 
+    def _recorded(self, unit: Unit) -> Artifact:
+        return next(it for it in self.manifest.artifacts if it.label == unit.label)
+
+    def from_plan(self, unit: Unit) -> Rebuilt:
+        recorded = self._recorded(unit)
+        if not (plan := recorded_plan(self.folder, self.manifest, recorded, self.work)):
+            return Rebuilt(recorded.file, "different", "only the release that made a plan reads it")
+        if (again := self._build(unit, recorded, plan).artifact).sha256 != recorded.sha256:
+            return Rebuilt(recorded.file, "different", f"its plan lowers to sha256 {again.sha256}")
+        return _with_accuracy(recorded, again, "identical", "from its plan")
+
     def rebuild(self, unit: Unit) -> Rebuilt:
-        recorded = next(it for it in self.manifest.artifacts if it.label == unit.label)
+        recorded = self._recorded(unit)
         fresh = self._build(unit, recorded)
         if fresh.artifact.sha256 == recorded.sha256:
             return _with_accuracy(recorded, fresh.artifact, "identical", "")

@@ -45,6 +45,7 @@ def reopen(
 def recorded_attempt(inputs: Inputs, unit: Unit, recorded: Artifact) -> Attempt:
     return replace(
         attempt_for(inputs, unit, recorded.precision),
+        aim=recorded.search["aim"] if recorded.search else None,
         on_cpu=tuple(it["node"] for it in recorded.repairs if it["repair"] == CPU_REPAIR),
     )
 

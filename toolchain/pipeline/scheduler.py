@@ -15,6 +15,7 @@ from toolchain.errors import BuildError
 from toolchain.executors.session import Session
 from toolchain.pipeline.stage_store import StageResult, StageStore, stage_key
 from toolchain.progress import Progress
+from toolchain.protocol import JOURNAL_SUFFIX, digest
 from toolchain.protocol.events import Failure, FailureKind, Task, Usage
 from toolchain.protocol.jobs import Job, StageName
 from toolchain.store.cache import remove_tree
@@ -36,6 +37,7 @@ class Step:
     label: str
     job: Job
     is_divisible: bool
+    journal: Job | None = None  # steps with the same share what they have measured
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,7 @@ class Scheduler:
         self._worker: Worker | None = None
         self._outcomes: dict[str, Outcome] = {}
         self._turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._journals: set[str] = set()
         self._guard = threading.Lock()
         self._task_ids = itertools.count(1)
 
@@ -149,6 +152,11 @@ class Scheduler:
             processes=processes,
         )
         (out := self._store.work / task["out"]).mkdir(parents=True)
+        if step.journal:
+            journal = stage_key(self._environment, step.stage, step.journal)
+            is_stale = not self._reuse and journal not in self._journals
+            self._journals.add(journal)
+            self._store.lend_journal(digest([journal]), out.with_suffix(JOURNAL_SUFFIX), is_stale)
         try:
             with self._progress.step(step.label) as update:
                 event = worker.session.run(task, update)

@@ -50,7 +50,7 @@ def _sharing_a_calibration(loaded: RecipeFile) -> list[list[str]]:
     groups: list[tuple[set[str], list[int]]] = []
     for position, unit in enumerate(units):
         drafts = (draft_of(unit.target, it) for it in unit.target.precisions_to_try(unit.soc))
-        calibrations = {digest(it) for it in drafts if it["quantization"]["observer"]}
+        calibrations = {digest(it) for it in drafts if it["quantization"]["kind"] == "static"}
         members = [position]
         for group in [group for group in groups if group[0] & calibrations]:
             groups.remove(group)

@@ -18,7 +18,7 @@ from toolchain.protocol.jobs import Job, StageName
 from toolchain.store.cache import discard, move_whole, read_entry
 from toolchain.store.hashing import sha256_of
 
-_ENTRY_FILE = "entry.json"
+_ENTRY_FILE, _JOURNAL_FILE = "entry.json", "journal"
 _Values = TypeVar("_Values")
 
 
@@ -86,6 +86,15 @@ class StageStore:
                 os.utime(self.folder / key)  # `cache --trim` keeps what was used last
                 return StageResult(self.work, entry["files"], entry["usage"])
         return None
+
+    def lend_journal(self, key: str, place: Path, starts_anew: bool) -> None:
+        """By a hard link, so that what the worker writes is kept however the build ends."""
+        if starts_anew:
+            discard(self.folder / key)
+        with suppress(OSError):  # as between two disks; the stage then starts from the beginning
+            (self.folder / key).mkdir(exist_ok=True)
+            (self.folder / key / _JOURNAL_FILE).touch()
+            place.hardlink_to(self.folder / key / _JOURNAL_FILE)
 
     def put(self, key: str, out: Path, usage: Usage) -> StageResult[Any]:
         hashes = {file.name: adopt(file, self.work) for file in sorted(out.iterdir())}

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 from toolchain.errors import UsageError
 from toolchain.judge.floors import CLOSE_ENOUGH_DB
 from toolchain.pipeline.jobs import Jobs, draft_of
+from toolchain.pipeline.searching import AIMS, can_search, search_for, slices_of
 from toolchain.pipeline.stage_store import StageResult
 from toolchain.pipeline.units import Unit
 from toolchain.protocol import (
@@ -43,6 +44,7 @@ class Attempt:
     jobs: Jobs
     unit: Unit
     precision: str
+    aim: float | None = None  # of `auto`'s search, as a share of what the gates allow
     plan: str | None = None  # the sha256 of a result that is taken in place of a search
     on_cpu: tuple[str, ...] = ()  # nodes that the backend is not given
     device: OnADevice | None = None  # it has the file already, and runs it
@@ -57,7 +59,22 @@ class Attempt:
 
     @property
     def draft(self) -> Plan:
-        return draft_of(self.unit.target, self.precision, self.on_cpu)
+        has = (
+            ["trials", *(["an aim"] if self.aim else [])]
+            if can_search(self.recipe, self.unit)
+            else []
+        )
+        return draft_of(self.unit.target, self.precision, self.on_cpu, has)
+
+    @property
+    def is_static(self) -> bool:
+        return self.draft["quantization"]["kind"] == "static"
+
+    @property
+    def search(self) -> jobs.Search | None:
+        if not (self.is_static and can_search(self.recipe, self.unit)):
+            return None
+        return search_for(self.recipe, self.unit, self.precision, has_an_aim=bool(self.aim))
 
     @property
     def sdk(self) -> LockedSdk | None:
@@ -73,6 +90,7 @@ class Stage(Generic[Values]):
     subject: Callable[[Attempt], str | None] = lambda attempt: attempt.unit.label
     is_divisible: Callable[[Attempt], bool] = lambda attempt: False  # over cores, by sample
     is_of_the_float_model: bool = False
+    journal: Callable[[Any], Job | None] = lambda job: None  # what its steps on the way follow from
 
     def slot(self, attempt: Attempt) -> str:
         """What this step is called, whatever the precision."""
@@ -87,7 +105,9 @@ class Stage(Generic[Values]):
         if self.is_of_the_float_model:
             return f"{self.name} {subject}"
         again = f"with {len(attempt.on_cpu)} on the CPU" if attempt.on_cpu else None
-        return " ".join(filter(None, (self.name, subject, precision, again)))
+        is_tighter = precision and attempt.aim and attempt.aim < AIMS[0]
+        aim = f"at {attempt.aim:.0%} of the budget" if is_tighter else None
+        return " ".join(filter(None, (self.name, subject, precision, aim, again)))
 
 
 @dataclass(frozen=True)
@@ -185,6 +205,8 @@ def _plan_job(attempt: Attempt, earlier: Results) -> jobs.PlanJob:
         draft=attempt.draft,
         script={**_script(attempt, earlier), "recorded": {}, "in_a_row": []},  # for judging alone
         samples=earlier[DRAW].values["calibration"],
+        search=attempt.search,
+        aim=attempt.aim,
     )
 
 
@@ -264,10 +286,7 @@ def _compare_job(attempt: Attempt, earlier: Results) -> Job:
         answers=[earlier[RUN].name(it) for it in files] if RUN in earlier else [],
         metric=metric,
         users_metric=users_metric,
-        slices={
-            name: jobs.Slice(output=it.output, axis=it.axis, start=it.start, stop=it.stop)
-            for name, it in attempt.recipe.model.slices.items()
-        },
+        slices=slices_of(attempt.recipe),
     )
 
 
@@ -299,13 +318,16 @@ TRACE: Stage[results.TraceResult] = Stage(
     subject=lambda attempt: attempt.unit.name if attempt.unit.target.sizes else None,
     is_of_the_float_model=True,
 )
-PLAN: Stage[None] = Stage(
+PLAN: Stage[results.PlanResult] = Stage(
     name="plan",
     after=(DRAW, TRACE),
     job=_plan_job,
     is_needed=lambda attempt: not attempt.plan,
     subject=lambda attempt: attempt.unit.name,  # all its SoCs share it
-    is_divisible=lambda it: it.draft["quantization"]["observer"] not in ("histogram", None),
+    is_divisible=lambda it: (
+        it.is_static and bool(it.search or it.unit.target.observer != "histogram")
+    ),
+    journal=lambda job: job["search"] and {**job, "aim": None},
 )
 LOWER: Stage[results.LowerResult] = Stage(
     name="lower",

@@ -58,11 +58,13 @@ def take(walk: Walk, stage: Stage[Any], obtain: Obtain) -> None:
     if any(it.is_needed(attempt) and it not in walk.results for it in stage.after):
         walk.waiting.append(stage)
         return
+    job = stage.job(attempt, walk.results.only(stage.after))
     step = Step(
         stage=stage.name,
         slot=stage.slot(attempt),
         label=stage.label(attempt),
-        job=stage.job(attempt, walk.results.only(stage.after)),
+        job=job,
+        journal=stage.journal(job),
         is_divisible=stage.is_divisible(attempt),
     )
     if (outcome := obtain(step)) is None:

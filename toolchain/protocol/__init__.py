@@ -13,6 +13,7 @@ PLAN_FILE = "plan.json"
 RANGES_FILE = "ranges.json"
 PTE_FILE = "model.pte"
 DEVICE_CALLS_FILE = "calls.bin"
+JOURNAL_SUFFIX = ".journal"  # of the file beside a task's folder, which outlives an interruption
 LOG_FILE = "build.log"
 ASSET_PREFIX = "asset-"
 

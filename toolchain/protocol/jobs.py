@@ -108,7 +108,7 @@ class Override(TypedDict):
 class Quantization(TypedDict):
     precision: str
     kind: Kind  # static, if any layer is
-    observer: str | None
+    observer: str | None  # None leaves it to the passes
     per_channel: bool
     overrides: list[Override]
     on_cpu: list[str]  # the nodes that the backend is not given
@@ -162,12 +162,26 @@ class TraceJob(TypedDict):
     checks_the_export: bool
 
 
-class PlanJob(TypedDict):
+class Search(TypedDict):
+    """For the passes that try their changes out."""
+
+    gates: dict[str, float]  # that the recipe states; without any, the task's budget counts
+    slices: dict[str, Slice]
+    wider: list[str]  # the precisions that single layers may get, cheapest first
+    most_trials: int
+
+
+class _DraftJob(TypedDict):
     graphs: Graphs
     sdk: LockedSdk | None
     draft: Plan
     script: Script
     samples: list[Sample]
+
+
+class PlanJob(_DraftJob):
+    search: Search | None
+    aim: float | None  # the share of what the gates allow that `auto` may use up
 
 
 class LowerJob(TypedDict):
@@ -228,7 +242,7 @@ class CompareJob(TypedDict):
     slices: dict[str, Slice]
 
 
-class LocateJob(PlanJob):
+class LocateJob(_DraftJob):
     soc: str | None
     enough_db: float  # a file this close to float has no fault, however good its graph is
 

@@ -46,6 +46,34 @@ class TraceResult(TypedDict):
     is_a_transformer: bool
 
 
+class Trial(TypedDict):
+    """One plan that the search ran as a quantized graph."""
+
+    step: str
+    """The pass that proposed it."""
+    share: float
+    """Its loss on the held-out samples, where 1 is all that the gates allow."""
+    cost: float
+    """Its estimated time, where 1 is that of the first plan."""
+    wide_share: float
+    is_kept: bool
+
+
+class SearchRecord(TypedDict):
+    aim: float | None
+    """The share that `auto` aimed at. None at a stated precision."""
+    fitted: int
+    """The calibration samples that the passes were fitted to."""
+    held_out: int
+    """Those that they were tried on."""
+    trials: list[Trial]
+    """The last that is kept was chosen."""
+
+
+class PlanResult(TypedDict):
+    search: SearchRecord | None
+
+
 class Repair(TypedDict):
     """One change that averted a known fault."""
 

@@ -305,5 +305,3 @@ class Recipe(Section):
             raise WrongAt(f"this gate {remedy}", "targets", name, "gates", key)
         for key in self.gates.accuracy_keys:
             raise WrongAt(f"this gate {remedy}", "gates", key)
-        if target.precision == "auto":
-            raise WrongAt(f"auto {remedy}", "targets", name, "precision")

@@ -125,6 +125,7 @@ class Target(section_of("Options", _OPTIONS.values())):  # type: ignore[misc]
     ]
     soc: Annotated[list[str], *one_or_many({"enum": _ALL_DEVICES})] = []
     precision: Annotated[str, WithJsonSchema({"enum": [*_ALL_PRECISIONS, "auto"]})] | None = None
+    """By default `auto`, which searches for the fastest file that meets the accuracy gates."""
     ladder: Annotated[list[Precision], Field(min_length=1)] | None = None
     """What `precision: auto` tries, in order."""
     observer: (
@@ -135,6 +136,9 @@ class Target(section_of("Options", _OPTIONS.values())):  # type: ignore[misc]
         ]
         | None
     ) = None
+    """What finds the ranges. By default they are the whole ones, or cut where that helps."""
+    search_trials: Annotated[int, Field(ge=0, le=1000)] = 40
+    """How often the search may run the model over its samples; 0 turns the search off."""
     per_channel: bool = True
     overrides: list[Override] = []
     """The first that matches a node decides its precision."""
@@ -150,11 +154,16 @@ class Target(section_of("Options", _OPTIONS.values())):  # type: ignore[misc]
     def values_of(self, options: Iterable[Option]) -> dict[str, Any]:
         return {it.name: getattr(self, it.name) for it in options}
 
-    def precisions_to_try(self, soc: str | None) -> list[str]:
-        if self.precision != "auto":
-            return [self.precision or self.described.precisions[0].name]
-        ladder = self.ladder or self.described.default_ladder(soc)
-        return [it for it in ladder if not self.described.why_unsupported(soc, it)]
+    @property
+    def is_auto(self) -> bool:
+        return self.precision in (None, "auto")
+
+    def precisions_to_try(self, soc: str | None, *, of_a_transformer: bool = False) -> list[str]:
+        if not self.is_auto:
+            return [str(self.precision)]
+        backend = self.described
+        ladder = self.ladder or backend.default_ladder(soc, of_a_transformer=of_a_transformer)
+        return [it for it in ladder if not backend.why_unsupported(soc, it)]
 
     def sizes_for(self, varying: dict[str, list[list[int]]]) -> dict[str, list[int]]:
         """Takes the bounds of each method's dynamic axes. Raises ValueError if they do not fit."""
@@ -171,7 +180,7 @@ class Target(section_of("Options", _OPTIONS.values())):  # type: ignore[misc]
     def _fits_its_backend(self) -> Self:
         self._check_devices()
         self._check_options()
-        if self.ladder and self.precision != "auto":
+        if self.ladder and not self.is_auto:
             raise WrongAt("`ladder` needs `precision: auto`", "ladder")
         precisions = self.described.precisions
         valid = [it.name for it in precisions]

@@ -20,8 +20,10 @@ class Precision:
     name: str
     kind: Kind
     """Activations are scaled by calibrated ranges, scaled at run time, or not quantized."""
-    observer: str | None = None
-    """What finds the ranges of a static precision, unless the target names another."""
+    bits: tuple[int, int] = (32, 32)
+    """Of a layer's input, and of its weights."""
+    cost: float = 1.0
+    """Of a multiply-accumulate, against one at the backend's first precision."""
     weight_bits: int | None = None
     """Of a dynamic precision that rounds linear layers itself, and scales each token alone."""
     is_mixable: bool = True
@@ -68,9 +70,14 @@ class Backend:
     worker: str
     """The module that defines `BACKEND`."""
     precisions: tuple[Precision, ...]
-    """The first is the default."""
     ladder: tuple[str, ...]
     """What `precision: auto` tries, cheapest first."""
+    transformer_ladder: tuple[str, ...] = ()
+    """The same for a transformer, where that differs."""
+    smallest: str | None = None
+    """What `auto` gives a transformer whose file is over `max_size`."""
+    byte_cost: float = 1.0
+    """Of moving a byte, in multiply-accumulates."""
     devices: tuple[Device, ...] = ()
     """With any, a target lists its own under `soc`, and gets one file for each."""
     example_device: str | None = None
@@ -94,9 +101,10 @@ class Backend:
     def precision(self, name: str) -> Precision:
         return {it.name: it for it in self.precisions}[name]
 
-    def default_ladder(self, device: str | None) -> list[str]:
+    def default_ladder(self, device: str | None, *, of_a_transformer: bool = False) -> list[str]:
         doubtful = [name for it in self.devices if it.name == device for name in it.doubtful]
-        return [name for name in self.ladder if name not in doubtful]
+        ladder = (of_a_transformer and self.transformer_ladder) or self.ladder
+        return [name for name in ladder if name not in doubtful]
 
     def why_unsupported(self, device: str | None, precision: str) -> str | None:
         return next((it.lacks.get(precision) for it in self.devices if it.name == device), None)

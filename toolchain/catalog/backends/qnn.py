@@ -126,7 +126,6 @@ SDK = Sdk(
 _OWN = "backends.qnn.passes"
 _CASTS = switch("casts", "Keep casts from an integer or a bool to float right on QNN.")
 _CONSTANTS = switch("constants", "Keep a uniform constant that is joined to a tensor right on QNN.")
-_SATURATION = switch("saturation", "Cut the range before an activation to what it lets through.")
 _SHARE_WEIGHTS = Option(
     "share_weights", bool, False, "Store the methods' weights once. The host cannot run that file.",
     elsewhere="stores weights once anyway",
@@ -140,13 +139,18 @@ QNN = Backend(
     name="qnn",
     worker="toolchain.worker.backends.qnn",
     precisions=(
-        Precision(name="8a8w", kind="static", observer="min-max"),
-        Precision(name="16a8w", kind="static", observer="min-max"),
-        Precision(name="16a4w", kind="static", observer="min-max"),
-        Precision(name="16a16w", kind="static", observer="min-max"),
-        Precision(name="fp16", kind="float", is_mixable=False, least_sqnr_db=20),
+        Precision(name="8a8w", kind="static", bits=(8, 8)),
+        Precision(name="16a8w", kind="static", bits=(16, 8), cost=2),
+        Precision(name="16a4w", kind="static", bits=(16, 4), cost=2),
+        Precision(name="16a16w", kind="static", bits=(16, 16), cost=4),
+        Precision(
+            name="fp16", kind="float", bits=(16, 16), cost=3, is_mixable=False, least_sqnr_db=20
+        ),
     ),
     ladder=("8a8w", "16a8w", "16a16w", "fp16"),
+    transformer_ladder=("16a8w", "16a16w", "fp16"),
+    smallest="16a4w",
+    byte_cost=16,
     devices=tuple(_device(name, soc) for name, soc in SOCS.items()),
     example_device="SM8550",
     passes=(
@@ -161,8 +165,13 @@ QNN = Backend(
         Pass("passes.parts", STATIC, passes.PARTS),
         Pass(f"{_OWN}.concat_histograms", STATIC),
         Pass("passes.ranges", STATIC),
-        Pass("passes.saturation", STATIC, _SATURATION),
+        passes.EQUALIZATION,
+        passes.GATED_EQUALIZATION,
+        passes.CLIPPING,
+        Pass("passes.saturation", STATIC, passes.SATURATION),
         Pass("passes.biases", STATIC, passes.BIASES),
+        passes.BIAS_CORRECTION,
+        passes.MIXING,
         Pass("passes.divisions", ALWAYS, passes.INTEGERS),
     ),
     options=(_SHARE_WEIGHTS, _PERFORMANCE_MODE),

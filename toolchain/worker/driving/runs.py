@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -68,6 +68,10 @@ def save_runs(runs: Sequence[Run], file: Path) -> None:
     save_tree([[[list(it) for it in run.calls], *run[1:]] for run in runs], file)
 
 
+def load_runs(file: Path) -> list[Run]:
+    return [Run([Call(*it) for it in calls], *rest) for calls, *rest in load_tree(file)]
+
+
 class Scripted(NamedTuple):
     number: int  # the sample's index in the dataset
     loaded: Loaded
@@ -92,8 +96,7 @@ class Evaluation:
         for sample, loaded in zip(share, samples.each(share), strict=True):
             runs, index = [Run([loaded.call])], sample["index"]
             if file := script["recorded"].get(str(index)):
-                stored: Any = load_tree(self._context.work / file)
-                runs = [Run([Call(*it) for it in calls], *rest) for calls, *rest in stored]
+                runs = load_runs(self._context.work / file)
             elif record:
                 runs = [Run(record(loaded.inputs, index))]
             elif why := misfit(loaded.call, traced["signatures"][loaded.call.method]):

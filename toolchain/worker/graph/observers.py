@@ -20,6 +20,10 @@ def has_range(observer: Any) -> bool:
     return hasattr(observer, "min_val") and not isinstance(observer, PerChannelMinMaxObserver)
 
 
+def levels_of(observer: Any) -> int:
+    return int(observer.quant_max - observer.quant_min + 1)
+
+
 def watched(node: Node) -> Node:
     """The node itself, unless it calls an observer."""
     while node.op == "call_module":

@@ -59,6 +59,10 @@ def is_hidden(node: Node) -> bool:
     return getattr(node.target, "namespace", None) == _LIBRARY.ns
 
 
+def hidden_op(node: Node) -> torch.nn.Module:
+    return _hidden[node.target._schema.name.rpartition(":")[2]]
+
+
 def hide(node: Node) -> None:
     """The node keeps its name. Its module has to be recompiled afterwards."""
     op, name, value = _OneOp(node), f"on_cpu_{next(_numbers)}", node.meta["val"]
@@ -107,7 +111,7 @@ def _inputs_of(part: ExportedProgram, node: Node) -> dict[Node, Node]:
 def _bring_back(module: GraphModule) -> PassResult:
     graph = module.graph
     for node in [it for it in graph.nodes if is_hidden(it)]:
-        op = _hidden[node.target._schema.name.rpartition(":")[2]]
+        op = hidden_op(node)
         example = tuple(
             torch.zeros(it.meta["val"].shape, dtype=it.meta["val"].dtype) for it in node.args
         )

@@ -1,5 +1,6 @@
 """Matching a target's `overrides` to the nodes of a graph."""
 
+from collections.abc import Mapping
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
@@ -11,16 +12,18 @@ from toolchain.worker.graph.nodes import module_paths, op_name
 
 
 class Overrides:
-    def __init__(self, overrides: list[Override]) -> None:
-        self._overrides = overrides
-        self.precisions = list(dict.fromkeys(override["precision"] for override in overrides))
+    def __init__(self, overrides: list[Override], chosen: Mapping[str, str] = {}) -> None:
+        """`chosen` has the precisions that a search gave single nodes. The recipe's come first."""
+        self._overrides, self._chosen = overrides, chosen
+        stated = (override["precision"] for override in overrides)
+        self.precisions = list(dict.fromkeys([*stated, *chosen.values()]))
 
     def _first_match(self, node: Node) -> Override | None:
         return next((it for it in self._overrides if _matches(it, node)), None)
 
     def precision_of(self, node: Node) -> str | None:
         override = self._first_match(node)
-        return override["precision"] if override else None
+        return override["precision"] if override else self._chosen.get(node.name)
 
     def require_all_used(self, modules: list[GraphModule]) -> None:
         nodes = [node for it in modules for node in it.graph.nodes if node.op == "call_function"]

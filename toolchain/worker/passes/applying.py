@@ -17,7 +17,7 @@ from toolchain.worker.core.errors import backend_faults
 from toolchain.worker.graph.observers import observer_calls, stop_observing_integers
 from toolchain.worker.graph.on_cpu import hide
 from toolchain.worker.graph.overrides import Overrides
-from toolchain.worker.graph.program import Methods
+from toolchain.worker.graph.program import Methods, Program
 from toolchain.worker.graph.static_values import constant_value
 from toolchain.worker.passes.base import Pass, Use
 
@@ -57,16 +57,24 @@ class Quantizing:
             self.repairs += repairs
             program.module.recompile()
 
+    def repair(self, name: str) -> Program:
+        """The part of `observe` that leaves the method in float."""
+        program, on_cpu = self.methods[name], self.plan["quantization"]["on_cpu"]
+        for node in [it for it in program.module.graph.nodes if qualified(name, it.name) in on_cpu]:
+            hide(node)
+            program.module.recompile()
+        self._change("on_float", name)
+        return program
+
+    def overrides(self, name: str) -> Overrides:
+        chosen = (it for hook, use in self.hooks("precisions", name) for it in hook(use).items())
+        return Overrides(self.plan["quantization"]["overrides"], dict(chosen))
+
     def observe(self, observer: Any = MinMaxObserver, soc: str | None = None) -> "Quantizing":
         """Whichever observer found a range, a min-max observer that holds it gives its scale."""
         quantization = self.plan["quantization"]
-        overrides = Overrides(quantization["overrides"])
-        for name, program in self.methods.items():
-            nodes = program.module.graph.nodes
-            for node in [it for it in nodes if qualified(name, it.name) in quantization["on_cpu"]]:
-                hide(node)
-                program.module.recompile()
-            self._change("on_float", name)
+        for name in self.methods:
+            program, overrides = self.repair(name), self.overrides(name)
             if quantization["kind"] == "float":
                 continue
             with backend_faults(_CANNOT_QUANTIZE):

@@ -37,6 +37,7 @@ class Pass:
 
     search: Callable[["Study", Use], Any] | None = None  # gives JSON, which the plan keeps
     on_float: Change | None = None
+    precisions: Callable[[Use], dict[str, str]] | None = None  # for single nodes, by their names
     on_observed: Change | None = None  # the observers are in, and have seen nothing
     on_calibrated: Change | None = None
     on_converted: Change | None = None

@@ -7,14 +7,14 @@ observer overwrites its inputs'.)
 """
 
 from collections import deque
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import torch
 from torch.fx import GraphModule, Node
 from torchao.quantization.pt2e import HistogramObserver, MinMaxObserver, MovingAverageMinMaxObserver
 
-from toolchain.protocol.jobs import Sample
+from toolchain.protocol.jobs import Plan, Sample
 from toolchain.worker.core.calls import qualified
 from toolchain.worker.core.errors import RecipeMismatch
 from toolchain.worker.driving.runs import judged_answers
@@ -28,6 +28,7 @@ from toolchain.worker.runners import Runner
 from toolchain.worker.runners.graph import MethodsRunner
 
 _SAMPLES_TO_CLIP = 8
+_Key = TypeVar("_Key")
 OBSERVERS = {
     "min-max": MinMaxObserver,
     "moving-average": MovingAverageMinMaxObserver,
@@ -36,9 +37,10 @@ OBSERVERS = {
 
 
 class Calibration:
-    def __init__(self, study: Study) -> None:
-        self._study, self._observer = study, OBSERVERS[str(study.plan["quantization"]["observer"])]
-        self.methods = study.observed(self._observer).methods
+    def __init__(self, study: Study, plan: Plan | None = None) -> None:
+        self._study = study
+        self._observer = OBSERVERS[study.plan["quantization"]["observer"] or "min-max"]
+        self.methods = study.quantizing(plan).observe(self._observer).methods
         study.let_go_of_the_model()
         self.sightings = Sightings(self.methods)
         each = self._shown() if self._observer is HistogramObserver else self._replayed()
@@ -78,15 +80,13 @@ class Calibration:
 
     def ranges(self) -> dict[str, list[float]]:
         """A histogram may clip outliers, but not the model's answers or what leads to a peak."""
-        named = (_named_observers(name, it.module) for name, it in self.methods.items())
-        observers = {name: it for each in named for name, it in each.items()}
-        found = {id(it): _range_of(it) for it in observers.values()}
+        calls = [it for name, each in self.methods.items() for it in named_calls(name, each.module)]
+        found = {id(it): _range_of(it) for it in {it for _, it in calls}}
         if self._observer is HistogramObserver:
             found |= self.sightings.whole_ranges(of_the_tail=True)
             if self._costs_a_peak(found):
                 found |= self.sightings.whole_ranges(of_the_tail=False)
-        # Adding zero turns -0.0 into 0.0.
-        return {name: [end + 0.0 for end in found[id(it)]] for name, it in observers.items()}
+        return _joined((name, found[id(observer)]) for name, observer in calls)
 
     def _costs_a_peak(self, ranges: dict[int, list[float]]) -> bool:
         def clip(node: Node, tensor: torch.Tensor) -> torch.Tensor:
@@ -108,21 +108,35 @@ class Calibration:
             yield sorted({call.method for run in runs for call in run.calls})
 
 
-def _named_observers(method: str, module: GraphModule) -> dict[str, Any]:
-    """Those with one range, under the name of the first node that each one watches."""
-    names: dict[Any, str] = {}
+def has_rare_events(study: Study) -> bool:
+    """In the answers to any calibration sample. The few that a trial has may lack them."""
+    return study.journal.once(
+        "rare events", lambda: max(study.once(Calibration).sightings.excesses()) > 1
+    )
+
+
+def named_calls(method: str, module: GraphModule) -> Iterator[tuple[str, Any]]:
+    """Each call of an observer that has one range, by the tensor that it watches.
+
+    Which tensors share an observer depends on the layers' precisions, and their names do not.
+    """
     for node, observer in observer_calls(module):
-        if has_range(observer) and observer not in names:
-            name = qualified(method, watched(node).name)
-            while name in names.values():
-                name += "'"
-            names[observer] = name
-    return {name: observer for observer, name in names.items()}
+        if has_range(observer):
+            yield qualified(method, watched(node).name), observer
+
+
+def _joined(ranges: Iterable[tuple[_Key, list[float]]]) -> dict[_Key, list[float]]:
+    found: dict[_Key, list[float]] = {}
+    for key, (low, high) in ranges:
+        least, most = found.get(key, (low, high))
+        found[key] = [min(low, least) + 0.0, max(high, most) + 0.0]  # which turns -0.0 into 0.0
+    return found
 
 
 def _set_ranges(program: Program, use: Use) -> None:
-    for name, observer in _named_observers(use.method, program.module).items() if use.found else ():
-        observer.min_val, observer.max_val = (torch.tensor(end) for end in use.found[name])
+    calls = named_calls(use.method, program.module) if use.found else ()
+    for observer, ends in _joined((it, use.found[name]) for name, it in calls).items():
+        observer.min_val, observer.max_val = map(torch.tensor, ends)
 
 
 def _range_of(observer: Any) -> list[float]:

@@ -10,11 +10,18 @@ from collections import Counter
 from torch.fx import GraphModule, Node
 
 from toolchain.worker.graph.editing import arguments_of
-from toolchain.worker.graph.nodes import op_name
-from toolchain.worker.graph.observers import has_range, observer_calls
+from toolchain.worker.graph.magnitudes import plain_name
+from toolchain.worker.graph.observers import has_range, levels_of, observer_calls, watched
 from toolchain.worker.passes.base import Pass, of_the_module
 
-_FIXED = {"relu": (0.0, math.inf), "relu6": (0.0, 6.0)}
+LETS_THROUGH = "lets_through"  # a key of a node's meta
+_ALL = (-math.inf, math.inf)
+_FIXED = {
+    "relu": (0.0, math.inf),
+    "relu6": (0.0, 6.0),
+    "hardswish": (-3.0, math.inf),
+    "hardsigmoid": (-3.0, 3.0),
+}
 _STATED = {"hardtanh": ("min_val", "max_val"), "clamp": ("min", "max"), "clip": ("min", "max")}
 
 
@@ -34,12 +41,33 @@ def range_that_counts(node: Node) -> tuple[float, float]:
 
 
 def _lets_through(node: Node) -> tuple[float, float]:
-    name = op_name(node).removesuffix("_") if node.op == "call_function" else ""
+    if node.op == "call_module":  # a conversion to another precision
+        return range_that_counts(node)
+    name = plain_name(node)
     if name in _STATED:
         low, high = (arguments_of(node)[key] for key in _STATED[name])
         if not isinstance(low, Node) and not isinstance(high, Node):
             return -math.inf if low is None else low, math.inf if high is None else high
-    return _FIXED.get(name, (-math.inf, math.inf))
+    if (name == "sigmoid" or _is_a_silu(node)) and (levels := _levels_after(node)):
+        reach = math.log(2 * levels)  # from here on a sigmoid is within half a step of its end
+        return (-reach, reach) if name == "sigmoid" else (-reach - 2, math.inf)
+    stated: tuple[float, float] = node.meta.get(LETS_THROUGH, _FIXED.get(name, _ALL))
+    return stated
+
+
+def _is_a_silu(node: Node) -> bool:
+    """A quantizer may have written it as a product."""
+    factors = [*map(watched, node.all_input_nodes)] if plain_name(node) == "mul" else []
+    gates = [it for it in factors if plain_name(it) == "sigmoid" and watched(it.args[0]) in factors]
+    return bool(gates) or plain_name(node) == "silu"
+
+
+def _levels_after(node: Node) -> int | None:
+    """None where its result is not rounded to a fixed range."""
+    module = node.graph.owning_module
+    observers = [it.op == "call_module" and module.get_submodule(it.target) for it in node.users]
+    is_rounded = observers and all(has_range(it) or hasattr(it, "scale") for it in observers)
+    return max(map(levels_of, observers)) if is_rounded else None
 
 
 PASS = Pass(on_calibrated=of_the_module(cut_ranges_at_saturation))

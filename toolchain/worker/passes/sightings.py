@@ -10,7 +10,7 @@ from torch.fx import Node
 from toolchain.worker.core.errors import InputError
 from toolchain.worker.graph.kernels import min_and_max
 from toolchain.worker.graph.nodes import described, tail_of
-from toolchain.worker.graph.observers import has_range, observer_calls, watched
+from toolchain.worker.graph.observers import has_range, levels_of, observer_calls, watched
 from toolchain.worker.graph.program import Methods
 from toolchain.worker.measure.rarity import usual_of
 from toolchain.worker.measure.scales import Profile, Scales, joined, profile_of
@@ -75,8 +75,7 @@ class Sightings:
         for number, node in self._tail.items():
             observer = self.observers[number]
             peak = max((abs(end) for ends in self._ends(number) for end in ends), default=0.0)
-            levels = observer.quant_max - observer.quant_min + 1
-            seen[watched(node)] = Watched(peak, self._scales[number], levels)
+            seen[watched(node)] = Watched(peak, self._scales[number], levels_of(observer))
         return seen
 
     def whole_ranges(self, *, of_the_tail: bool) -> Mapping[int, list[float]]:
@@ -88,13 +87,17 @@ class Sightings:
                 found[key] = [min(low, ends[0]), max(high, ends[1])]
         return found
 
-    def most_unusual(self, count: int) -> list[int]:
-        """The positions of the samples whose answers reach farthest."""
+    def excesses(self) -> list[float]:
+        """For each sample, how far its answers reach. Above 1, it holds a rare event."""
         usual = {number: usual_of(self._ends(number)) for number in self._tail}
-        excesses = [
+        return [
             max((it.excess(*sample[n]) for n, it in usual.items() if it and n in sample), default=0)
             for sample in self._samples
         ]
+
+    def most_unusual(self, count: int) -> list[int]:
+        """Their positions."""
+        excesses = self.excesses()
         return sorted(sorted(range(len(excesses)), key=lambda it: -excesses[it])[:count])
 
     def loses_a_peak(self, position: int, again: list[Sighting]) -> bool:

@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from torchao.quantization.pt2e import MinMaxObserver
-
-from toolchain.protocol import digest
-from toolchain.protocol.jobs import PlanJob, Sample
+from toolchain.protocol import JOURNAL_SUFFIX, digest
+from toolchain.protocol.jobs import Plan, PlanJob, Sample
 from toolchain.protocol.signatures import SAMPLES_WITH_EXTRA_RUNS, varying_axes
 from toolchain.worker.core.calls import Run
+from toolchain.worker.core.journal import Journal
 from toolchain.worker.data.samples import Samples
 from toolchain.worker.driving.rehearsal import EXTREMES, Rehearsal
 from toolchain.worker.driving.runs import for_a_target, in_a_row
 from toolchain.worker.export.stored import Exported
-from toolchain.worker.passes.applying import Quantizing
+from toolchain.worker.passes.accuracy.trials import Trials
+from toolchain.worker.passes.applying import Quantizing, passes_of
 from toolchain.worker.process.context import Context
 
 if TYPE_CHECKING:
@@ -25,21 +25,31 @@ _Value = TypeVar("_Value")
 
 class Study:
     def __init__(self, job: PlanJob, backend: "Backend", context: Context) -> None:
-        self._job, self._backend, self.context = job, backend, context
+        self.job, self._backend, self.context = job, backend, context
         self.plan, self.samples, self.onednn = job["draft"], job["samples"], job["graphs"]["onednn"]
+        self.journal = Journal(context.out.with_suffix(JOURNAL_SUFFIX))
         self._kept: dict[tuple[object, str], Any] = {}
 
     @cached_property
     def exported(self) -> Exported:
-        return Exported(self._job["graphs"], self.context.work)
+        return Exported(self.job["graphs"], self.context.work)
 
-    def observed(self, observer: Any = MinMaxObserver) -> Quantizing:
-        """A copy of the methods, with all that the plan says so far."""
-        return Quantizing(self.exported.methods(), self._backend, self.plan).observe(observer)
+    @cached_property
+    def trials(self) -> Trials:
+        """They need the job's `search`."""
+        return Trials(self)
+
+    def quantizing(self, plan: Plan | None = None) -> Quantizing:
+        """A copy of the methods, by default with all that the plan says so far."""
+        return Quantizing(self.exported.methods(), self._backend, plan or self.plan)
+
+    def observed(self) -> Quantizing:
+        return self.quantizing().observe()
 
     def once(self, work: Callable[["Study"], _Value]) -> _Value:
-        """For what several passes need. It is done again after one of them has found something."""
-        key = work, digest([it["found"] for it in self.plan["passes"] if it.get("found")])
+        """For what several passes need. It is done again after one has changed the float graph."""
+        changes = (use.found for it, use in passes_of(self.plan, self._backend) if it.on_float)
+        key = work, digest([it for it in changes if it])
         if key not in self._kept:
             self._kept.clear()
             self._kept[key] = work(self)
@@ -48,17 +58,17 @@ class Study:
 
     def let_go_of_the_model(self) -> None:
         """A quantizer folds batch norms into a copy of the weights, and one copy is enough."""
-        if not self._is_rehearsed:
+        if not (self._is_rehearsed or self.job["search"]):
             vars(self).pop("exported", None)
 
     @property
     def _is_rehearsed(self) -> bool:
-        script = self._job["script"]
+        script = self.job["script"]
         signatures = script["traced"]["signatures"].values()
         return bool(script["driver"]) or any(any(varying_axes(it)) for it in signatures)
 
     def runs(self, share: Sequence[Sample], *, with_extremes: bool) -> Iterator[list[Run]]:
-        script, drawn = self._job["script"], self.samples
+        script, drawn = self.job["script"], self.samples
         driver, traced, seed = script["driver"], script["traced"], script["seed"]
         samples, rehearsal = Samples(script["data"], seed, self.context), None
         if self._is_rehearsed:

@@ -35,6 +35,7 @@ class Messenger:
     def __init__(self, descriptor: int, task: int) -> None:
         self._descriptor = descriptor
         self._task = task
+        self._standing: tuple[int, int] | None = None
         self.current_sample: str | None = None
 
     def _send(self, kind: str, **fields: object) -> None:
@@ -56,7 +57,14 @@ class Messenger:
         self._send("growth", text=text)
 
     def progress(self, done: int, total: int) -> None:
+        done, total = self._standing or (done, total)
         self._send("progress", done=done, total=total, open_files=open_file_count(os.getpid()))
+
+    def standing_at(self, done: int, total: int) -> "Messenger":
+        """For one step of many. Whatever progress it reports shows as this."""
+        step = Messenger(self._descriptor, self._task)
+        step._standing = (done, total)
+        return step
 
     def ended(self) -> None:
         self._send("ended")

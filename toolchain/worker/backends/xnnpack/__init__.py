@@ -47,7 +47,7 @@ class Xnnpack(Backend):
     ) -> Any:
         def is_at(precision: str, node: Node) -> bool:
             own = overrides.precision_of(node) or quantization["precision"]
-            return own == precision and STAYS_FLOAT not in node.meta
+            return node.op == "get_attr" or (own == precision and STAYS_FLOAT not in node.meta)
 
         parts = [
             XNNPACKQuantizer()

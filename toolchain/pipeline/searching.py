@@ -1,0 +1,49 @@
+"""What the search for a plan is asked: by which gates it measures, and which precisions it has."""
+
+from toolchain.catalog.metrics import metric_named
+from toolchain.judge.metric_gates import REGRET_FOR_A_POINT
+from toolchain.pipeline.units import Unit
+from toolchain.protocol.jobs import Search, Slice
+from toolchain.recipe.schema import Recipe
+from toolchain.recipe.targets import Gates
+
+# The shares of what the gates allow at which `auto` aims, one after the other. The first leaves a
+# margin, since the verdict comes from other samples and from the file.
+AIMS = (0.6, 0.25, 0.1)
+
+
+def can_search(recipe: Recipe, unit: Unit) -> bool:
+    has_tokens = recipe.model.described_task.reading == "tokens"
+    return bool(recipe.evaluation_count and unit.target.search_trials and not has_tokens)
+
+
+def search_for(recipe: Recipe, unit: Unit, precision: str, *, has_an_aim: bool) -> Search:
+    """Without an aim it does not read the gates, so a change to one builds nothing again."""
+    ladder = unit.target.precisions_to_try(unit.soc)
+    later = ladder[ladder.index(precision) + 1 :] if has_an_aim and precision in ladder else []
+    described = map(unit.target.described.precision, later)
+    return Search(
+        gates=_limits(recipe.gates_for(unit.name), recipe) if has_an_aim else {},
+        slices=slices_of(recipe),
+        wider=[it.name for it in described if it.is_mixable and not it.weight_bits],
+        most_trials=unit.target.search_trials,
+    )
+
+
+def _limits(gates: Gates, recipe: Recipe) -> dict[str, float]:
+    """The search knows no labels. For a gate on a metric it takes regret, or else the budget."""
+    limits = gates.model_dump(
+        include={"max_regret", "min_cosine", "min_sqnr_db"}, exclude_none=True
+    )
+    is_of_classes = metric_named(recipe.data.metric).is_of_classes or not recipe.data.metric
+    if gates.max_metric_drop is not None and is_of_classes:
+        regret = gates.max_metric_drop * REGRET_FOR_A_POINT
+        limits["max_regret"] = min(regret, limits.get("max_regret", regret))
+    return limits
+
+
+def slices_of(recipe: Recipe) -> dict[str, Slice]:
+    return {
+        name: Slice(output=it.output, axis=it.axis, start=it.start, stop=it.stop)
+        for name, it in recipe.model.slices.items()
+    }

@@ -1,0 +1,176 @@
+"""What the rounding of each tensor and of each weight adds to the loss.
+
+One backward pass tells that for all at once: to first order, the outputs move by the gradient at
+a tensor times that tensor's own error. It runs on float values, so it also sees through a plan
+whose outputs are mere noise.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, TypedDict
+
+import torch
+from torch.fx import GraphModule, Node
+
+from toolchain.worker.core.calls import Call, qualified
+from toolchain.worker.graph.channels import channel_axis
+from toolchain.worker.graph.convolutions import Convolution
+from toolchain.worker.graph.gradients import DifferentiableInterpreter
+from toolchain.worker.graph.nodes import BIASED_OPS, follows_inputs, op_name
+from toolchain.worker.graph.observers import has_range, levels_of, observer_calls, watched
+from toolchain.worker.graph.program import Methods
+from toolchain.worker.graph.rounding import steps_from_zero
+from toolchain.worker.graph.static_values import constant_value
+from toolchain.worker.passes.accuracy.costs import keeps_its_range
+
+SHIFT = "shift"  # a key of a layer's meta: what was added to its bias
+NARROW = 2**8  # levels
+
+Weighed = Callable[[str, list[torch.Tensor]], Iterable[torch.Tensor]]
+"""Takes a method and its results. The squared changes of what it gives add up to the loss."""
+
+
+class Errors(TypedDict):
+    """By the name of a tensor or a layer."""
+
+    tensors: dict[str, float]
+    weights: dict[str, float]
+    shifts: dict[str, list[float]]  # the mean error that a layer's weights give each channel
+
+
+def mean_of(each: Iterable[Errors]) -> Errors:
+    sums: dict[str, Any] = {part: defaultdict(float) for part in Errors.__annotations__}
+    count, seen = 0, Counter[str]()
+    for errors in each:
+        count += 1
+        seen.update(errors["shifts"].keys())
+        for part, values in errors.items():
+            for name, value in values.items():  # type: ignore[attr-defined]
+                sums[part][name] += torch.tensor(value) if part == "shifts" else value
+    return Errors(
+        tensors={name: it / count for name, it in sums["tensors"].items()},
+        weights={name: it / count for name, it in sums["weights"].items()},
+        shifts={name: (it / seen[name]).tolist() for name, it in sums["shifts"].items()},
+    )
+
+
+class Prober:
+    def __init__(self, calibrated: Methods, onednn: bool, weighed: Weighed) -> None:
+        self._graphs = {name: _Disturbed(it.module, onednn) for name, it in calibrated.items()}
+        self._weighed = weighed
+
+    def errors(self, calls: Sequence[Call], seed: int) -> Errors:
+        generator = torch.Generator().manual_seed(seed)
+        return mean_of(self._of(call, generator) for call in calls)
+
+    def _of(self, call: Call, generator: torch.Generator) -> Errors:
+        graph, found = self._graphs[call.method], Errors(tensors={}, weights={}, shifts={})
+        graph.gains, graph.shifts = [], {}
+        moved = [
+            (it * (torch.randint(2, it.shape, generator=generator) * 2 - 1)).sum()
+            for it in self._weighed(call.method, graph.with_gradients(call.inputs))
+            if it.requires_grad
+        ]
+        for (part, name, _), slope in zip(graph.gains, _slopes(moved, graph.gains), strict=False):
+            own: dict[str, float] = found[part]  # type: ignore[literal-required]
+            name = qualified(call.method, name)
+            own[name] = own.get(name, 0) + float(slope.double().nan_to_num(0, 0, 0).square().sum())
+        found["shifts"] = {qualified(call.method, name): it for name, it in graph.shifts.items()}
+        return found
+
+
+def _slopes(moved: list[torch.Tensor], gains: list[Any]) -> Sequence[torch.Tensor]:
+    """None at all for a model with an op that has no gradient. Its layers are then not ranked."""
+    if not (moved and gains):
+        return ()
+    try:
+        return torch.autograd.grad(moved, [it for *_, it in gains], materialize_grads=True)
+    except RuntimeError as error:
+        if "not implemented" not in str(error):
+            raise
+        return ()
+
+
+class _Disturbed(DifferentiableInterpreter):
+    """Adds each error times a gain of zero, one for each channel, whose gradient is its effect."""
+
+    def __init__(self, module: GraphModule, onednn: bool) -> None:
+        super().__init__(module, onednn, self._round)
+        self._forms, self._rounding = dict(_narrow_tensors(module)), dict(_weight_errors(module))
+        self._of_errors: dict[Node, Convolution] = {}
+        self.gains: list[tuple[str, str, torch.Tensor]] = []
+        self.shifts: dict[str, list[float]] = {}
+
+    def _round(self, node: Node, values: torch.Tensor) -> Any:
+        if not (form := self._forms.get(node)) or not values.numel():
+            return None
+        error = steps_from_zero(values.detach(), *form).mul_(form[0]).sub_(values.detach())
+        axis = 1 if values.dim() >= 4 else values.dim() - 1
+        return self._disturbed("tensors", watched(node), values, error, axis)
+
+    def run_node(self, node: Node) -> Any:
+        result = super().run_node(node)
+        if node not in self._rounding or not result.numel():
+            return result
+        axis = channel_axis(node)
+        with torch.no_grad():
+            error = self._error_of_the_weights(node)
+        channels = error.movedim(axis, -1)
+        if SHIFT in node.meta:
+            channels += torch.tensor(node.meta[SHIFT])
+        self.shifts[node.name] = channels.reshape(-1, channels.shape[-1]).mean(0).tolist()
+        return self._disturbed("weights", node, result, error, axis)
+
+    def _error_of_the_weights(self, node: Node) -> torch.Tensor:
+        (source, weight, *rest), kwargs = self.fetch_args_kwargs_from_env(node)
+        if not self._is_ours(node):
+            error: torch.Tensor = node.target(
+                source, self._rounding[node], None, *rest[1:], **kwargs
+            )
+            return error
+        if node not in self._of_errors:
+            own = self._convolution(node, weight)
+            self._of_errors[node] = replace(own, weight=self._rounding[node], _packed={})
+        return self._of_errors[node](source, None)
+
+    def _disturbed(self, part: str, node: Node, values: Any, error: Any, axis: int) -> Any:
+        shape = [size if n == axis else 1 for n, size in enumerate(values.shape)]
+        self.gains.append((part, node.name, gain := torch.zeros(shape, requires_grad=True)))
+        return torch.addcmul(values, error, gain)
+
+
+def _is_a_table_or_a_weight(node: Node) -> bool:
+    """A table's error shows in its rows, and a weight's in its layer's result."""
+    return any(
+        (op_name(it) in BIASED_OPS and it.args[0] is not node) or op_name(it) == "embedding"
+        for it in node.users
+    )
+
+
+def _narrow_tensors(module: GraphModule) -> Iterator[tuple[Node, tuple[float, int, int, int]]]:
+    """Without those that are on the same grid already."""
+    forms = {}
+    for node, it in observer_calls(module):
+        is_static = has_range(it) or hasattr(it, "scale")
+        if is_static and levels_of(it) <= NARROW and not _is_a_table_or_a_weight(node):
+            scale, zero = it.calculate_qparams()
+            forms[node] = form = (float(scale), int(zero), it.quant_min, it.quant_max)
+            source = node.args[0]
+            before = source.all_input_nodes if keeps_its_range(source) else [source]
+            if not before or any(forms.get(each) != form for each in before):
+                yield node, form
+
+
+@torch.no_grad()
+def _weight_errors(module: GraphModule) -> Iterator[tuple[Node, torch.Tensor]]:
+    moving = follows_inputs(module)
+    for node, it in observer_calls(module):
+        layers = [each for each in node.users if op_name(each) in BIASED_OPS]
+        layers = [each for each in layers if each.args[1] is node and node not in moving]
+        if layers and hasattr(it, "min_val") and levels_of(it) <= NARROW:
+            weight = constant_value(module, node).detach()
+            shape = [-1 if n == getattr(it, "ch_axis", 0) else 1 for n in range(weight.dim())]
+            scale, zero = (each.view(shape) for each in it.calculate_qparams())
+            codes = ((weight / scale).round() + zero).clamp(it.quant_min, it.quant_max)
+            yield from ((layer, ((codes - zero) * scale - weight).float()) for layer in layers)

@@ -1,0 +1,208 @@
+"""Trying plans on the quantized graph, and keeping a pass only where it helps.
+
+Every measurement goes through the journal, and counts towards a limit whether it is there or not.
+So a search that was interrupted ends just as one that was not.
+"""
+
+import copy
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from statistics import fmean
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+import torch
+
+from toolchain.catalog.backends import BACKENDS
+from toolchain.protocol import digest
+from toolchain.protocol.jobs import Plan, Sample
+from toolchain.protocol.results import SearchRecord, Trial
+from toolchain.worker.core.calls import qualified
+from toolchain.worker.core.errors import BackendFault
+from toolchain.worker.driving.runs import judged_answers
+from toolchain.worker.graph.program import modules_of
+from toolchain.worker.graph.work import wide_share
+from toolchain.worker.passes.accuracy.costs import Costs
+from toolchain.worker.passes.accuracy.errors import Errors, Prober, mean_of
+from toolchain.worker.passes.accuracy.held_out import HeldOut
+from toolchain.worker.passes.applying import Quantizing
+from toolchain.worker.process.fan_out import fan_out
+from toolchain.worker.runners.graph import MethodsRunner
+
+if TYPE_CHECKING:
+    from toolchain.worker.passes.study import Study
+
+HOPELESS = 1e9  # the share of a plan that cannot be run, or gives NaN
+_FEWEST_SAMPLES = 4
+_NEGLIGIBLE = 0.1  # a share that no pass is tried for
+_NOISE = 1.25  # a trial's share may be off by this factor, since rounding errors fall at random
+_RUINED = 10  # from this share on, the outputs no longer show how much is wrong
+_KEPT_FOR_MIXING = 8  # trials
+_PROBED_CALLS, _PROBED_HELD_OUT = 8, 12
+_STATE_DB = 20  # what a call may do to the state that later calls meet
+
+_Value = TypeVar("_Value")
+
+
+class Trials:
+    def __init__(self, study: "Study") -> None:
+        search = study.job["search"]
+        assert search
+        self.study, self.search, self.aim = study, search, study.job["aim"]
+        self._context, self._measured = study.context, set[str]()
+        self._trials: list[Trial] = []
+        self._first_cost, self._counts = 0.0, [0, 0]
+        if len(study.samples) >= _FEWEST_SAMPLES:
+            self._counts = self.measure("samples", self._count_samples)
+        if any(self._counts):
+            self.keep(self.trial("start", study.plan))
+
+    @cached_property
+    def samples(self) -> HeldOut:
+        return HeldOut(self.study, self.search, self.study.context)
+
+    def _count_samples(self) -> list[int]:
+        counts = [len(self.samples.fitted_to), len(self.samples.tried_on)]
+        return [0, 0] if self.samples.yardstick.is_blind else counts
+
+    @property
+    def record(self) -> SearchRecord:
+        fitted, held_out = self._counts
+        return SearchRecord(aim=self.aim, fitted=fitted, held_out=held_out, trials=self._trials)
+
+    @property
+    def share(self) -> float:
+        """Of the plan as it stands."""
+        return next((it["share"] for it in reversed(self._trials) if it["is_kept"]), 0.0)
+
+    @property
+    def left(self) -> int:
+        return self.search["most_trials"] - len(self._measured)
+
+    @property
+    def has_more_to_win(self) -> bool:
+        has_room = self.left > (_KEPT_FOR_MIXING if self.aim else 0)
+        return has_room and min(_NEGLIGIBLE, self.aim or math.inf) < self.share < HOPELESS
+
+    def measure(self, question: object, answer: Callable[[], _Value]) -> _Value:
+        """One piece of work. Of its progress the user sees how many are done."""
+        standing = min(len(self._measured), most := self.search["most_trials"])
+        messenger = self._context.messenger.standing_at(standing, most)
+        self.study.context = replace(self._context, messenger=messenger)
+        self._measured.add(digest(question))
+        return self.study.journal.once(question, answer)
+
+    def with_found(self, **found: Any) -> Plan:
+        plan = copy.deepcopy(self.study.plan)
+        for planned in plan["passes"]:
+            if planned["name"] in found:
+                planned["found"] = found[planned["name"]]
+        return plan
+
+    def trial(self, step: str, plan: Plan) -> Trial:
+        share, cost, wide = self.measure(["trial", _said_by(plan)], partial(self._run, plan))
+        self._first_cost = self._first_cost or cost or 1
+        cost = round(cost / self._first_cost, 4)
+        self._trials.append(
+            Trial(step=step, share=share, cost=cost, wide_share=wide, is_kept=False)
+        )
+        return self._trials[-1]
+
+    def keep(self, trial: Trial) -> None:
+        trial["is_kept"] = True
+
+    def helps(
+        self, step: str, plan: Plan, part: Literal["tensors", "weights"] | None = None
+    ) -> bool:
+        """Where a trial cannot tell, the errors that the gradient finds on its samples do."""
+        before, trial = self.share, self.trial(step, plan)
+        is_telling = min(before, trial["share"]) < _RUINED or trial["share"] == HOPELESS
+        if is_telling and not before / _NOISE < trial["share"] < before * _NOISE:
+            helps = trial["share"] < before
+        else:
+            each = (self.errors(it, are_held_out=True) for it in (plan, self.study.plan))
+            after, now = (total_of(it, part) for it in each)
+            helps = after < now
+        trial["is_kept"] = helps
+        return helps
+
+    def errors(self, plan: Plan, *, are_held_out: bool = False) -> Errors:
+        question = ["errors", _said_by(plan), are_held_out]
+        return self.measure(question, partial(self._probe, plan, are_held_out))
+
+    def calibrated(self, plan: Plan) -> Quantizing:
+        return self.study.quantizing(plan).observe().calibrate()
+
+    def costs_of(self, observed: Quantizing) -> Costs:
+        plan = observed.plan
+        return Costs(observed.methods, BACKENDS[plan["backend"]], plan["quantization"]["precision"])
+
+    def _run(self, plan: Plan) -> list[float]:
+        samples = self.samples
+        try:
+            costs = self.costs_of(prepared := self.calibrated(plan))
+            precisions = {
+                costs.unit_of[qualified(method, node.name)]: precision
+                for method, program in prepared.methods.items()
+                for overrides in [prepared.overrides(method)]
+                for node in program.module.graph.nodes
+                if node.op == "call_function" and (precision := overrides.precision_of(node))
+            }
+            cost, methods = costs.of(precisions), prepared.convert().methods
+        except BackendFault:
+            return [HOPELESS, 0, 0]
+        runner = MethodsRunner(methods, self.study.onednn).shared_by_forks()
+
+        def shares(some: Sequence[Sample]) -> Iterator[list[tuple[str, float]]]:
+            for sample in some:
+                wanted, views = samples.answers(sample), samples.views
+                got = wanted | {"answers": list(judged_answers(runner, samples.runs(sample)))}
+                errors = samples.yardstick.errors(
+                    views.of(wanted), views.of(views.reordered(wanted, got))
+                )
+                yield [(name, _squared(it)) for name, it in errors]
+
+        by_gate = defaultdict[str, list[float]](list)
+        for name, share in (
+            it for each in fan_out(shares, samples.tried_on, self.study.context) for it in each
+        ):
+            by_gate[name].append(share)
+        worst = max(map(fmean, by_gate.values()), default=0)
+        return [float(f"{worst:.4g}"), cost, wide_share(modules_of(methods).values())]
+
+    def _probe(self, plan: Plan, are_held_out: bool) -> Errors:
+        samples, methods = self.samples, self.calibrated(plan).methods
+
+        def weighed(method: str, results: list[torch.Tensor]) -> Iterator[torch.Tensor]:
+            count = len(methods[method].outputs)
+            wanted, got = (
+                samples.views.of({"judged": [[method, ""]], "answers": [it[:count]]})
+                for it in ([it.detach() for it in results], results)
+            )
+            yield from (error for _, error in samples.yardstick.errors(wanted, got))
+            for state in (it for it in results[count:] if it.requires_grad):
+                yield state * 10 ** (_STATE_DB / 20) / (float(state.detach().norm()) or 1)
+
+        def probe(some: Sequence[Sample]) -> Iterator[Errors]:
+            for sample in some:
+                yield prober.errors(samples.some_calls(sample, _PROBED_CALLS), sample["index"])
+
+        prober = Prober(methods, self.study.onednn, weighed)
+        chosen = samples.tried_on[:_PROBED_HELD_OUT] if are_held_out else samples.fitted_to
+        found = mean_of(fan_out(probe, chosen, self.study.context))
+        return {**found, "shifts": {}} if are_held_out else found
+
+
+def total_of(errors: Errors, part: Literal["tensors", "weights"] | None = None) -> float:
+    return sum(sum(errors[it].values()) for it in ("tensors", "weights") if part in (it, None))
+
+
+def _squared(error: torch.Tensor) -> float:
+    return min(HOPELESS, float(error.double().square().sum().nan_to_num(HOPELESS)))
+
+
+def _said_by(plan: Plan) -> object:
+    """A pass that has found nothing counts as one that has not searched."""
+    return [[it["name"], it["found"]] for it in plan["passes"] if it.get("found")]

@@ -1,0 +1,99 @@
+"""How much of what the gates allow an error uses up.
+
+Each gate becomes a linear map of the error, whose squared length is that share. So it is smooth
+where regret is a matter of a few ties, and a gradient tells what each layer adds to it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from statistics import fmean
+
+import torch
+
+from toolchain.catalog.budgets import BUDGETS, LEAST_SQNR_DB, Reading
+from toolchain.worker.measure.readings import budget_of
+from toolchain.worker.measure.views import View
+from toolchain.worker.metrics.regret import are_chances, by_class
+
+_RIVALS = 4  # of the best class
+_LEAST_RIVALRY = 0.005  # a few confident samples do not show that there are no ties
+_LEAST_CHANCE = 0.05  # by which a probability's error is divided, to give a logit's
+_LEAST_PROBABILITY = 0.05  # as a mean size; the verdict lets the errors of tinier ones pass
+_TINY = 1e-30
+
+
+class Yardstick:
+    def __init__(
+        self, floats: Iterable[Mapping[str, View]], reading: Reading, stated: Mapping[str, float]
+    ) -> None:
+        self._limits: dict[str, dict[str, float]] = {}
+        signals = defaultdict[str, list[float]](list)
+        for views in floats:
+            for name, view in views.items():
+                if name not in self._limits:
+                    self._limits[name] = _limits(view, reading, stated)
+                signals[name] += (_signal(it, view) for it in view.tensors)
+        self._signals = {name: max(fmean(it), _TINY) for name, it in signals.items()}
+
+    @property
+    def is_blind(self) -> bool:
+        """As for a model that gives only ids."""
+        return not any(self._limits.values())
+
+    def errors(
+        self, wanted: Mapping[str, View], got: Mapping[str, View]
+    ) -> Iterator[tuple[str, torch.Tensor]]:
+        """For each call and each gate of each view. A gate's share is the mean over the calls."""
+        for name, view in wanted.items():
+            for gate, limit in self._limits.get(name, {}).items():
+                for reference, actual in zip(view.tensors, got[name].tensors, strict=True):
+                    error = (actual - reference).where(reference.isfinite(), 0)
+                    if gate == "min_sqnr_db":
+                        error = error * (10 ** (limit / 10) / self._signals[name]) ** 0.5
+                    elif gate == "min_cosine":
+                        error = _across(reference, error) / max(2 * (1 - limit), _TINY) ** 0.5
+                    else:
+                        error = _between_rivals(reference, error) / max(limit, 1e-3) ** 0.5
+                    yield f"{name} {gate}", error
+
+
+def _limits(view: View, reading: Reading, stated: Mapping[str, float]) -> dict[str, float]:
+    is_float = view.tensors[0].is_floating_point() and view.tensors[0].numel()
+    if not is_float or view.kind.name not in ("values", "probabilities"):
+        return {}
+    is_scores = view.is_first and not (view.run or view.part_of)
+    limits = {it: BUDGETS[it] for it in budget_of(view, reading)}
+    if stated:
+        fit = {"max_regret": is_scores, "min_cosine": not view.run}
+        limits = {gate: it for gate, it in stated.items() if fit.get(gate, True)}
+    return {"min_sqnr_db": LEAST_SQNR_DB} | limits
+
+
+def _signal(values: torch.Tensor, view: View) -> float:
+    least = values.numel() * _LEAST_PROBABILITY**2 if view.kind.name == "probabilities" else 0
+    return max(least, float(values.double().nan_to_num(0, 0, 0).square().sum()))
+
+
+def _across(reference: torch.Tensor, error: torch.Tensor) -> torch.Tensor:
+    """Half its squared length is what the cosine loses."""
+    reference = reference.nan_to_num(0, 0, 0)
+    length = float(reference.double().norm()) or 1.0
+    direction = reference / length
+    return (error - direction * (direction * error).sum()) / length
+
+
+def _between_rivals(reference: torch.Tensor, error: torch.Tensor) -> torch.Tensor:
+    """Its squared length is the regret to expect, in points.
+
+    Noise of variance v on the lead of a class of probability p over one of q overturns near ties,
+    and over many samples that costs v * p * q / (p + q) / 4.
+    """
+    is_in_range = are_chances(reference)
+    scores, moved = by_class(reference, is_in_range), by_class(reference + error, is_in_range)
+    chances = scores if is_in_range else scores.softmax(-1).nan_to_num(0)
+    best, places = chances.topk(min(_RIVALS + 1, scores.shape[-1]))
+    steps = (moved - scores).gather(-1, places).nan_to_num(0)
+    steps = steps / best.clamp(min=_LEAST_CHANCE) if is_in_range else steps
+    first, rivals = best[..., :1], best[..., 1:]
+    rivalry = (first * rivals / (first + rivals).clamp(min=_TINY)).clamp(min=_LEAST_RIVALRY)
+    return (steps[..., :1] - steps[..., 1:]) * (25 * rivalry / first.numel()).sqrt()
