@@ -25,6 +25,7 @@ from toolchain.worker.stages import trace
 from toolchain.worker.stages.set_up import set_up_backend
 
 IMAGE = torch.randn(1, 3, 16, 16, generator=torch.Generator().manual_seed(0))
+NO_SEARCH = {"search": None, "aim": None}
 ANYWHERE = WorkFolder(Path("/"))  # for jobs whose paths are absolute
 SDK = {"version": "2.51.0"}
 
@@ -45,7 +46,7 @@ def model_of(factory, **changes):
     return model | {"normalization": None, "methods": {FORWARD: method()}} | changes
 
 
-def draft_of(backend, is_on, options=None, **changes):
+def draft_of(backend, is_on, options=None, has=(), **changes):
     """With the passes that have no switch, and those whose switch `is_on`."""
     described = BACKENDS[backend]
     precision = described.precision(changes.get("precision", described.precisions[0].name))
@@ -54,7 +55,8 @@ def draft_of(backend, is_on, options=None, **changes):
     passes = [
         {"name": it.name, "options": {o.name: o.default for o in it.options} | (options or {})}
         for it in described.passes
-        if precision.kind in it.kinds and (not it.switch or is_on(it.switch.name))
+        if precision.kind in it.kinds and it.needs in ("nothing", *has)
+        if not it.switch or is_on(it.switch.name)
     ]
     return {"format": 1, "backend": backend, "quantization": quantization, "passes": passes}
 

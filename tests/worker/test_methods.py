@@ -13,6 +13,7 @@ from torch import nn
 from tests.worker.forked import in_a_fork
 from tests.worker.lowering import (
     IMAGE,
+    NO_SEARCH,
     NOISE,
     context_in,
     graph_of,
@@ -71,7 +72,7 @@ def through_all_stages(folder, backend, soc):
     driver = {"code": invocation(f"{__name__}:encode_and_step")["code"]}
     driver |= {"constants": {}, "most_calls": 10}
     found, common = in_a_fork(traced_in, folder, graph["model"], samples, driver)
-    take(plan, draft=graph["draft"], samples=drawn["calibration"], **common)
+    take(plan, draft=graph["draft"], samples=drawn["calibration"], **NO_SEARCH, **common)
     options = {"share_weights": False, "performance_mode": None}
     take(lower, plan=PLAN_FILE, soc=soc, options=options, constants={}, **common)
     common["script"]["recorded"] = {str(it["index"]): calls_file(it["index"]) for it in samples}

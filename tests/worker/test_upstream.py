@@ -12,7 +12,7 @@ from torch import nn
 from torchao.quantization.pt2e import MinMaxObserver
 
 from tests.worker.forked import in_a_fork
-from tests.worker.lowering import IMAGE, graph_of, methods_of, pte_of, sampled, traced
+from tests.worker.lowering import IMAGE, NO_SEARCH, graph_of, methods_of, pte_of, sampled, traced
 from toolchain.catalog.backends.qnn import QNN, SOCS
 from toolchain.protocol.signatures import FORWARD
 from toolchain.worker.backends import qnn
@@ -63,14 +63,16 @@ def ranges_both_ways(folder, observer, backend, precision, factory):
     context, drawn, calls = sampled(folder, 7)
     graph = graph_of(folder, factory, observer=observer, backend=backend, precision=precision)
     common = traced(context, graph["model"], drawn)[1]
-    plan.run(common | {"draft": copy.deepcopy(graph["draft"]), "samples": drawn}, context)
+    plan.run(
+        common | NO_SEARCH | {"draft": copy.deepcopy(graph["draft"]), "samples": drawn}, context
+    )
 
     prepared = Quantizing(methods_of(graph), backend_named(backend), graph["draft"])
     plain = prepared.observe(ranges.OBSERVERS[observer]).methods[FORWARD].module
     for call in calls:
         plain(*call.inputs)
     scales = {}
-    for name, watcher in ranges._named_observers(FORWARD, plain).items():
+    for name, watcher in ranges.named_calls(FORWARD, plain):
         ours = MinMaxObserver(
             dtype=watcher.dtype,
             quant_min=watcher.quant_min,

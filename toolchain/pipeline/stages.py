@@ -23,7 +23,7 @@ from toolchain.protocol import (
     jobs,
     results,
 )  # fmt: skip
-from toolchain.protocol.jobs import Job, LockedSdk, OnADevice, Plan, Sample, StageName
+from toolchain.protocol.jobs import Job, LockedSdk, OnADevice, Plan, Sample, Search, StageName
 from toolchain.protocol.signatures import (
     CALLS_WITHOUT_A_DRIVER,
     FEW_SAMPLES,
@@ -71,7 +71,7 @@ class Attempt:
         return self.draft["quantization"]["kind"] == "static"
 
     @property
-    def search(self) -> jobs.Search | None:
+    def search(self) -> Search | None:
         if not (self.is_static and can_search(self.recipe, self.unit)):
             return None
         return search_for(self.recipe, self.unit, self.precision, has_an_aim=bool(self.aim))
@@ -327,7 +327,7 @@ PLAN: Stage[results.PlanResult] = Stage(
     is_divisible=lambda it: (
         it.is_static and bool(it.search or it.unit.target.observer != "histogram")
     ),
-    journal=lambda job: job["search"] and {**job, "aim": None},
+    journal=lambda job: job | {"aim": None} if job["search"] else None,
 )
 LOWER: Stage[results.LowerResult] = Stage(
     name="lower",

@@ -66,8 +66,8 @@ class Comparisons:
                 if name not in outputs:
                     outputs[name] = self._output(name, view, pair)
                 if "max_regret" in outputs[name].budget:
-                    each = filter(None, map(regret_of, view.tensors, got[name].tensors))
-                    outputs[name].regrets.append([*map(sum, zip([0, 0], *each, strict=True))])
+                    calls = filter(None, map(regret_of, view.tensors, got[name].tensors))
+                    outputs[name].regrets.append([*map(sum, zip([0, 0], *calls, strict=True))])
                 figures[name] = outputs[name].tally.add(view.tensors, got[name].tensors)
             least[pair] = _least(figures, outputs)
             self._least.setdefault(pair, []).append(least[pair])

@@ -9,8 +9,7 @@ from toolchain.worker.core.calls import qualified
 from toolchain.worker.graph.nodes import BIASED_OPS, op_name
 from toolchain.worker.graph.observers import levels_of, watched
 from toolchain.worker.graph.program import Program
-from toolchain.worker.passes.accuracy.errors import NARROW, SHIFT
-from toolchain.worker.passes.accuracy.trials import total_of
+from toolchain.worker.passes.accuracy.errors import NARROW, SHIFT, total_of
 from toolchain.worker.passes.base import Pass, Use
 from toolchain.worker.passes.study import Study
 

@@ -16,8 +16,9 @@ from toolchain.protocol.signatures import FORWARD
 from toolchain.worker.graph.kernels import PinnedInterpreter
 from toolchain.worker.graph.magnitudes import plain_name
 from toolchain.worker.graph.program import Program
+from toolchain.worker.passes.accuracy.errors import total_of
 from toolchain.worker.passes.accuracy.regions import GATED, Region, columns_of, regions_of, rescale
-from toolchain.worker.passes.accuracy.trials import Trials, total_of
+from toolchain.worker.passes.accuracy.trials import Trials
 from toolchain.worker.passes.base import Pass, Use
 from toolchain.worker.passes.ranges import Calibration, has_rare_events
 from toolchain.worker.passes.study import Study

@@ -8,7 +8,7 @@ whose outputs are mere noise.
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 import torch
 from torch.fx import GraphModule, Node
@@ -37,6 +37,10 @@ class Errors(TypedDict):
     tensors: dict[str, float]
     weights: dict[str, float]
     shifts: dict[str, list[float]]  # the mean error that a layer's weights give each channel
+
+
+def total_of(errors: Errors, part: Literal["tensors", "weights"] | None = None) -> float:
+    return sum(sum(errors[it].values()) for it in ("tensors", "weights") if part in (it, None))
 
 
 def mean_of(each: Iterable[Errors]) -> Errors:

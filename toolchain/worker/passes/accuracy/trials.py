@@ -25,7 +25,7 @@ from toolchain.worker.driving.runs import judged_answers
 from toolchain.worker.graph.program import modules_of
 from toolchain.worker.graph.work import wide_share
 from toolchain.worker.passes.accuracy.costs import Costs
-from toolchain.worker.passes.accuracy.errors import Errors, Prober, mean_of
+from toolchain.worker.passes.accuracy.errors import Errors, Prober, mean_of, total_of
 from toolchain.worker.passes.accuracy.held_out import HeldOut
 from toolchain.worker.passes.applying import Quantizing
 from toolchain.worker.process.fan_out import fan_out
@@ -193,10 +193,6 @@ class Trials:
         chosen = samples.tried_on[:_PROBED_HELD_OUT] if are_held_out else samples.fitted_to
         found = mean_of(fan_out(probe, chosen, self.study.context))
         return {**found, "shifts": {}} if are_held_out else found
-
-
-def total_of(errors: Errors, part: Literal["tensors", "weights"] | None = None) -> float:
-    return sum(sum(errors[it].values()) for it in ("tensors", "weights") if part in (it, None))
 
 
 def _squared(error: torch.Tensor) -> float:
