@@ -117,9 +117,8 @@ class Bench:
         return self._built(self._written(f"{self._label}-fixed", target))
 
     def check(self) -> dict:
-        return self._judged(
-            next(self._folder.glob(f"dist/{self._label}/*.pte"), self._folder / "-")
-        )
+        built = json.loads((self._folder / f"{self._label}.auto.json").read_text())
+        return self._judged(self._folder / "dist" / self._label / built["file"])
 
     def plain(self) -> dict:
         (file := self._folder / f"{self._label}-plain.pte").unlink(missing_ok=True)

@@ -10,6 +10,10 @@ import torch
 
 from toolchain.worker.core.products import replace_torchs_products
 
+# The first gradient starts a thread for each GPU, and tracing makes up eight. In a fork those
+# threads can abort, so the first one is taken here, before anything is traced.
+torch.ones((), requires_grad=True).backward()
+
 
 def seed_everything(seed: int, purpose: str) -> None:
     """Each purpose has its own stream, so what one draws never shifts another."""

@@ -8,6 +8,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from toolchain.worker.graph.editing import arguments_of
 from toolchain.worker.graph.magnitudes import plain_name
+from toolchain.worker.graph.observers import watched
 
 RESHAPES = ("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze")
 COPIES = ("contiguous", "clone", "detach", "alias", "to")
@@ -15,7 +16,8 @@ _DROPOUTS = ("dropout", "feature_dropout")
 
 
 def channel_axis(layer: Node) -> int:
-    return int(layer.meta["val"].dim() - arguments_of(layer)["weight"].meta["val"].dim() + 1)
+    weight = watched(arguments_of(layer)["weight"])
+    return int(layer.meta["val"].dim() - weight.meta["val"].dim() + 1)
 
 
 def axis_after(node: Node, source: Node, axis: int) -> int | None:

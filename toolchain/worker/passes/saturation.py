@@ -5,7 +5,8 @@ loss that the file does not.
 """
 
 import math
-from collections import Counter
+from collections import defaultdict
+from typing import Any
 
 from torch.fx import GraphModule, Node
 
@@ -26,13 +27,25 @@ _STATED = {"hardtanh": ("min_val", "max_val"), "clamp": ("min", "max"), "clip": 
 
 
 def cut_ranges_at_saturation(module: GraphModule) -> None:
-    calls = [(node, it) for node, it in observer_calls(module) if has_range(it)]
-    uses = Counter(id(observer) for _, observer in calls)
-    for node, observer in calls:
-        if uses[id(observer)] == 1:
-            low, high = range_that_counts(node)
-            observer.min_val = observer.min_val.clamp(low, high)
-            observer.max_val = observer.max_val.clamp(low, high)
+    calls = defaultdict[Any, list[Node]](list)
+    for node, observer in observer_calls(module):
+        if has_range(observer):
+            calls[observer].append(node)
+    for observer, nodes in calls.items():
+        lows, highs = zip(*(_range_needed(it, nodes) for it in nodes), strict=True)
+        observer.min_val = observer.min_val.clamp(min(lows), max(highs))
+        observer.max_val = observer.max_val.clamp(min(lows), max(highs))
+
+
+def _range_needed(node: Node, sharing: list[Node]) -> tuple[float, float]:
+    """XNNPACK gives a ReLU6 and the pooling after it the range of the layer before them."""
+    (low, high), source = range_that_counts(node), node.args[0]
+    while len(before := source.all_input_nodes) == 1 and before[0] in sharing:
+        if plain_name(source) in ("relu", "relu6", *_STATED):
+            least, most = _lets_through(source)
+            return max(low, least), min(high, most)
+        source = before[0].args[0]
+    return low, high
 
 
 def range_that_counts(node: Node) -> tuple[float, float]:
