@@ -101,7 +101,7 @@ def _ties(ops: list[Node]) -> Iterator[tuple[Node, Node]]:
         for source in _sources(node):
             if source.op != "call_function":
                 yield node, first_readers.setdefault((source.op, source.target), node)
-            elif keeps_its_range(node) or plain_name(source) == "sigmoid":
+            elif keeps_its_range(node) or plain_name(source) in ("sigmoid", "hardsigmoid"):
                 yield node, source
 
 

@@ -16,18 +16,17 @@ from toolchain.protocol.signatures import FORWARD
 from toolchain.worker.graph.kernels import PinnedInterpreter
 from toolchain.worker.graph.magnitudes import plain_name
 from toolchain.worker.graph.program import Program
-from toolchain.worker.passes.accuracy.errors import total_of
-from toolchain.worker.passes.accuracy.regions import GATED, Region, columns_of, regions_of, rescale
+from toolchain.worker.passes.accuracy.errors import Errors, total_of
+from toolchain.worker.passes.accuracy.evening import WHOLE, Evening
+from toolchain.worker.passes.accuracy.regions import GATED, Region, regions_of, rescale
 from toolchain.worker.passes.accuracy.trials import Trials
 from toolchain.worker.passes.base import Pass, Use
 from toolchain.worker.passes.ranges import Calibration, has_rare_events
 from toolchain.worker.passes.study import Study
 from toolchain.worker.process.fan_out import fan_out
 
-Scales = dict[str, list[int]]  # in 255ths, which eight bits hold exactly
-_WHOLE, _LEAST = 255, 4
+Scales = dict[str, list[int]]
 _WORTH_A_CHANGE = 0.02  # of all errors, or of what the gates allow if that is less
-_UNEVEN = 0.6  # the median scale, under which there is something to win
 _MOST_REGIONS, _CALLS = 24, 8
 
 
@@ -47,7 +46,8 @@ def equalize(study: Study, name: str, *, is_gated: bool) -> Scales | None:
     ranked = sorted(zip(own, regions, strict=True), key=lambda it: -it[0])[:_MOST_REGIONS]
     if not (worst := [region for error, region in ranked if error > least]):
         return None
-    if not (found := trials.measure([name, study.plan], partial(_scales, trials, module, worst))):
+    find = partial(_scales, trials, module, worst, errors, least)
+    if not (found := trials.measure([name, study.plan], find)):
         return None
     changed = trials.with_found(**{name: found})
     ranges = trials.measure(["ranges", changed], lambda: Calibration(study, changed).ranges())
@@ -76,7 +76,9 @@ class _Peaks(PinnedInterpreter):
         return result
 
 
-def _scales(trials: Trials, module: GraphModule, regions: list[Region]) -> Scales:
+def _scales(
+    trials: Trials, module: GraphModule, regions: list[Region], errors: Errors, least: float
+) -> Scales:
     samples, graph = trials.samples, _Peaks(module, trials.study.onednn, regions)
 
     def look(some: Sequence[Sample]) -> Iterator[dict[str, list[float]]]:
@@ -89,25 +91,8 @@ def _scales(trials: Trials, module: GraphModule, regions: list[Region]) -> Scale
     for seen in fan_out(look, samples.fitted_to, trials.study.context):
         for name, peak in zip(seen, map(torch.tensor, seen.values()), strict=True):
             peaks[name] = peak.maximum(peaks.get(name, peak))
-    found = {it.layer.name: _evening(module, it, peaks) for it in regions}
-    return {name: it.tolist() for name, it in found.items() if it.median() < _UNEVEN * _WHOLE}
-
-
-def _evening(module: GraphModule, region: Region, peaks: dict[str, torch.Tensor]) -> torch.Tensor:
-    """A reader with one scale for many inputs takes only half of the difference."""
-    reach = max((GATED[plain_name(it)][1] for it in region.gated), default=0.0)
-    each = (peaks[it.name].clamp(min=reach if it is region.start else 0) for it in region.axes)
-    sizes = torch.stack([_relative(it) for it in each]).amax(0)
-    columns = (columns_of(module, it).abs().amax(-1) for it in region.readers)
-    if dense := [_relative(it).amax(1).flatten() for it in columns if it.shape[-1] > 1]:
-        sizes = (
-            sizes / _relative(torch.stack(dense).amax(0)).clamp(min=sizes.clamp(min=1e-6))
-        ).sqrt()
-    return (_relative(sizes) * _WHOLE).round().clamp(min=_LEAST).int()
-
-
-def _relative(sizes: torch.Tensor) -> torch.Tensor:
-    return sizes / sizes.amax(-1, keepdim=True).clamp(min=1e-30)
+    found = {it.layer.name: Evening(module, it, peaks, errors).best(least) for it in regions}
+    return {name: scales for name, scales in found.items() if scales}
 
 
 def apply(program: Program, use: Use) -> None:
@@ -115,7 +100,7 @@ def apply(program: Program, use: Use) -> None:
         return
     module = program.module
     for region in [it for it in regions_of(module) if it.layer.name in use.found]:
-        rescale(module, region, torch.tensor(use.found[region.layer.name]) / _WHOLE)
+        rescale(module, region, torch.tensor(use.found[region.layer.name]) / WHOLE)
     module.graph.eliminate_dead_code()
     module.recompile()
 

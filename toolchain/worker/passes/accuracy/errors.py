@@ -12,12 +12,13 @@ from typing import Any, Literal, TypedDict
 
 import torch
 from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import free_symbols
 
 from toolchain.worker.core.calls import Call, qualified
 from toolchain.worker.graph.channels import channel_axis
 from toolchain.worker.graph.convolutions import Convolution
 from toolchain.worker.graph.gradients import DifferentiableInterpreter
-from toolchain.worker.graph.nodes import BIASED_OPS, follows_inputs, op_name
+from toolchain.worker.graph.nodes import BIASED_OPS, follows_inputs, is_float, op_name
 from toolchain.worker.graph.observers import has_range, levels_of, observer_calls, watched
 from toolchain.worker.graph.program import Methods
 from toolchain.worker.graph.rounding import steps_from_zero
@@ -36,6 +37,7 @@ class Errors(TypedDict):
 
     tensors: dict[str, float]
     weights: dict[str, float]
+    channels: dict[str, list[float]]  # of each tensor
     shifts: dict[str, list[float]]  # the mean error that a layer's weights give each channel
 
 
@@ -51,10 +53,11 @@ def mean_of(each: Iterable[Errors]) -> Errors:
         seen.update(errors["shifts"].keys())
         for part, values in errors.items():
             for name, value in values.items():  # type: ignore[attr-defined]
-                sums[part][name] += torch.tensor(value) if part == "shifts" else value
+                sums[part][name] += torch.tensor(value) if isinstance(value, list) else value
     return Errors(
         tensors={name: it / count for name, it in sums["tensors"].items()},
         weights={name: it / count for name, it in sums["weights"].items()},
+        channels={name: (it / count).tolist() for name, it in sums["channels"].items()},
         shifts={name: (it / seen[name]).tolist() for name, it in sums["shifts"].items()},
     )
 
@@ -63,13 +66,19 @@ class Prober:
     def __init__(self, calibrated: Methods, onednn: bool, weighed: Weighed) -> None:
         self._graphs = {name: _Disturbed(it.module, onednn) for name, it in calibrated.items()}
         self._weighed = weighed
+        self._by_channel = {  # where their number is the same in every call
+            qualified(name, node.name)
+            for name, it in calibrated.items()
+            for node in it.module.graph.nodes
+            if is_float(node) and not free_symbols(node.meta["val"])
+        }
 
     def errors(self, calls: Sequence[Call], seed: int) -> Errors:
         generator = torch.Generator().manual_seed(seed)
         return mean_of(self._of(call, generator) for call in calls)
 
     def _of(self, call: Call, generator: torch.Generator) -> Errors:
-        graph, found = self._graphs[call.method], Errors(tensors={}, weights={}, shifts={})
+        graph, found = self._graphs[call.method], mean_of([])
         graph.gains, graph.shifts = [], {}
         moved = [
             (it * (torch.randint(2, it.shape, generator=generator) * 2 - 1)).sum()
@@ -79,7 +88,10 @@ class Prober:
         for (part, name, _), slope in zip(graph.gains, _slopes(moved, graph.gains), strict=False):
             own: dict[str, float] = found[part]  # type: ignore[literal-required]
             name = qualified(call.method, name)
-            own[name] = own.get(name, 0) + float(slope.double().nan_to_num(0, 0, 0).square().sum())
+            squares = slope.double().nan_to_num(0, 0, 0).square().flatten()
+            own[name] = own.get(name, 0) + float(squares.sum())
+            if part == "tensors" and name in self._by_channel:
+                found["channels"][name] = squares.tolist()
         found["shifts"] = {qualified(call.method, name): it for name, it in graph.shifts.items()}
         return found
 

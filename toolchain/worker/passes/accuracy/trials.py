@@ -192,7 +192,7 @@ class Trials:
         prober = Prober(methods, self.study.onednn, weighed)
         chosen = samples.tried_on[:_PROBED_HELD_OUT] if are_held_out else samples.fitted_to
         found = mean_of(fan_out(probe, chosen, self.study.context))
-        return {**found, "shifts": {}} if are_held_out else found
+        return {**found, "channels": {}, "shifts": {}} if are_held_out else found
 
 
 def _squared(error: torch.Tensor) -> float:
