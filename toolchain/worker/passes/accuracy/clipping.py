@@ -53,14 +53,14 @@ def _least_errors(trials: Trials) -> Ranges:
                 counts[number] += _histogram(values, *ends[number])
 
         runner = MethodsRunner(methods, study.onednn, note)
-        for sample in some:
+        for runs in study.runs(some, with_extremes=False):
             counts = torch.zeros(len(ends), _BINS)
-            for call in samples.runs(sample)[0].calls[:_CALLS]:
+            for call in runs[0].calls[:_CALLS]:
                 runner.answer(call)
             runner.reset()
             yield counts.tolist()
 
-    each = fan_out(count, samples.fitted_to, study.context) if sites else ()
+    each = fan_out(count, samples.not_held_out, study.context) if sites else ()
     total = sum(
         (torch.tensor(it, dtype=torch.float64) for it in each), torch.zeros(len(ends), _BINS)
     )

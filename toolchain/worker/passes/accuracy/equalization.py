@@ -27,7 +27,7 @@ from toolchain.worker.process.fan_out import fan_out
 
 Scales = dict[str, list[int]]
 _WORTH_A_CHANGE = 0.02  # of all errors, or of what the gates allow if that is less
-_MOST_REGIONS, _CALLS = 24, 8
+_MOST_REGIONS, _CALLS = 48, 8
 
 
 def equalize(study: Study, name: str, *, is_gated: bool) -> Scales | None:

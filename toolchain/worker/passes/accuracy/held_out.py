@@ -42,7 +42,8 @@ class HeldOut:
         room = max(_FEWEST, int(_WORK / sum(work[it.method] for run in runs for it in run.calls)))
         count = min(room, _MOST_HELD_OUT, len(study.samples) // 2)
         self.tried_on = study.samples[len(study.samples) - count :]
-        self.fitted_to = study.samples[: min(room, _MOST_FITTED, len(study.samples) - count)]
+        self.not_held_out = study.samples[: min(4 * room, len(study.samples) - count)]
+        self.fitted_to = self.not_held_out[: min(room, _MOST_FITTED)]
         every = [*self.fitted_to, *self.tried_on]
         list(fan_out(self._keep, every, context))
         parts = parts_of(methods, script["traced"], study.onednn, map(self.answers, every))

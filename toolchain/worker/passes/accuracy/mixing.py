@@ -4,9 +4,11 @@ The tensors and the weights are ranked by the error that more bits remove agains
 A few trials then find how far down that ranking to go.
 """
 
+import math
 from bisect import bisect_left
 from collections import ChainMap, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import NamedTuple
 
 from toolchain.catalog.backends import BACKENDS
@@ -24,7 +26,9 @@ Chosen = dict[str, str]  # a precision, by the node's name
 
 _MOST_RANKED = 256
 _MOST_TRIALS = 6
+_SURPRISE = 1.3  # times the aim, from which a first trial shows that the ranking has missed errors
 _NOT_WORTH_A_TRIAL = 0.03  # of the cost
+_CLOSE = 0.8  # of the aim; trials are too noisy to come nearer
 _SHORT_OF_THE_AIM = 0.85  # so that the next trial is more likely to meet it than not
 
 
@@ -96,9 +100,14 @@ def _search(study: Study, use: Use) -> Chosen | None:
     if not (trials.aim and trials.aim < trials.share < HOPELESS and ladder[1:] and trials.left > 1):
         return None
     costs = trials.costs_of(study.observed())
-    steps = ranking(costs, trials.errors(study.plan), ladder)
-    if not (tried := _bisect(trials, steps, trials.aim)):
+    steps = ranking(costs, errors := trials.errors(study.plan), ladder)
+    attempts = _bisect(trials, steps, trials.aim, _MOST_TRIALS)
+    if not (tried := [*islice(attempts, 1)]):
         return None
+    if tried[0][1]["share"] > _SURPRISE * trials.aim and trials.left > 1:
+        errors = trials.with_hard_samples(errors, trials.with_found(mixing=tried[0][0]))
+        attempts = _bisect(trials, ranking(costs, errors, ladder), trials.aim, _MOST_TRIALS - 1)
+    tried += attempts
     chosen, best = _best(tried, trials.aim)
     if dynamic := _with_dynamic_layers(chosen, costs, ladder) if trials.left > 0 else None:
         other = trials.trial("mixing", trials.with_found(mixing=dynamic))
@@ -110,26 +119,29 @@ def _search(study: Study, use: Use) -> Chosen | None:
     return chosen
 
 
-def _bisect(trials: Trials, steps: list[Step], aim: float) -> list[tuple[Chosen, Trial]]:
+def _bisect(
+    trials: Trials, steps: list[Step], aim: float, most: int
+) -> Iterator[tuple[Chosen, Trial]]:
     """Each trial says by what factor the errors are off, and so where to look next."""
-    failing, meeting, tried = 0, len(steps), list[tuple[Chosen, Trial]]()
+    failing, meeting = 0, len(steps)
     factor = max(1.0, trials.share / max(steps[0].error, 1e-9))
-    while meeting - failing > 1 and len(tried) < _MOST_TRIALS and trials.left > 0:
-        if meeting < len(steps) and steps[meeting].cost < steps[failing].cost * (
-            1 + _NOT_WORTH_A_TRIAL
-        ):
-            break
+    for left in range(min(most, trials.left), 0, -1):
+        is_met = meeting < len(steps)
+        to_win = steps[meeting].cost / steps[failing].cost - 1 if is_met else math.inf
+        if meeting - failing <= 1 or to_win < _NOT_WORTH_A_TRIAL:
+            return
         wanted = _SHORT_OF_THE_AIM * aim / factor
         place = bisect_left(steps, -wanted, failing + 1, meeting - 1, key=lambda it: -it.error)
-        if meeting < len(steps) and place == meeting - 1:
+        if is_met and place == meeting - 1:
             place = (failing + meeting) // 2
-        if meeting == len(steps) and (len(tried) == _MOST_TRIALS - 1 or trials.left == 1):
+        elif not is_met and left == 1:
             place = meeting - 1
         chosen = {name: it for unit, it in steps[place].precisions.items() for name in unit.nodes}
-        tried.append((chosen, trial := trials.trial("mixing", trials.with_found(mixing=chosen))))
+        yield chosen, (trial := trials.trial("mixing", trials.with_found(mixing=chosen)))
         failing, meeting = (failing, place) if trial["share"] <= aim else (place, meeting)
         factor = max(trial["share"], 1e-9) / max(steps[place].error, 1e-9)
-    return tried
+        if _CLOSE * aim <= trial["share"] <= aim:
+            return
 
 
 def _best(tried: list[tuple[Chosen, Trial]], aim: float) -> tuple[Chosen, Trial]:

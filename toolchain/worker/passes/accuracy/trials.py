@@ -41,6 +41,7 @@ _NOISE = 1.25  # a trial's share may be off by this factor, since rounding error
 _RUINED = 10  # from this share on, the outputs no longer show how much is wrong
 _KEPT_FOR_MIXING = 8  # trials
 _PROBED_CALLS, _PROBED_HELD_OUT = 8, 12
+_HARD_SHARE = 1 / 6  # of the held-out samples
 _STATE_DB = 20  # what a call may do to the state that later calls meet
 
 _Value = TypeVar("_Value")
@@ -102,13 +103,16 @@ class Trials:
         return plan
 
     def trial(self, step: str, plan: Plan) -> Trial:
-        share, cost, wide = self.measure(["trial", _said_by(plan)], partial(self._run, plan))
+        share, cost, wide, _ = self._outcome(plan)
         self._first_cost = self._first_cost or cost or 1
         cost = round(cost / self._first_cost, 4)
         self._trials.append(
             Trial(step=step, share=share, cost=cost, wide_share=wide, is_kept=False)
         )
         return self._trials[-1]
+
+    def _outcome(self, plan: Plan) -> tuple[float, float, float, list[int]]:
+        return self.measure(["trial", _said_by(plan)], partial(self._run, plan))
 
     def keep(self, trial: Trial) -> None:
         trial["is_kept"] = True
@@ -122,15 +126,28 @@ class Trials:
         if is_telling and not before / _NOISE < trial["share"] < before * _NOISE:
             helps = trial["share"] < before
         else:
-            each = (self.errors(it, are_held_out=True) for it in (plan, self.study.plan))
+            each = (
+                self._errors_at(it, [*range(_PROBED_HELD_OUT)]) for it in (plan, self.study.plan)
+            )
             after, now = (total_of(it, part) for it in each)
             helps = after < now
         trial["is_kept"] = helps
         return helps
 
-    def errors(self, plan: Plan, *, are_held_out: bool = False) -> Errors:
-        question = ["errors", _said_by(plan), are_held_out]
-        return self.measure(question, partial(self._probe, plan, are_held_out))
+    def errors(self, plan: Plan) -> Errors:
+        return self.measure(["errors", _said_by(plan)], partial(self._probe, plan))
+
+    def with_hard_samples(self, errors: Errors, tried: Plan) -> Errors:
+        """Adds what goes wrong on the samples that did worst in a trial, such as an outlier."""
+        hard = self._errors_at(self.study.plan, self._outcome(tried)[3])
+        summed = copy.deepcopy(errors)
+        for part in ("tensors", "weights"):
+            for name, error in hard[part].items():
+                summed[part][name] = summed[part].get(name, 0) + _HARD_SHARE * error
+        return summed
+
+    def _errors_at(self, plan: Plan, places: list[int]) -> Errors:
+        return self.measure(["errors", _said_by(plan), places], partial(self._probe, plan, places))
 
     def calibrated(self, plan: Plan) -> Quantizing:
         return self.study.quantizing(plan).observe().calibrate()
@@ -139,7 +156,8 @@ class Trials:
         plan = observed.plan
         return Costs(observed.methods, BACKENDS[plan["backend"]], plan["quantization"]["precision"])
 
-    def _run(self, plan: Plan) -> list[float]:
+    def _run(self, plan: Plan) -> tuple[float, float, float, list[int]]:
+        """The share, the cost, the wide share, and the places of the samples that do worst."""
         samples = self.samples
         try:
             costs = self.costs_of(prepared := self.calibrated(plan))
@@ -152,7 +170,7 @@ class Trials:
             }
             cost, methods = costs.of(precisions), prepared.convert().methods
         except BackendFault:
-            return [HOPELESS, 0, 0]
+            return HOPELESS, 0, 0, []
         runner = MethodsRunner(methods, self.study.onednn).shared_by_forks()
 
         def shares(some: Sequence[Sample]) -> Iterator[list[tuple[str, float]]]:
@@ -164,15 +182,17 @@ class Trials:
                 )
                 yield [(name, _squared(it)) for name, it in errors]
 
-        by_gate = defaultdict[str, list[float]](list)
-        for name, share in (
-            it for each in fan_out(shares, samples.tried_on, self.study.context) for it in each
-        ):
-            by_gate[name].append(share)
-        worst = max(map(fmean, by_gate.values()), default=0)
-        return [float(f"{worst:.4g}"), cost, wide_share(modules_of(methods).values())]
+        by_gate, by_sample = defaultdict[str, list[float]](list), []
+        for each in fan_out(shares, samples.tried_on, self.study.context):
+            by_sample.append(sum(share for _, share in each))
+            for name, share in each:
+                by_gate[name].append(share)
+        share = float(f"{max(map(fmean, by_gate.values()), default=0):.4g}")
+        places = sorted(range(len(by_sample)), key=lambda it: -by_sample[it])
+        hard = sorted(places[: math.ceil(_HARD_SHARE * len(places))])
+        return share, cost, wide_share(modules_of(methods).values()), hard
 
-    def _probe(self, plan: Plan, are_held_out: bool) -> Errors:
+    def _probe(self, plan: Plan, places: list[int] | None = None) -> Errors:
         samples, methods = self.samples, self.calibrated(plan).methods
 
         def weighed(method: str, results: list[torch.Tensor]) -> Iterator[torch.Tensor]:
@@ -190,9 +210,9 @@ class Trials:
                 yield prober.errors(samples.some_calls(sample, _PROBED_CALLS), sample["index"])
 
         prober = Prober(methods, self.study.onednn, weighed)
-        chosen = samples.tried_on[:_PROBED_HELD_OUT] if are_held_out else samples.fitted_to
-        found = mean_of(fan_out(probe, chosen, self.study.context))
-        return {**found, "channels": {}, "shifts": {}} if are_held_out else found
+        held_out = [it for n, it in enumerate(samples.tried_on) if n in (places or ())]
+        found = mean_of(fan_out(probe, held_out or samples.fitted_to, self.study.context))
+        return {**found, "channels": {}, "shifts": {}} if held_out else found
 
 
 def _squared(error: torch.Tensor) -> float:

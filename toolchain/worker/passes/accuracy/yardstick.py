@@ -16,6 +16,7 @@ from toolchain.worker.measure.views import View
 from toolchain.worker.metrics.regret import are_chances, by_class
 
 _RIVALS = 4  # of the best class
+_AFTER_THE_RUNNER_UP = 0.25  # a later rival wins only where the error is large
 _LEAST_RIVALRY = 0.005  # a few confident samples do not show that there are no ties
 _LEAST_CHANCE = 0.05  # by which a probability's error is divided, to give a logit's
 _LEAST_PROBABILITY = 0.05  # as a mean size; the verdict lets the errors of tinier ones pass
@@ -96,4 +97,5 @@ def _between_rivals(reference: torch.Tensor, error: torch.Tensor) -> torch.Tenso
     steps = steps / best.clamp(min=_LEAST_CHANCE) if is_in_range else steps
     first, rivals = best[..., :1], best[..., 1:]
     rivalry = (first * rivals / (first + rivals).clamp(min=_TINY)).clamp(min=_LEAST_RIVALRY)
+    rivalry[..., 1:] *= _AFTER_THE_RUNNER_UP
     return (steps[..., :1] - steps[..., 1:]) * (25 * rivalry / first.numel()).sqrt()

@@ -87,11 +87,21 @@ def store_split_weights(module: GraphModule) -> list[Repair]:
     return repairs
 
 
+def copy_in_silus(module: GraphModule) -> list[Repair]:
+    """The quantizer writes a SiLU as a product, and leaves one that works in place beside that."""
+    for node in module.graph.find_nodes(op="call_function", target=_ATEN.silu_.default):
+        if len(node.args[0].users) == 1:
+            node.replace_all_uses_with(add_op(node, _ATEN.silu.default, node.args[0]))
+            module.graph.erase_node(node)
+    return []
+
+
 def _rewrite(program: Program, use: Use) -> list[Repair]:
     rewrites = [state_strides, separate_values_and_indices]
     if use.quantization["kind"] == "static":
         rewrites += [
             join_in_place_of_stacks,
+            copy_in_silus,
             *[store_split_weights] * use.quantization["per_channel"],
         ]
     return [it for rewrite in rewrites for it in rewrite(program.module)]
