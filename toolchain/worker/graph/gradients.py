@@ -35,6 +35,8 @@ class DifferentiableInterpreter(PinnedInterpreter):
         return super()._run_plainly(node)
 
     def call_pinned(self, node: Node, args: Any, kwargs: Any) -> Any:
+        if not self._is_ours(node):
+            return super().call_pinned(node, args, kwargs)
         given = dict(zip(("input", "weight", "bias"), args, strict=False)) | kwargs
         forwards = self._convolution(node, given["weight"])
         if not (backwards := self._backwards.get(node)):

@@ -26,7 +26,7 @@ from toolchain.worker.passes.study import Study
 from toolchain.worker.process.fan_out import fan_out
 
 Scales = dict[str, list[int]]
-_WORTH_A_CHANGE = 0.02  # of all errors, or of what the gates allow if that is less
+_WORTH_A_CHANGE = 0.01  # of all errors, or of what the gates allow if that is less
 _MOST_REGIONS, _CALLS = 48, 8
 
 

@@ -25,9 +25,10 @@ from toolchain.worker.graph.rounding import steps_from_zero
 from toolchain.worker.graph.static_values import constant_value
 from toolchain.worker.passes.accuracy.costs import keeps_its_range
 
-SHIFT = "shift"  # a key of a layer's meta: what was added to its bias
+SHIFTS = "shifts"  # a key of a layer's meta: what was added to its bias, by its cause
 NARROW = 2**8  # levels
 
+Form = tuple[float, int, int, int]  # the scale, the zero, and the least and the greatest code
 Weighed = Callable[[str, list[torch.Tensor]], Iterable[torch.Tensor]]
 """Takes a method and its results. The squared changes of what it gives add up to the loss."""
 
@@ -38,7 +39,9 @@ class Errors(TypedDict):
     tensors: dict[str, float]
     weights: dict[str, float]
     channels: dict[str, list[float]]  # of each tensor
-    shifts: dict[str, list[float]]  # the mean error that a layer's weights give each channel
+    # The mean error that the rounding of a layer's weights, and of its input, gives each channel.
+    weight_shifts: dict[str, list[float]]
+    input_shifts: dict[str, list[float]]
 
 
 def total_of(errors: Errors, part: Literal["tensors", "weights"] | None = None) -> float:
@@ -47,19 +50,21 @@ def total_of(errors: Errors, part: Literal["tensors", "weights"] | None = None) 
 
 def mean_of(each: Iterable[Errors]) -> Errors:
     sums: dict[str, Any] = {part: defaultdict(float) for part in Errors.__annotations__}
-    count, seen = 0, Counter[str]()
+    count, seen = 0, Counter[tuple[str, str]]()
     for errors in each:
         count += 1
-        seen.update(errors["shifts"].keys())
         for part, values in errors.items():
             for name, value in values.items():  # type: ignore[attr-defined]
+                seen[part, name] += 1
                 sums[part][name] += torch.tensor(value) if isinstance(value, list) else value
-    return Errors(
-        tensors={name: it / count for name, it in sums["tensors"].items()},
-        weights={name: it / count for name, it in sums["weights"].items()},
-        channels={name: (it / count).tolist() for name, it in sums["channels"].items()},
-        shifts={name: (it / seen[name]).tolist() for name, it in sums["shifts"].items()},
-    )
+    means: Any = {
+        part: {
+            name: it / count if isinstance(it, float) else (it / seen[part, name]).tolist()
+            for name, it in values.items()
+        }
+        for part, values in sums.items()
+    }
+    return Errors(**means)
 
 
 class Prober:
@@ -79,7 +84,7 @@ class Prober:
 
     def _of(self, call: Call, generator: torch.Generator) -> Errors:
         graph, found = self._graphs[call.method], mean_of([])
-        graph.gains, graph.shifts = [], {}
+        graph.gains, graph.weight_shifts, graph.input_shifts = [], {}, {}
         moved = [
             (it * (torch.randint(2, it.shape, generator=generator) * 2 - 1)).sum()
             for it in self._weighed(call.method, graph.with_gradients(call.inputs))
@@ -92,7 +97,9 @@ class Prober:
             own[name] = own.get(name, 0) + float(squares.sum())
             if part == "tensors" and name in self._by_channel:
                 found["channels"][name] = squares.tolist()
-        found["shifts"] = {qualified(call.method, name): it for name, it in graph.shifts.items()}
+        for part in ("weight_shifts", "input_shifts"):
+            shifts = getattr(graph, part).items()
+            found[part] = {qualified(call.method, name): it for name, it in shifts}
         return found
 
 
@@ -116,12 +123,13 @@ class _Disturbed(DifferentiableInterpreter):
         self._forms, self._rounding = dict(_narrow_tensors(module)), dict(_weight_errors(module))
         self._of_errors: dict[Node, Convolution] = {}
         self.gains: list[tuple[str, str, torch.Tensor]] = []
-        self.shifts: dict[str, list[float]] = {}
+        self.weight_shifts: dict[str, list[float]] = {}
+        self.input_shifts: dict[str, list[float]] = {}
 
     def _round(self, node: Node, values: torch.Tensor) -> Any:
         if not (form := self._forms.get(node)) or not values.numel():
             return None
-        error = steps_from_zero(values.detach(), *form).mul_(form[0]).sub_(values.detach())
+        error = _error(values, form)
         axis = 1 if values.dim() >= 4 else values.dim() - 1
         return self._disturbed("tensors", watched(node), values, error, axis)
 
@@ -132,11 +140,24 @@ class _Disturbed(DifferentiableInterpreter):
         axis = channel_axis(node)
         with torch.no_grad():
             error = self._error_of_the_weights(node)
-        channels = error.movedim(axis, -1)
-        if SHIFT in node.meta:
-            channels += torch.tensor(node.meta[SHIFT])
-        self.shifts[node.name] = channels.reshape(-1, channels.shape[-1]).mean(0).tolist()
+            if form := self._form_of(node.args[0]):
+                self.input_shifts[node.name] = _means(self._error_of_the_input(node, form), axis)
+        if shift := node.meta.get(SHIFTS, {}).get("weights"):
+            error.movedim(axis, -1).add_(torch.tensor(shift))
+        self.weight_shifts[node.name] = _means(error, axis)
         return self._disturbed("weights", node, result, error, axis)
+
+    def _form_of(self, source: Node) -> Form | None:
+        """Also of a tensor that was rounded before an op that only picks among its values."""
+        while source not in self._forms and len(source.all_input_nodes) == 1:
+            if source.op != "call_module" and not keeps_its_range(source):
+                return None
+            source = source.all_input_nodes[0]
+        return self._forms.get(source)
+
+    def _error_of_the_input(self, node: Node, form: Form) -> Any:
+        (source, weight, *rest), kwargs = self.fetch_args_kwargs_from_env(node)
+        return self.call_pinned(node, (_error(source, form), weight, None, *rest[1:]), kwargs)
 
     def _error_of_the_weights(self, node: Node) -> torch.Tensor:
         (source, weight, *rest), kwargs = self.fetch_args_kwargs_from_env(node)
@@ -156,6 +177,14 @@ class _Disturbed(DifferentiableInterpreter):
         return torch.addcmul(values, error, gain)
 
 
+def _error(values: torch.Tensor, form: Form) -> Any:
+    return steps_from_zero(values.detach(), *form).mul_(form[0]).sub_(values.detach())
+
+
+def _means(error: torch.Tensor, axis: int) -> list[float]:
+    return error.movedim(axis, -1).reshape(-1, error.shape[axis]).mean(0).tolist()
+
+
 def _is_a_table_or_a_weight(node: Node) -> bool:
     """A table's error shows in its rows, and a weight's in its layer's result."""
     return any(
@@ -164,7 +193,7 @@ def _is_a_table_or_a_weight(node: Node) -> bool:
     )
 
 
-def _narrow_tensors(module: GraphModule) -> Iterator[tuple[Node, tuple[float, int, int, int]]]:
+def _narrow_tensors(module: GraphModule) -> Iterator[tuple[Node, Form]]:
     """Without those that are on the same grid already."""
     forms = {}
     for node, it in observer_calls(module):

@@ -117,6 +117,12 @@ class Trials:
     def keep(self, trial: Trial) -> None:
         trial["is_kept"] = True
 
+    def lowers_the_share(self, step: str, plan: Plan) -> bool:
+        """For a change that only a trial can judge."""
+        before, trial = self.share, self.trial(step, plan)
+        trial["is_kept"] = trial["share"] < min(before / _NOISE, _RUINED)
+        return trial["is_kept"]
+
     def helps(
         self, step: str, plan: Plan, part: Literal["tensors", "weights"] | None = None
     ) -> bool:
@@ -138,7 +144,7 @@ class Trials:
         return self.measure(["errors", _said_by(plan)], partial(self._probe, plan))
 
     def with_hard_samples(self, errors: Errors, tried: Plan) -> Errors:
-        """Adds what goes wrong on the samples that did worst in a trial, such as an outlier."""
+        """Adds what goes wrong on the samples that did worst in a trial."""
         hard = self._errors_at(self.study.plan, self._outcome(tried)[3])
         summed = copy.deepcopy(errors)
         for part in ("tensors", "weights"):
@@ -212,7 +218,7 @@ class Trials:
         prober = Prober(methods, self.study.onednn, weighed)
         held_out = [it for n, it in enumerate(samples.tried_on) if n in (places or ())]
         found = mean_of(fan_out(probe, held_out or samples.fitted_to, self.study.context))
-        return {**found, "channels": {}, "shifts": {}} if held_out else found
+        return found
 
 
 def _squared(error: torch.Tensor) -> float:
