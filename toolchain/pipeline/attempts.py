@@ -13,19 +13,9 @@ from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.jobs import Jobs
 from toolchain.pipeline.scheduler import Failed
 from toolchain.pipeline.searching import AIMS, can_search
+from toolchain.pipeline.stage import Attempt, Results
 from toolchain.pipeline.stage_store import StageResult
-from toolchain.pipeline.stages import (
-    COMPARE,
-    DRAW,
-    LOCATE,
-    LOWER,
-    PLAN,
-    SHARE,
-    TRACE,
-    Attempt,
-    Results,
-    accuracy_of,
-)
+from toolchain.pipeline.stages import COMPARE, DRAW, LOCATE, LOWER, PLAN, SHARE, TRACE, accuracy_of
 from toolchain.pipeline.units import Unit
 from toolchain.pipeline.walk import Obtain, Walk, take, walk_stages
 from toolchain.protocol import PLAN_FILE, PTE_FILE, RANGES_FILE

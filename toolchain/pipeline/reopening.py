@@ -13,8 +13,8 @@ from toolchain.output.resolved import with_real_data_name
 from toolchain.pipeline.attempts import attempt_for
 from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.places import known_places, remember_place
+from toolchain.pipeline.stage import Attempt
 from toolchain.pipeline.stage_store import adopt, worker_digest
-from toolchain.pipeline.stages import Attempt
 from toolchain.pipeline.units import Unit, roles_for, select_units
 from toolchain.recipe.code import collect_code
 from toolchain.recipe.load import load_recipe

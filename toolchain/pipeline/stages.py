@@ -3,16 +3,12 @@
 This is the only place that knows their order. Building and `--explain` both walk it.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from toolchain.errors import UsageError
 from toolchain.judge.floors import CLOSE_ENOUGH_DB
-from toolchain.pipeline.jobs import Jobs, draft_of
-from toolchain.pipeline.searching import AIMS, can_search, search_for, slices_of
-from toolchain.pipeline.stage_store import StageResult
-from toolchain.pipeline.units import Unit
+from toolchain.pipeline.searching import slices_of
+from toolchain.pipeline.stage import Attempt, Results, Stage
 from toolchain.protocol import (
     GRAPHS_FILE,
     PLAN_FILE,
@@ -23,105 +19,15 @@ from toolchain.protocol import (
     jobs,
     results,
 )  # fmt: skip
-from toolchain.protocol.jobs import Job, LockedSdk, OnADevice, Plan, Sample, Search, StageName
+from toolchain.protocol.jobs import Job, Sample
 from toolchain.protocol.signatures import (
     CALLS_WITHOUT_A_DRIVER,
-    FEW_SAMPLES,
     SAMPLES_WITH_EXTRA_RUNS,
     bounds_by_method,
 )
 from toolchain.recipe.schema import Recipe
 
 _SAMPLES_TO_LOCATE = 3
-Values = TypeVar("Values")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Attempt:
-    """One file at one precision."""
-
-    recipe: Recipe
-    jobs: Jobs
-    unit: Unit
-    precision: str
-    aim: float | None = None  # of `auto`'s search, as a share of what the gates allow
-    plan: str | None = None  # the sha256 of a result that is taken in place of a search
-    on_cpu: tuple[str, ...] = ()  # nodes that the backend is not given
-    device: OnADevice | None = None  # it has the file already, and runs it
-    runs_on_all: bool = False  # even where it would run on a few by default
-
-    @property
-    def most_runs(self) -> int | None:
-        """Of the evaluation samples, for the file. The quantized graph then takes the rest."""
-        data = self.recipe.data
-        is_slow = self.unit.target.described.is_emulated and data.evaluation is None
-        return data.pte_evaluation or (FEW_SAMPLES if is_slow and not self.runs_on_all else None)
-
-    @property
-    def draft(self) -> Plan:
-        has = (
-            ["trials", *(["an aim"] if self.aim else [])]
-            if can_search(self.recipe, self.unit)
-            else []
-        )
-        return draft_of(self.unit.target, self.precision, self.on_cpu, has)
-
-    @property
-    def is_static(self) -> bool:
-        return self.draft["quantization"]["kind"] == "static"
-
-    @property
-    def search(self) -> Search | None:
-        if not (self.is_static and can_search(self.recipe, self.unit)):
-            return None
-        return search_for(self.recipe, self.unit, self.precision, has_an_aim=bool(self.aim))
-
-    @property
-    def sdk(self) -> LockedSdk | None:
-        return self.jobs.sdk(self.unit.target.described)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Stage(Generic[Values]):
-    name: StageName
-    after: "tuple[Stage[Any], ...]"
-    job: "Callable[[Attempt, Results], Job]"  # it sees the results of `after`, and no others
-    is_needed: Callable[[Attempt], bool] = lambda attempt: True
-    subject: Callable[[Attempt], str | None] = lambda attempt: attempt.unit.label
-    is_divisible: Callable[[Attempt], bool] = lambda attempt: False  # over cores, by sample
-    is_of_the_float_model: bool = False
-    journal: Callable[[Any], Job | None] = lambda job: None  # what its steps on the way follow from
-
-    def slot(self, attempt: Attempt) -> str:
-        """What this step is called, whatever the precision."""
-        return self._words(attempt, None)
-
-    def label(self, attempt: Attempt) -> str:
-        return self._words(attempt, attempt.precision)
-
-    def _words(self, attempt: Attempt, precision: str | None) -> str:
-        if not (subject := self.subject(attempt)):
-            return self.name
-        if self.is_of_the_float_model:
-            return f"{self.name} {subject}"
-        again = f"with {len(attempt.on_cpu)} on the CPU" if attempt.on_cpu else None
-        is_tighter = precision and attempt.aim and attempt.aim < AIMS[0]
-        aim = f"at {attempt.aim:.0%} of the budget" if is_tighter else None
-        return " ".join(filter(None, (self.name, subject, precision, aim, again)))
-
-
-@dataclass(frozen=True)
-class Results:
-    by_name: Mapping[StageName, StageResult[Any]] = field(default_factory=dict)
-
-    def __contains__(self, stage: Stage[Any]) -> bool:
-        return stage.name in self.by_name
-
-    def __getitem__(self, stage: Stage[Values]) -> StageResult[Values]:
-        return self.by_name[stage.name]
-
-    def only(self, stages: tuple[Stage[Any], ...]) -> "Results":
-        return Results({it.name: self[it] for it in stages if it in self})
 
 
 def _to_evaluate(recipe: Recipe, drawn: results.DrawResult) -> list[Sample]:

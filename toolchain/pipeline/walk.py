@@ -7,7 +7,8 @@ from typing import Any
 
 from toolchain.errors import UsageError
 from toolchain.pipeline.scheduler import Failed, Outcome, Step
-from toolchain.pipeline.stages import DRAW, ROUTE, Attempt, Lane, Results, Stage, evaluation_samples
+from toolchain.pipeline.stage import Attempt, Results, Stage
+from toolchain.pipeline.stages import DRAW, ROUTE, Lane, evaluation_samples
 from toolchain.protocol.results import DrawResult
 from toolchain.protocol.signatures import FEW_SAMPLES
 
