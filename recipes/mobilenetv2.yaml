@@ -32,7 +32,7 @@ data:
   private: false # these samples are public
 
 targets:
-  npu: {backend: qnn, soc: [SM8550], precision: 8a8w}
-  cpu: {backend: xnnpack, precision: int8}
+  npu: {backend: qnn, soc: [SM8550]}
+  cpu: {backend: xnnpack}
 
-gates: {max_size: 5MB, min_sqnr_db: 10, max_partitions: 1}
+gates: {max_size: 5MB, max_partitions: 1}

@@ -1,4 +1,4 @@
-# timm's MobileNetV3-small. Eight-bit activations ruin it, so `auto` climbs past them.
+# timm's MobileNetV3-small. Eight bits throughout ruin it, so some layers get more.
 version: 1
 seed: 0
 
@@ -32,7 +32,7 @@ data:
   private: false # these samples are public
 
 targets:
-  npu: {backend: qnn, soc: [SM8550], precision: auto}
-  cpu: {backend: xnnpack, precision: auto}
+  npu: {backend: qnn, soc: [SM8550]}
+  cpu: {backend: xnnpack}
 
 gates: {max_size: 4MB, max_partitions: 1}

@@ -36,9 +36,9 @@ data:
 {args}  calibration: {calibration}
 
 targets:
-  cpu: {{backend: xnnpack, precision: 8da8w, embeddings: int8}}
+  cpu: {{backend: xnnpack}}
 """
-_NPU = "  # npu: {backend: qnn, soc: [SM8550], precision: auto}\n"
+_NPU = "  # npu: {backend: qnn, soc: [SM8550]}\n"
 # By loader: the shipped samples, their arguments, and how many calibrate.
 _SAMPLES = {
     "text": ("smollm2/paragraphs.txt", "  args: {tokens: 64}\n", 36),
@@ -57,9 +57,9 @@ def write_new(path: Path, content: bytes) -> None:
 
 
 def write_plain_recipe(path: Path) -> None:
-    """Without `private: false`, since the user's own samples will take the place of these."""
+    """Without what holds only for ResNet-18 and its public samples, which the user will replace."""
     text = (RECIPES / "resnet18.yaml").read_text("utf-8")
-    write_new(path, re.sub(r"(?m)^  private:.*\n", "", text).encode())
+    write_new(path, re.sub(r"  private:.*\n|, precision: \w+|\ngates:.*\n", "", text).encode())
 
 
 def write_hub_recipe(path: Path, given: str, chosen: str | None, progress: Progress) -> None:
