@@ -141,10 +141,11 @@ def test_an_sdk_zip_or_folder_gives_the_wheels_bytes_and_must_match_its_pin(
 def test_intel_and_amd_cpus_give_the_same_bytes(once, project, cpu, monkeypatch):
     if not (qemu := shutil.which("qemu-x86_64")):
         pytest.skip("needs qemu-x86_64, from Debian's qemu-user")
+    searching = {"backend": "xnnpack", "gates": {"min_sqnr_db": 80}}
     changes = {
         "model": {"factory": "nets.py:Varied"},
-        "data": {"evaluation": 0},
-        "targets": {"npu": NPU, "cpu": CPU},
+        "data": {"calibration": 4},
+        "targets": {"npu": NPU, "cpu": searching},
     }
 
     def on_this_cpu(reference):
@@ -157,9 +158,11 @@ def test_intel_and_amd_cpus_give_the_same_bytes(once, project, cpu, monkeypatch)
     )
     result = build_recipe(load_recipe(project.recipe(**changes)), options, Progress())
     assert result.error is None
-    assert project.manifest() | {"run": None} == once("varied", on_this_cpu).manifest() | {
-        "run": None
-    }
+    emulated, native = (
+        {name: (it["stages"], it["search"]) for name, it in each.artifacts().items()}
+        for each in (project, once("varied", on_this_cpu))
+    )
+    assert emulated == native and "mixing" in [it["step"] for it in native["cpu"][1]["trials"]]
 
 
 def test_one_lock_gives_one_image_from_any_cache_folder(docker_engine, tmp_path):

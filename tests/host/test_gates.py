@@ -200,3 +200,31 @@ def test_the_method_that_spills_most_is_judged(backend, spills, most, passed):
     names = {"file": "f.pte", "target": "t", "backend": backend, "soc": None, "precision": "8a8w"}
     results = judge(Artifact(**names, status="error", traffic=traffic), Gates(max_spill=most), None)
     assert [it.passed for it in results if it.gate == "max_spill"] == passed
+
+
+def budgeted(gate, count=50, **own):
+    return figures(30, count=count, budget=[gate]) | {
+        "outputs": {"0": SOUND | {"sqnr_db": 30, "budget": [gate]} | own}
+    }
+
+
+@pytest.mark.parametrize(
+    ("gate", "own", "gates", "failed"),
+    [
+        ("max_regret", {"regret": 0.5}, {}, False),
+        ("max_regret", {"regret": 0.51, "worst_regret": 0.4}, {}, True),
+        ("max_regret", {"regret": 0.9, "worst_regret": 0.5, "count": 20}, {}, False),
+        ("max_regret", {"regret": 1.1, "worst_regret": 0.5, "count": 20}, {}, True),
+        ("max_regret", {"regret": 0.9}, {"min_sqnr_db": 10}, False),
+        ("max_regret", {"regret": 0.9}, {"max_size": "1MB"}, True),
+        ("min_cosine", {"cosine": 0.99}, {}, False),
+        ("min_cosine", {"cosine": 0.989}, {}, True),
+        ("min_sqnr_db", {"sqnr_db": 20}, {}, False),
+        ("min_sqnr_db", {"sqnr_db": 19.9}, {}, True),
+        ("min_sqnr_db", {"sqnr_db": 19.9}, {"min_sqnr_db": 15}, False),
+    ],
+)
+def test_a_budget_holds_unless_an_accuracy_gate_is_stated(gate, own, gates, failed):
+    artifact = judged(each := budgeted(gate, **own), each, gates)
+    assert [it.gate for it in artifact.gates if not it.passed] == [gate] * failed
+    assert artifact.lost_in == (GRAPH if failed else None)

@@ -136,8 +136,32 @@ def test_a_name_is_shown_as_it_was_written():
     assert {MARKUP, f"at {MARKUP}", "caf\\udce9.jpg"} <= set(page.words)
 
 
+def trial(step, share, cost, is_kept):
+    return {"step": step, "share": share, "cost": cost, "wide_share": 0, "is_kept": is_kept}
+
+
+TRIALS = [
+    trial("start", 10, 1, True),
+    trial("mixing", 0.1, 2, False),
+    trial("mixing", 1, 1.5, True),
+]
+SEARCH = {"aim": 0.6, "fitted": 4, "held_out": 4, "trials": TRIALS}
+
+
+def test_the_chosen_plan_is_drawn_where_its_figures_put_it():
+    page = Page(manifest(artifact(search=SEARCH)))
+    first, dearest, chosen = page.attributes("circle")
+    assert [it["class"] for it in (first, dearest, chosen)] == ["faint", "faint", "first"]
+    (budget,) = (it for it in page.attributes("line") if it["class"] == "limit")
+    assert chosen["cy"] == budget["y1"] and float(first["cy"]) < float(dearest["cy"])
+    for axis in ("cx", "cy"):
+        middle = (float(first[axis]) + float(dearest[axis])) / 2
+        assert float(chosen[axis]) == pytest.approx(middle, abs=0.1)
+
+
 def test_any_value_in_any_field_is_refused_or_renders_as_text():
     rich = artifact(rungs=[RUNG | {"problems": ["p"]}], unused_weights=["w"], **FAILED)
+    rich["search"] = SEARCH
     values, rendered = manifest(rich).model_dump(), 0
     strange = [MARKUP, None, [MARKUP], {MARKUP: MARKUP}, 10**400, float("nan")]
     for path, value in itertools.product(places(values), strange):

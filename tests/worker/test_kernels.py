@@ -131,3 +131,13 @@ def test_the_quick_rounding_ops_give_what_torchs_do(tmp_path, backend, precision
     assert any(map(quick_form, module.graph.nodes))
     found = PinnedInterpreter(module, onednn=False).outputs((2 * IMAGE,))
     torch.testing.assert_close(found, list(module(2 * IMAGE)), atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("has_a_bias", [True, False])
+def test_a_1x1_convolution_runs_on_openblas(monkeypatch, has_a_bias):
+    pin_torch()
+    model, image = nn.Conv2d(5, 7, 1, bias=has_a_bias), torch.randn(2, 5, 4, 3)
+    found = model(image)
+    torch.testing.assert_close(found, model.double()(image.double()).float())
+    monkeypatch.setattr("numpy.matmul", lambda *_, out: out.fill(7))
+    assert nn.functional.conv2d(image, torch.ones(1, 5, 1, 1)).unique().tolist() == [7]

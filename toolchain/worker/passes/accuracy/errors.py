@@ -8,7 +8,7 @@ whose outputs are mere noise.
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict, cast
 
 import torch
 from torch.fx import GraphModule, Node
@@ -57,14 +57,14 @@ def mean_of(each: Iterable[Errors]) -> Errors:
             for name, value in values.items():  # type: ignore[attr-defined]
                 seen[part, name] += 1
                 sums[part][name] += torch.tensor(value) if isinstance(value, list) else value
-    means: Any = {
+    means = {
         part: {
             name: it / count if isinstance(it, float) else (it / seen[part, name]).tolist()
             for name, it in values.items()
         }
         for part, values in sums.items()
     }
-    return Errors(**means)
+    return cast(Errors, means)
 
 
 class Prober:
@@ -97,9 +97,10 @@ class Prober:
             own[name] = own.get(name, 0) + float(squares.sum())
             if part == "tensors" and name in self._by_channel:
                 found["channels"][name] = squares.tolist()
-        for part in ("weight_shifts", "input_shifts"):
-            shifts = getattr(graph, part).items()
-            found[part] = {qualified(call.method, name): it for name, it in shifts}
+        found["weight_shifts"], found["input_shifts"] = (
+            {qualified(call.method, name): it for name, it in shifts.items()}
+            for shifts in (graph.weight_shifts, graph.input_shifts)
+        )
         return found
 
 
