@@ -26,7 +26,7 @@ def test_the_bytes_are_those_of_other_machines(built):
     """A release has one set of bytes. Change these only on purpose, and not within a release."""
     assert {target: sha256[:12] for target, sha256 in built.hashes().items()} == {
         "npu": "2159352d03e8",
-        "cpu": "aff53b9b251e",
+        "cpu": "30464df1df29",
         "float": "5d5558752ad2",
     }
 

@@ -25,7 +25,8 @@ def checked(project, check, out):
 def test_parts_are_found_and_kept_apart_in_any_layout(project):
     model = {"factory": "mixed_nets.py:Layouts"}
     model["slices"] = {"scores": {"output": "joined", "start": 4}}
-    project.recipe(model=model, data=FRAMES | {"calibration": 100}, targets=BOTH)
+    gates = {"min_sqnr_db": 12}  # eight bits throughout do not meet the budget
+    project.recipe(model=model, data=FRAMES | {"calibration": 100}, targets=BOTH, gates=gates)
     project.build()
     for artifact in project.artifacts().values():
         outputs = artifact["evaluation"]["pte"]["outputs"]

@@ -36,8 +36,8 @@ def test_with_no_option_only_the_layers_that_need_it_get_more_bits(searched):
         assert it["search"]["trials"][0]["share"] > 10 and it["partitions"] == 1
     assert searched.stages_run().count("plan") == 2
     files = [f"dist/small/{artifacts[it]['file']}" for it in ("npu:SM8550", "cpu")]
-    printed = in_python(searched.folder, "plain_checks.py", "pedestal", *files)
-    assert all(it["db"] > 20 for it in json.loads(printed[-1]))
+    printed = in_python(searched.folder, "search_nets.py", *files)
+    assert min(json.loads(printed[-1])) > 20
     assert (searched.folder / "dist/small/report.html").read_text().count("<svg") == 9
 
 

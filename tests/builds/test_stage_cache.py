@@ -78,6 +78,7 @@ def test_the_cache_holds_plain_files_only(built):
         "entry.json",
         "result.json",
         "plan.json",
+        "journal",
         "ranges.json",
         "model.pte",
         "no-samples",

@@ -47,7 +47,7 @@ def test_the_tutorial_leads_to_a_verified_file_that_runs(project):
     assert (project.folder / "shapes.lock").exists()
 
     shipped = project.hashes("shapes")
-    strict = recipe.replace("min_sqnr_db: 20", "min_sqnr_db: 90")
+    strict = recipe.replace("gates: {", "gates: {max_size: 1kB, ")
     (project.folder / "shapes.yaml").write_text(strict)
     project.build(name="shapes", status=4)
     assert (project.folder / "dist/shapes.failed/report.html").exists()

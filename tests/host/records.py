@@ -78,6 +78,7 @@ def artifact(target="cpu", **changes):
         "sha256": sha256(PTE),
         "partitions": 1,
         "float_weights": 0.25,
+        "wide_share": 12.0,
         "sqnr_db": 28.0,
         "gates": [
             {"gate": "max_size", "passed": True, "detail": "small"},

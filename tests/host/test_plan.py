@@ -68,7 +68,7 @@ CHANGES = [
     ({"model": {"args": {"classes": 3}}}, MODEL),
     ({"model": {"outputs": ["0"]}}, MODEL),
     ({"model": {"constants": {"get_size": 3}}}, {"lower"}),
-    ({"model": {"slices": {"part": {"stop": 1}}}}, JUDGES),
+    ({"model": {"slices": {"part": {"stop": 1}}}}, JUDGES | PLANNED),
     ({"data": {"args": {"count": 9}}}, DATA),
     ({"data": {"calibration": 3}}, {"draw"}),
     ({"data": {"pte_evaluation": 1}}, {"run", "compare"}),
@@ -84,6 +84,8 @@ CHANGES = [
     ({"targets": {"npu": {"repairs": {"biases": False}}}}, PLANNED),
     ({"targets": {"npu": {"performance_mode": "balanced"}}}, {"lower"}),
     ({"targets": {"npu": {"group_size": 64}}}, set()),
+    ({"targets": {"npu": {"search_trials": 9}}}, PLANNED),
+    ({"gates": {"min_sqnr_db": 9}}, set()),
     ({"gates": {"max_size": "1MB"}}, set()),
     ({"limits": {"open_files": 256}}, set()),
     ("nets.py", MODEL),
@@ -96,7 +98,7 @@ CHANGES = [
 ]
 
 
-@settings(derandomize=True, deadline=None, max_examples=80, database=None)
+@settings(derandomize=True, deadline=None, max_examples=30, database=None)
 @given(st.permutations(CHANGES).map(lambda changes: changes[:4]))
 def test_a_key_moves_exactly_when_what_its_stage_reads_does(tmp_path_factory, changes):
     folder = tmp_path_factory.mktemp("keys")

@@ -55,7 +55,8 @@ def test_every_figure_is_in_its_row_with_its_sample_count():
     assert "net passed 1 of 1 file passed." in page.verdict
     judged = "27.0 dB | 21.0 dB | 9.0 dB | 0.999000 | 1 of 8 | 2 | 3"
     expected = [
-        "cpu | net-cpu.pte | passed | int8 | xnnpack, auto | 20 B | 25% | 1 | 28.0 dB | 8 samples",
+        "cpu | net-cpu.pte | passed | int8 | xnnpack, auto | 12% | 20 B | 25% | 1 | 28.0 dB"
+        " | 8 samples",
         "max_size | passed | small",
         "min_partitions | floor | passed | 1 delegated",
         f"Quantized graph against float | logits | 30.0 dB | {judged} | 40",
@@ -84,14 +85,24 @@ def test_the_page_loads_nothing_but_its_own_pictures():
 @pytest.mark.parametrize("step", ["quantization", "lowering"])
 def test_the_verdict_names_the_step_the_gate_and_the_error(step):
     nothing = dict.fromkeys(
-        ["bytes", "sha256", "partitions", "float_weights", "sqnr_db", "evaluation", "pte"]
+        [
+            "bytes",
+            "sha256",
+            "partitions",
+            "wide_share",
+            "float_weights",
+            "sqnr_db",
+            "evaluation",
+            "pte",
+        ]
     )
+    nothing["wide_share"] = None
     broken = artifact("npu", status="error", error="TypeError: no", gates=[], **nothing)
     page = Page(manifest(artifact(lost_in=step, **FAILED), broken, artifact("fine")))
     assert "net failed 1 of 3 files passed. Nothing was shipped." in page.verdict
     assert f"cpu Accuracy was lost in {step}" in page.verdict
     assert "g: too low npu TypeError: no" in page.verdict
-    assert "npu | net-npu.pte | error | int8 | xnnpack | — | — | — | not run" in page.rows
+    assert "npu | net-npu.pte | error | int8 | xnnpack | — | — | — | — | not run" in page.rows
 
 
 @pytest.mark.parametrize(
@@ -118,7 +129,8 @@ def test_what_was_not_measured_is_stated(described, statement):
 
 def test_among_many_targets_only_the_failed_start_unfolded():
     page = Page(manifest(*(artifact(f"t{n}") for n in range(30)), artifact(**FAILED)))
-    assert ["open" in it for it in page.attributes("details")] == [False] * 30 + [True]
+    targets = [it for it in page.attributes("details") if "class" not in it]
+    assert ["open" in it for it in targets] == [False] * 30 + [True]
 
 
 @pytest.mark.parametrize("picture", [None, "", f'{JPEG}" onerror="x', "PHN2Zz4="])

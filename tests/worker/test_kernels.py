@@ -4,6 +4,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
+from tests.worker.forked import in_a_fork
 from tests.worker.lowering import IMAGE, graph_of, methods_of
 from toolchain.worker.core.determinism import pin_torch
 from toolchain.worker.graph import winograd
@@ -120,17 +121,21 @@ def test_products_run_on_openblas_and_keep_torchs_errors(monkeypatch):
     assert nn.functional.linear(torch.ones(1, 2), torch.ones(1, 2), torch.ones(1)).item() == 8
 
 
-@pytest.mark.parametrize(
-    ("backend", "precision"), [("qnn", "8a8w"), ("qnn", "16a8w"), ("xnnpack", "8da4w")]
-)
-def test_the_quick_rounding_ops_give_what_torchs_do(tmp_path, backend, precision):
-    graph = graph_of(tmp_path, backend=backend, precision=precision)
+def compare_quick_ops(folder, backend, precision):
+    graph = graph_of(folder, backend=backend, precision=precision)
     prepared = Quantizing(methods_of(graph), backend_named(backend), graph["draft"]).observe()
     prepared.methods["forward"].module(IMAGE)
     module = prepared.calibrate().convert().methods["forward"].module
     assert any(map(quick_form, module.graph.nodes))
     found = PinnedInterpreter(module, onednn=False).outputs((2 * IMAGE,))
     torch.testing.assert_close(found, list(module(2 * IMAGE)), atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("backend", "precision"), [("qnn", "8a8w"), ("qnn", "16a8w"), ("xnnpack", "8da4w")]
+)
+def test_the_quick_rounding_ops_give_what_torchs_do(tmp_path, backend, precision):
+    in_a_fork(compare_quick_ops, tmp_path, backend, precision)
 
 
 @pytest.mark.parametrize("has_a_bias", [True, False])

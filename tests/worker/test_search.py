@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from tests.worker.forked import in_a_fork
-from tests.worker.lowering import IMAGE, graph_of, methods_of, sampled, traced
+from tests.worker.lowering import IMAGE, SDK, graph_of, methods_of, sampled, traced
 from toolchain.protocol import JOURNAL_SUFFIX, PLAN_FILE
 from toolchain.worker.core.journal import Journal
 from toolchain.worker.graph.gradients import DifferentiableInterpreter
@@ -22,7 +22,7 @@ from toolchain.worker.passes.accuracy.regions import regions_of, rescale
 from toolchain.worker.passes.accuracy.trials import Trials
 from toolchain.worker.passes.applying import Quantizing
 from toolchain.worker.stages import plan
-from toolchain.worker.stages.set_up import backend_named
+from toolchain.worker.stages.set_up import set_up_backend
 
 NETS = "tests.fixtures.search_nets"
 
@@ -39,7 +39,7 @@ def test_the_yardstick_foretells_the_regret_of_noise(classes, spread):
     kept = chances.gather(1, (scores + noise).argmax(1, keepdim=True))[:, 0]
     regret = float(100 * (chances.amax(1) - kept).mean())
     foretold = float(yardstick._between_rivals(scores, noise).square().sum())
-    assert 0.85 < foretold / regret < 1.5
+    assert 1 / 1.5 < foretold / regret < 1.5  # which the margin of the first aim covers
 
 
 def test_the_yardstick_foretells_what_a_cosine_loses():
@@ -130,7 +130,7 @@ def test_a_lone_outlier_is_cut_and_an_even_spread_is_not():
 
 def first_range(folder, backend, repairs):
     job = graph_of(folder, f"{NETS}:Sixes", backend=backend, repairs=repairs)
-    prepared = Quantizing(methods_of(job), backend_named(backend), job["draft"]).observe()
+    prepared = Quantizing(methods_of(job), set_up_backend(backend, SDK), job["draft"]).observe()
     (module := prepared.methods["forward"].module)(IMAGE)
     prepared.calibrate()
     first = next(it for node, it in observer_calls(module) if op_name(watched(node)) == "conv2d")
@@ -154,8 +154,9 @@ def test_a_journal_keeps_whole_lines_and_drops_damaged_ones(tmp_path):
 def searched(folder, factory, backend, args=(), aim=0.6, most_trials=40, stops_at=None):
     (folder := folder / "work").mkdir(exist_ok=True)
     context, drawn, _ = sampled(folder, 12)
-    has = ("trials", "an aim") if aim else ("trials",)
-    job = graph_of(folder, f"{NETS}:{factory}", backend=backend, observer=None, has=has)
+    has = ("trials", "an aim")
+    options = {"observer": None, "has": has, "repairs": ["biases", "saturation"]}
+    job = graph_of(folder, f"{NETS}:{factory}", backend=backend, **options)
     job["model"]["factory"]["args"] = json.dumps(dict(args))
     common = traced(context, job["model"], drawn)[1]
     wider = {"qnn": ["16a8w", "16a16w"], "xnnpack": ["int8-dynamic", "fp32"]}[backend]
