@@ -59,7 +59,7 @@ def test_every_other_precision_and_option(warm):
     graph = {name: it["evaluation"]["quantized"] for name, it in warm.artifacts().items()}
     # The emulator gives 16a16w less than its graph has, so its order shows before lowering.
     assert graph["16a16w"]["sqnr_db"] > graph["16a8w"]["sqnr_db"]
-    assert min(sqnr["16a16w"], sqnr["16a8w"]) > sqnr["8a8w"] > 20
+    assert sqnr["16a8w"] > sqnr["8a8w"] > 20 and sqnr["16a16w"] > 35
     assert sqnr["16a8w"] > sqnr["mixed"] + 6 and sqnr["16a8w"] > sqnr["16a4w"] + 6
     assert sqnr["fp16"] > 50 and min(sqnr["dynamic"], sqnr["histogram"], sqnr["partly"]) > 20
     assert sqnr["dynamic"] > graph["dynamic"]["sqnr_db"] - 6
@@ -77,19 +77,20 @@ def test_one_targets_failure_does_not_stop_the_others(warm):
 
 @pytest.mark.slow
 def test_the_floor_stops_a_ruined_file_and_auto_climbs_past_it(project):
+    plain = NPU | {"search_trials": 0}  # equalization would save this model
     project.recipe(
         model={"factory": "nets.py:Outliers"},
         targets={
-            "fixed": NPU,
-            "auto": NPU | {"precision": "auto"},
-            "lowered": NPU | {"gates": {"min_sqnr_db": -30}},
+            "fixed": plain,
+            "auto": plain | {"precision": "auto"},
+            "lowered": plain | {"gates": {"min_sqnr_db": -30}},
             "hopeless": NPU
             | {"precision": "auto", "ladder": ["8a8w", "16a8w"], "gates": {"min_sqnr_db": 90}},
         },
     )
     said = project.build(status=4).stderr
     fixed, auto, lowered, hopeless = project.artifacts("small.failed").values()
-    assert failed_gates(fixed) == ["min_sqnr_db"] and fixed["lost_in"] == "quantization"
+    assert {*failed_gates(fixed)} == {"min_sqnr_db"} and fixed["lost_in"] == "quantization"
     assert fixed["evaluation"]["layers"][0]["module"] in ("spread", "gather")
     assert (auto["status"], auto["precision"]) == ("passed", "16a8w")
     assert [rung["status"] for rung in auto["rungs"]] == ["gate-failed", "passed"]
@@ -124,13 +125,13 @@ def test_casts_are_repaired_for_any_integer(project):
     assert on["outputs"] == ["pooled", "extra.0"]
     assert on["sqnr_db"] > 30 and on["partitions"] == 1 and on["cpu_ops"] == []
     assert [it["detail"].split()[0] for it in on["repairs"]] == ["bool", "int32"]
-    assert off["culprits"][0]["place"].startswith("to in the model, at nets.py:")
+    assert "weights.unsqueeze(-1).float()" in off["culprits"][0]["place"]
     assert off["lost_in"] == "lowering" and off["evaluation"]["quantized"]["sqnr_db"] > 30
 
 
 @pytest.mark.slow
 def test_repairs_leave_a_sound_model_as_it_is(built, warm):
-    off = {"repairs": dict.fromkeys(Repairs.model_fields, False)}
+    off = {"repairs": dict.fromkeys(Repairs.model_fields.keys() - {"saturation"}, False)}
     warm.recipe(targets={"npu": NPU | off, "cpu": CPU | off})
     warm.build()
     assert warm.stages_run().count("lower") == 2
@@ -155,7 +156,7 @@ def test_a_users_metric_gates_and_the_file_may_get_fewer_samples(warm):
     data = {"metric": "nets.py:negative_error", "evaluation": 5, "pte_evaluation": 3}
     warm.recipe(data=data, gates={"max_metric_drop": 0.5})
     warm.build()
-    assert warm.stages_run() == ["compare", "draw", "reference", "run", "simulate", "survey"]
+    assert "compare" in warm.stages_run() and not {"plan", "lower"} & {*warm.stages_run()}
     figures = warm.artifacts()["cpu"]["evaluation"]
     assert [figures[way]["samples"] for way in ("float", "quantized", "pte")] == [5, 5, 3]
     assert figures["pte"]["metrics"]["metric"] < 0

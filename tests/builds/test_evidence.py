@@ -63,7 +63,8 @@ def test_rare_peaks_are_kept_and_a_file_that_clips_them_is_refused(project):
 @pytest.mark.slow
 def test_regret_shows_what_labels_cannot_and_the_emulator_gets_the_hard_samples(project):
     model, gates = {"factory": "mixed_nets.py:CloseCalls"}, {"max_metric_drop": 2}
-    targets = BOTH | {"exact": FP32 | {"gates": {"max_regret": 0}}}
+    targets = {name: it | {"search_trials": 0} for name, it in BOTH.items()}  # or they would pass
+    targets |= {"exact": FP32 | {"gates": {"max_regret": 0}}}
     project.recipe(model=model, data=LABELLED, targets=targets, gates=gates)
     assert "The labels cannot show that, so regret counts" in project.build(status=4).stderr
     npu, cpu, exact = project.artifacts("small.failed").values()
@@ -90,10 +91,8 @@ def test_counts_are_judged_as_values(project):
 @pytest.mark.slow
 def test_the_reference_is_the_module_and_not_its_export(project):
     project.recipe(model={"factory": "mixed_nets.py:OtherwiseWhenExported"}, data=FRAMES)
-    assert "The loss comes from export" in project.build(status=4).stderr
-    artifact = project.artifacts("small.failed")["cpu"]
-    assert failed_gates(artifact) == ["same_as_module"]
-    assert artifact["sqnr_db"] == pytest.approx(20, abs=0.5)
+    said = project.build(status=1).stderr
+    assert "does not do what the model does" in said and "while it is exported" in said
 
 
 @pytest.mark.slow

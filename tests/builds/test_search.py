@@ -56,8 +56,9 @@ def test_one_job_finds_the_same_plans_and_bytes(searched, project):
 
 @pytest.mark.slow
 def test_a_stated_precision_stays_and_is_held_to_the_budget_unless_a_gate_replaces_it(project):
+    model = {"factory": "search_nets.py:Uneven", "args": {"times": 150}}
     targets = {"held": CPU | {"search_trials": 0}, "free": CPU | {"gates": {"min_sqnr_db": 7}}}
-    project.recipe(model={"factory": "search_nets.py:Uneven"}, targets=targets)
+    project.recipe(model=model, targets=targets)
     said = project.build(status=4).stderr
     held, free = project.artifacts("small.failed").values()
     assert [it["gate"] for it in held["gates"] if not it["passed"]] == ["min_sqnr_db"]

@@ -53,7 +53,7 @@ class Trials:
         assert search
         self.study, self.search, self.aim = study, search, study.job["aim"]
         self._context, self._measured = study.context, set[str]()
-        self._trials: list[Trial] = []
+        self._trials: dict[str, Trial] = {}
         self._first_cost, self._counts = 0.0, [0, 0]
         if len(study.samples) >= _FEWEST_SAMPLES:
             self._counts = self.measure("samples", self._count_samples)
@@ -70,13 +70,13 @@ class Trials:
 
     @property
     def record(self) -> SearchRecord:
-        fitted, held_out = self._counts
-        return SearchRecord(aim=self.aim, fitted=fitted, held_out=held_out, trials=self._trials)
+        (fitted, held_out), trials = self._counts, [*self._trials.values()]
+        return SearchRecord(aim=self.aim, fitted=fitted, held_out=held_out, trials=trials)
 
     @property
     def share(self) -> float:
         """Of the plan as it stands."""
-        return next((it["share"] for it in reversed(self._trials) if it["is_kept"]), 0.0)
+        return next((it["share"] for it in reversed(self._trials.values()) if it["is_kept"]), 0.0)
 
     @property
     def left(self) -> int:
@@ -106,10 +106,8 @@ class Trials:
         share, cost, wide, _ = self._outcome(plan)
         self._first_cost = self._first_cost or cost or 1
         cost = round(cost / self._first_cost, 4)
-        self._trials.append(
-            Trial(step=step, share=share, cost=cost, wide_share=wide, is_kept=False)
-        )
-        return self._trials[-1]
+        trial = Trial(step=step, share=share, cost=cost, wide_share=wide, is_kept=False)
+        return self._trials.setdefault(digest(_said_by(plan)), trial)
 
     def _outcome(self, plan: Plan) -> tuple[float, float, float, list[int]]:
         return self.measure(["trial", _said_by(plan)], partial(self._run, plan))
