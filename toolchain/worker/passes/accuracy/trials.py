@@ -129,6 +129,8 @@ class Trials:
         is_telling = min(before, trial["share"]) < _RUINED or trial["share"] == HOPELESS
         if is_telling and not before / _NOISE < trial["share"] < before * _NOISE:
             helps = trial["share"] < before
+        elif before <= (self.aim or _RUINED):  # so small a gain is not worth two backward passes
+            helps = False
         else:
             each = (
                 self._errors_at(it, [*range(_PROBED_HELD_OUT)]) for it in (plan, self.study.plan)
