@@ -4,14 +4,14 @@ So the layer before evens them out, and the layers after undo that in their weig
 norm, this is SmoothQuant. It can do harm too, so only the worst regions are changed.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 
-from toolchain.protocol.jobs import Plan, Sample
+from toolchain.protocol.jobs import Sample
 from toolchain.protocol.signatures import FORWARD
 from toolchain.worker.graph.kernels import PinnedInterpreter
 from toolchain.worker.graph.magnitudes import plain_name
@@ -30,9 +30,7 @@ _WORTH_A_CHANGE = 0.01  # of all errors, or of what the gates allow if that is l
 _MOST_REGIONS, _CALLS = 48, 8
 
 
-def equalize(
-    study: Study, name: str, *, is_gated: bool, pays: Callable[[Plan], bool] = lambda _: True
-) -> Scales | None:
+def equalize(study: Study, name: str, *, is_gated: bool) -> Scales | None:
     trials = study.trials
     if has_rare_events(study) or not trials.has_more_to_win:
         return None
@@ -53,8 +51,7 @@ def equalize(
         return None
     changed = trials.with_found(**{name: found})
     ranges = trials.measure(["ranges", changed], lambda: Calibration(study, changed).ranges())
-    changed = trials.with_found(ranges=ranges, **{name: found})
-    if not (pays(changed) and trials.helps(name.replace("_", " "), changed)):
+    if not trials.helps(name.replace("_", " "), trials.with_found(ranges=ranges, **{name: found})):
         return None
     next(it for it in study.plan["passes"] if it["name"] == "ranges")["found"] = ranges
     return found

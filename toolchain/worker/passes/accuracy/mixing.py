@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from toolchain.catalog.backends import BACKENDS
 from toolchain.catalog.backends.description import Precision
-from toolchain.protocol.jobs import Plan
 from toolchain.protocol.results import Trial
 from toolchain.worker.core.calls import qualified
 from toolchain.worker.graph.nodes import op_name
@@ -95,22 +94,9 @@ def _removable(costs: Costs, errors: Errors, ladder: list[Precision]) -> list[_E
     return sorted((it for it in found if it.units and it.precision), key=lambda it: -it.size)
 
 
-def _ladder(trials: Trials) -> list[Precision]:
-    plan = trials.study.plan
-    names = (plan["quantization"]["precision"], *trials.search["wider"])
-    return [*map(BACKENDS[plan["backend"]].precision, names)]
-
-
-def cost_of_reaching(trials: Trials, plan: Plan, error: float) -> float:
-    """By the ranking alone, to bring the errors of that plan's tensors down to `error`."""
-    errors: Errors = {**trials.errors(plan), "weights": {}}
-    costs = trials.costs_of(trials.study.quantizing(plan).observe())
-    steps = ranking(costs, errors, _ladder(trials))
-    return next((it.cost for it in steps if it.error <= error), math.inf)
-
-
-def _search(study: Study, _: Use) -> Chosen | None:
-    ladder = _ladder(trials := study.trials)
+def _search(study: Study, use: Use) -> Chosen | None:
+    trials, backend = study.trials, BACKENDS[study.plan["backend"]]
+    ladder = [*map(backend.precision, (use.quantization["precision"], *trials.search["wider"]))]
     if not (trials.aim and trials.aim < trials.share < HOPELESS and ladder[1:] and trials.left > 1):
         return None
     costs = trials.costs_of(study.observed())
