@@ -48,7 +48,7 @@ CASES = {
     "mobilenetv3-qnn": Case("timm", "timm/mobilenetv3_small_100.lamb_in1k", QNN, "8a8w"),
     "efficientnet-qnn": Case("timm", "timm/efficientnet_b0.ra_in1k", QNN, "8a8w"),
     "vit-qnn": Case("vit", "google/vit-base-patch16-224", QNN, "16a8w", 50),
-    "minilm-qnn": Case("minilm", "sentence-transformers/all-MiniLM-L6-v2", QNN, "16a8w"),
+    "minilm-qnn": Case("minilm", "sentence-transformers/all-MiniLM-L6-v2", QNN, "16a8w", 50),
 }
 
 
@@ -96,6 +96,7 @@ class Bench:
 
     def _peer(self, script: str, *arguments: object) -> str | None:
         with locked_environment(self._recipe) as (python, variables, work):
+            variables["PYTHONPATH"] = str(PEERS)
             command = [*python, PEERS / script, self._described, *map(str, arguments)]
             done = subprocess.run(command, cwd=work, env=variables, capture_output=True, text=True)
         print(done.stderr[-1500:] if done.returncode else "", end="", file=sys.stderr)
