@@ -150,6 +150,7 @@ def test_under_act_a_second_machine_downloads_runs_and_stores_nothing(
     assert log.count("Success - Main Store") == 2
 
 
+@pytest.mark.slow
 def test_with_only_what_the_action_caches_a_build_elsewhere_lowers_nothing(
     warm, new_project, tmp_path
 ):

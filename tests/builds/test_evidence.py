@@ -22,6 +22,7 @@ def checked(project, check, out):
     return json.loads(in_python(project.folder, "mixed_nets.py", check, *files)[-1])
 
 
+@pytest.mark.slow
 def test_parts_are_found_and_kept_apart_in_any_layout(project):
     model = {"factory": "mixed_nets.py:Layouts"}
     model["slices"] = {"scores": {"output": "joined", "start": 4}}

@@ -41,6 +41,7 @@ def test_with_no_option_only_the_layers_that_need_it_get_more_bits(searched):
     assert (searched.folder / "dist/small/report.html").read_text().count("<svg") == 9
 
 
+@pytest.mark.slow
 def test_a_rebuild_from_the_shipped_plan_searches_nothing(searched):
     done = searched.run("verify", "dist/small", "--rebuild", "--from-plan", "--executor", "native")
     assert done.stdout.count("identical") == 3
