@@ -75,7 +75,7 @@ def test_mobilenetv3_fails_at_8a8w_and_ships_under_auto(project, photos):
     project.build()
     artifact = project.artifacts()["npu"]
     figures = artifact["evaluation"]["pte"]
-    assert artifact["bytes"] < 4e6 and figures["scored_samples"] == 160
+    assert artifact["bytes"] < 3.5e6 and figures["scored_samples"] == 160
     assert figures["reference_metrics"]["top1"] - figures["metrics"]["top1"] <= 3
 
 
