@@ -98,7 +98,7 @@ CHANGES = [
 ]
 
 
-@settings(derandomize=True, deadline=None, max_examples=30, database=None)
+@settings(derandomize=True, deadline=None, max_examples=80, database=None)
 @given(st.permutations(CHANGES).map(lambda changes: changes[:4]))
 def test_a_key_moves_exactly_when_what_its_stage_reads_does(tmp_path_factory, changes):
     folder = tmp_path_factory.mktemp("keys")
