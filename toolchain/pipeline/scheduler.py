@@ -37,6 +37,7 @@ class Step:
     label: str
     job: Job
     is_divisible: bool
+    keeps_every_core_busy: bool = False  # so it gets a process for each, and not just the free ones
     journal: Job | None = None  # steps with the same share what they have measured
 
 
@@ -133,7 +134,8 @@ class Scheduler:
 
     def _execute(self, worker: Worker, step: Step, key: str) -> Outcome:
         while True:
-            with self._cores.take(step.is_divisible) as processes:
+            with self._cores.take(step.is_divisible) as free:
+                processes = self._cores.count if step.keeps_every_core_busy else free
                 had_company = self._cores.count > 1
                 outcome = self._run_task(worker, step, key, processes)
                 if not (isinstance(outcome, Failed) and outcome.kind == "memory" and had_company):

@@ -70,6 +70,7 @@ class Stage(Generic[Values]):
     is_needed: Callable[[Attempt], bool] = lambda attempt: True
     subject: Callable[[Attempt], str | None] = lambda attempt: attempt.unit.label
     is_divisible: Callable[[Attempt], bool] = lambda attempt: False  # over cores, by sample
+    keeps_every_core_busy: Callable[[Attempt], bool] = lambda attempt: False
     is_of_the_float_model: bool = False
     journal: Callable[[Any], Job | None] = lambda job: None  # what its steps on the way follow from
 

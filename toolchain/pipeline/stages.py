@@ -278,6 +278,8 @@ RUN: Stage[results.RunResult] = Stage(
     after=(DRAW, TRACE, LOWER, REFERENCE, SURVEY),
     job=_run_job,
     is_divisible=lambda attempt: not attempt.device,
+    # The emulator's idle threads spin, so one copy of it takes as much CPU time as several.
+    keeps_every_core_busy=lambda it: it.unit.target.described.is_emulated and not it.device,
 )
 COMPARE: Stage[results.CompareResult] = Stage(
     name="compare",

@@ -67,6 +67,7 @@ def take(walk: Walk, stage: Stage[Any], obtain: Obtain) -> None:
         job=job,
         journal=stage.journal(job),
         is_divisible=stage.is_divisible(attempt),
+        keeps_every_core_busy=stage.keeps_every_core_busy(attempt),
     )
     if (outcome := obtain(step)) is None:
         walk.missing.append(step)
