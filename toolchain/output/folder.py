@@ -115,7 +115,8 @@ def _write(folder: Path, manifest: Manifest, files: Mapping[str, Path | bytes]) 
     for name, text in (derived | {MANIFEST_FILE: manifest.text()}).items():
         (folder / name).write_bytes(text.encode())
     names = sorted([*files, *derived, MANIFEST_FILE])
-    sums = "".join(f"{sha256_of(folder / name)}  {name}\n" for name in names)
+    known = {it.file: it.sha256 for it in manifest.artifacts}  # each was checked as it was read
+    sums = "".join(f"{known.get(name) or sha256_of(folder / name)}  {name}\n" for name in names)
     (folder / SUMS_FILE).write_bytes(sums.encode())
 
 

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 from math import nan
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from toolchain.catalog.backends import sdks
 from toolchain.catalog.metrics import metric_named
@@ -23,6 +25,9 @@ from toolchain.protocol.results import (
     WorstSample,
 )
 
+if TYPE_CHECKING:
+    from jinja2 import Template
+
 REPORT_FILE = "report.html"
 
 _MOST_UNFOLDED = 3  # with more targets, those that passed start folded
@@ -35,14 +40,9 @@ _LOST_IN = {
 
 
 def render_report(manifest: Manifest) -> str:
-    import jinja2  # slow to import, and most commands render nothing
-
-    here, artifacts = Path(__file__).parent, manifest.artifacts
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, optimized=False
-    )
-    page = environment.from_string((here / "report.html.jinja").read_text("utf-8")).render(
-        css=(here / "report.css").read_text("utf-8"),
+    artifacts = manifest.artifacts
+    page = _template().render(
+        css=Path(__file__).with_suffix(".css").read_text("utf-8"),
         name=manifest.name,
         verdict="passed" if manifest.passed else "failed",
         notes=list(_verdict_notes(manifest)),
@@ -57,6 +57,16 @@ def render_report(manifest: Manifest) -> str:
     )
     # A file name that is not UTF-8 arrives with lone surrogates.
     return page.encode(errors="backslashreplace").decode()
+
+
+@cache
+def _template() -> "Template":
+    import jinja2  # slow to import, and most commands render nothing
+
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, optimized=False
+    )
+    return environment.from_string(Path(__file__).with_suffix(".html.jinja").read_text("utf-8"))
 
 
 def _verdict_notes(manifest: Manifest) -> Iterator[str]:
