@@ -27,7 +27,8 @@ def started_worker(
     installer = inputs.installer(work)
     executor.prepare(installer)
     modules = sorted({unit.target.described.worker for unit in units})
-    settings = Settings(limits=_limits(recipe.limits), backend_modules=modules)
+    modules += [recipe.model.described_task.module] if recipe.model.hub else []
+    settings = Settings(limits=_limits(recipe.limits), modules=modules)
     laid_out = inputs.lay_out(roles, work)
     launch = Launch(work, laid_out.readable, settings)
     with open_session(executor, installer, launch) as session:

@@ -26,7 +26,7 @@ class Settings(TypedDict):
     """The worker's one argument."""
 
     limits: Limits
-    backend_modules: list[str]  # to import once, ahead of the tasks that use them
+    modules: list[str]  # to import once, ahead of the tasks that use them
 
 
 class Task(TypedDict):

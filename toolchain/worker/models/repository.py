@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import transformers
+import transformers.modeling_layers  # every model needs it, and so a build imports it only once
 
 from toolchain.worker import speedups
 from toolchain.worker.core.errors import InputError, RecipeMismatch

@@ -51,7 +51,7 @@ def launch_tasks(tasks_in: int, messages: int, settings: Settings, work: WorkFol
 
 def _import_the_rest(settings: Settings) -> Exception | None:
     error = _import(_FOR_THE_REST)
-    for module in sorted(settings["backend_modules"]):
+    for module in settings["modules"]:
         _import((module,))  # if it fails, it fails again in just the tasks that use it
     return error
 

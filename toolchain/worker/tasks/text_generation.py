@@ -1,6 +1,7 @@
 """A language model as ExecuTorch's TextLLMRunner calls it: forward(tokens, position)."""
 
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from toolchain.worker.tasks.base import TokenTask, unsupported
 _ATTENTION = "ptebuild"
 _SINGLE_STEPS = 2  # at the end of each sample, as in generation
 _SHOWN_PROMPT, _SHOWN_TOKENS = 12, 24
+_tokenizer = cache(hub.tokenizer)
 
 
 @dataclass
@@ -49,7 +51,7 @@ class Generation(TokenTask):
     token_outputs = ("0",)
 
     def text_of(self, result: Any) -> str:
-        return str(hub.tokenizer(self.model.repository).decode(result))
+        return str(_tokenizer(self.model.repository).decode(result))
 
 
 class LanguageModel(torch.nn.Module):
@@ -70,8 +72,8 @@ class LanguageModel(torch.nn.Module):
         caches = [it for name, it in self.named_buffers() if name.endswith("_cache")]
         if not caches:
             raise unsupported(config.model_type, "its attention cannot be replaced")
-        for cache in caches:
-            cache.zero_()
+        for each in caches:
+            each.zero_()
         self.constants = {
             "get_max_seq_len": chunk,
             "get_max_context_len": context,
