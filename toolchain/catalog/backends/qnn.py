@@ -170,6 +170,7 @@ QNN = Backend(
         passes.CLIPPING,
         Pass("passes.saturation", STATIC, passes.SATURATION),
         Pass("passes.biases", STATIC, passes.BIASES),
+        Pass(f"{_OWN}.top_codes", STATIC),
         passes.BIAS_CORRECTION,
         passes.MIXING,
         Pass("passes.divisions", ALWAYS, passes.INTEGERS),
