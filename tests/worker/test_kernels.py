@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import pytest
 import torch
 from hypothesis import assume, given, settings
@@ -146,3 +148,24 @@ def test_a_1x1_convolution_runs_on_openblas(monkeypatch, has_a_bias):
     torch.testing.assert_close(found, model.double()(image.double()).float())
     monkeypatch.setattr("numpy.matmul", lambda *_, out: out.fill(7))
     assert nn.functional.conv2d(image, torch.ones(1, 5, 1, 1)).unique().tolist() == [7]
+
+
+def weights_packed_in_a_call(folder, is_converted):
+    graph = graph_of(folder)
+    prepared = Quantizing(methods_of(graph), backend_named("qnn"), graph["draft"]).observe()
+    prepared.methods["forward"].module(IMAGE)
+    methods = (prepared.calibrate().convert() if is_converted else prepared).methods
+    shared, fresh = (PinnedInterpreter(methods["forward"].module, onednn=True) for _ in range(2))
+    shared.prepare()
+    counts, pack = [], torch.ops.mkldnn._reorder_convolution_weight
+    for interpreter in (shared, fresh):
+        with patch.object(torch.ops.mkldnn, "_reorder_convolution_weight", wraps=pack) as packing:
+            interpreter.outputs((IMAGE,))
+        counts.append(packing.call_count)
+    return counts
+
+
+@pytest.mark.parametrize("is_converted", [False, True])
+def test_a_prepared_graph_leaves_its_forks_no_weight_to_pack(tmp_path, is_converted):
+    shared, fresh = in_a_fork(weights_packed_in_a_call, tmp_path, is_converted)
+    assert shared == 0 < fresh

@@ -13,6 +13,7 @@ from torch.fx.experimental.symbolic_shapes import free_symbols
 
 from toolchain.worker.graph.convolutions import Convolution
 from toolchain.worker.graph.editing import arguments_of
+from toolchain.worker.graph.observers import watched
 from toolchain.worker.graph.rounding import quick_form
 from toolchain.worker.graph.static_values import constant_value
 
@@ -41,10 +42,12 @@ class PinnedInterpreter(Interpreter):
 
     def prepare(self) -> None:
         """Makes what is large and stays the same from call to call, for forks to share."""
-        for node in self.graph.nodes:
-            image = node.args[0].meta.get("val") if self._is_ours(node) else None
-            if image is not None and not free_symbols(image) and self._is_fixed(node.args[1]):
-                weight = constant_value(self.module, node.args[1])
+        for node in filter(self._is_ours, self.graph.nodes):
+            source = node.args[0]
+            while "val" not in source.meta:  # as for an observer, or an op that rounds
+                source = source.args[0]
+            if not free_symbols(image := source.meta["val"]) and self._is_fixed(node.args[1]):
+                weight = constant_value(self.module, watched(node.args[1]))
                 self._convolution(node, weight).prepare(image.shape)
 
     def outputs(self, inputs: tuple[torch.Tensor, ...]) -> list[torch.Tensor]:

@@ -16,6 +16,7 @@ from toolchain.worker.export.stored import Exported
 from toolchain.worker.passes.accuracy.trials import Trials
 from toolchain.worker.passes.applying import Quantizing, passes_of
 from toolchain.worker.process.context import Context
+from toolchain.worker.process.system import release_memory
 
 if TYPE_CHECKING:
     from toolchain.worker.backends.base import Backend
@@ -60,6 +61,7 @@ class Study:
         """A quantizer folds batch norms into a copy of the weights, and one copy is enough."""
         if not (self._is_rehearsed or self.job["search"]):
             vars(self).pop("exported", None)
+            release_memory()
 
     @property
     def _is_rehearsed(self) -> bool:
