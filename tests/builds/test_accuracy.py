@@ -57,9 +57,8 @@ def test_every_other_precision_and_option(warm):
     warm.build()
     sqnr = {name: it["sqnr_db"] for name, it in warm.artifacts().items()}
     graph = {name: it["evaluation"]["quantized"] for name, it in warm.artifacts().items()}
-    # The emulator gives 16a16w less than its graph has, so its order shows before lowering.
     assert graph["16a16w"]["sqnr_db"] > graph["16a8w"]["sqnr_db"]
-    assert sqnr["16a8w"] > sqnr["8a8w"] > 20 and sqnr["16a16w"] > 35
+    assert sqnr["16a16w"] > sqnr["16a8w"] > sqnr["8a8w"] > 20
     assert sqnr["16a8w"] > sqnr["mixed"] + 6 and sqnr["16a8w"] > sqnr["16a4w"] + 6
     assert sqnr["fp16"] > 50 and min(sqnr["dynamic"], sqnr["histogram"], sqnr["partly"]) > 20
     assert sqnr["dynamic"] > graph["dynamic"]["sqnr_db"] - 6

@@ -320,3 +320,11 @@ def test_any_op_can_be_left_on_the_cpu(precision):
 
     result = built(make, precision, on_cpu=["conv2d_1", "relu_", "topk"])
     assert result.db > 20 and result.partitions == 2, result
+
+
+def test_sixteen_bit_weights_avoid_the_codes_that_the_npu_gets_wrong():
+    def make():
+        layers = nn.Conv2d(3, 16, 1), nn.Conv2d(16, 16, 3, groups=16)
+        return nn.Sequential(*layers, nn.Flatten(), nn.Linear(576, 8))
+
+    assert built(make, "16a16w").db > 70  # with those codes it has 50
