@@ -152,6 +152,21 @@ def test_the_emulator_runs_every_sample_only_where_the_graph_cannot_stand_in(
     assert needs_every_sample(artifact, Gates(**gates)) == expected
 
 
+@pytest.mark.parametrize("gates", [{}, {"max_regret": 0.5}])
+@pytest.mark.parametrize(
+    ("regret", "file_db", "expected"), [(0.4, 18, True), (0.4, 19.5, False), (0.2, 18, False)]
+)
+def test_a_graph_near_the_limit_does_not_stand_in_for_a_noisier_file(
+    gates, regret, file_db, expected
+):
+    budget = {"budget": ["max_regret"], "regret": regret, "worst_regret": 0}
+    graph = figures(20, count=200, **budget) | {"regret": regret, "is_of_classes": True}
+    file = figures(file_db, count=8, graph_db=20, **budget) | {"regret": 0, "is_of_classes": True}
+    artifact = judged(graph, file, gates)
+    assert all(it.passed for it in artifact.gates)
+    assert needs_every_sample(artifact, Gates(**gates)) == expected
+
+
 def test_a_near_miss_starts_no_search_for_an_op():
     assert not suspects_an_op(judged(figures(21), figures(19, graph_db=21), {"min_sqnr_db": 20}))
     assert not suspects_an_op(judged(figures(7), figures(5, graph_db=7), {}))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
 from toolchain.catalog.backends import BACKENDS
-from toolchain.catalog.budgets import LEAST_SQNR_DB
+from toolchain.catalog.budgets import BUDGETS, LEAST_SQNR_DB
 from toolchain.judge import floors
 from toolchain.judge.budgets import budget_gates, has_a_budget_of_regret
 from toolchain.judge.metric_gates import metric_gates, min_metric
@@ -88,7 +88,15 @@ def needs_every_sample(artifact: Artifact, gates: Gates) -> bool:
             return has_a_budget_of_regret(file)
         return gates.max_regret is not None or (gates.judges_a_metric and bool(file["gated"]))
     is_better = max(_gains_on_the_graph(file), default=0) > LIKE_ITS_GRAPH_DB
-    return is_better and artifact.lost_in == "quantization"
+    if is_better and artifact.lost_in == "quantization":
+        return True
+    limit = gates.max_regret
+    if not gates.accuracy_keys and has_a_budget_of_regret(file):
+        limit = BUDGETS["max_regret"]
+    # Regret grows with the power of the noise, so a small loss in lowering can use up the rest.
+    regret = (accuracy["quantized"] or file).get("regret", 0)
+    growth = 10 ** (-min(_gains_on_the_graph(file), default=0) / 10)
+    return limit is not None and regret <= limit < regret * growth
 
 
 def blame(artifact: Artifact, gates: Gates) -> LostIn | None:
