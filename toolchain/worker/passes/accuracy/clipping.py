@@ -26,6 +26,7 @@ Ranges = dict[str, list[float]]
 
 _BINS, _CALLS = 512, 32
 _SHARES = torch.arange(20, 2, -1, dtype=torch.float64) / 20  # of each end, that are tried
+_HARMED = 1.3  # times the error that a tensor had
 _HARM_OF_CLIPPING = 2  # against rounding by as much, whose errors cancel
 
 
@@ -36,8 +37,21 @@ def _search(study: Study, use: Use) -> Ranges | None:
     if has_rare_events(study):  # what leads to one is an outlier itself
         return None
     found = trials.measure(["clipping", study.plan], partial(_least_errors, trials))
-    helps = found and trials.helps("clipping", trials.with_found(clipping=found), "tensors")
+    if found and trials.share > trials.hopeless_error:
+        found = _without_the_harmful(found, trials)
+        helps = found and trials.does_no_harm("clipping", trials.with_found(clipping=found))
+    else:
+        helps = found and trials.helps("clipping", trials.with_found(clipping=found), "tensors")
     return found if helps else None
+
+
+def _without_the_harmful(found: Ranges, trials: Trials) -> Ranges:
+    """Each is judged by itself, since one tensor's peaks may outweigh what all others gain."""
+    plans = (trials.study.plan, trials.with_found(clipping=found))
+    before, after = (trials.held_out_errors(it)["tensors"] for it in plans)
+    harmed = {name for name, it in after.items() if it > _HARMED * before.get(name, 0)}
+    barred = {tuple(ends) for name, ends in found.items() if name in harmed}  # a shared range too
+    return {name: ends for name, ends in found.items() if tuple(ends) not in barred}
 
 
 def _least_errors(trials: Trials) -> Ranges:

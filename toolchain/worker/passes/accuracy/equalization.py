@@ -4,6 +4,7 @@ So the layer before evens them out, and the layers after undo that in their weig
 norm, this is SmoothQuant. It can do harm too, so only the worst regions are changed.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -27,7 +28,9 @@ from toolchain.worker.process.fan_out import fan_out
 
 Scales = dict[str, list[int]]
 _WORTH_A_CHANGE = 0.01  # of all errors, or of what the gates allow if that is less
+_LEFT_BY_A_GATE = 0.5  # at most, of what the gates allow
 _MOST_REGIONS, _CALLS = 48, 8
+_REACHES = {"relu": 0.0} | {name: reach for name, (_, reach) in GATED.items()}  # below zero
 
 
 def equalize(study: Study, name: str, *, is_gated: bool) -> Scales | None:
@@ -58,7 +61,7 @@ def equalize(study: Study, name: str, *, is_gated: bool) -> Scales | None:
 
 
 class _Peaks(PinnedInterpreter):
-    """Notes each channel's largest magnitude, without what an activation throws away."""
+    """Notes each channel's peaks on both sides, without what an activation throws away."""
 
     def __init__(self, module: GraphModule, onednn: bool, regions: list[Region]) -> None:
         super().__init__(module, onednn)
@@ -70,8 +73,8 @@ class _Peaks(PinnedInterpreter):
         if node in self._axes:
             rows = result.movedim(self._axes[node], -1)
             rows = rows.reshape(-1, rows.shape[-1])
-            is_cut = all(plain_name(it) in ("relu", *GATED) for it in node.users)
-            peak = (rows if is_cut else rows.abs()).amax(0).clamp(min=0)
+            lowest = max(_REACHES.get(plain_name(it), math.inf) for it in node.users)
+            peak = torch.stack([rows.amax(0), -rows.amin(0).clamp(min=-lowest)]).clamp(min=0)
             self.peaks[node.name] = peak.maximum(self.peaks.get(node.name, peak))
         return result
 
@@ -81,17 +84,19 @@ def _scales(
 ) -> Scales:
     samples, graph = trials.samples, _Peaks(module, trials.study.onednn, regions)
 
-    def look(some: Sequence[Sample]) -> Iterator[dict[str, list[float]]]:
-        for sample in some:
-            for call in samples.some_calls(sample, _CALLS):
+    def look(some: Sequence[Sample]) -> Iterator[dict[str, Any]]:
+        for runs in trials.study.runs(some, with_extremes=False):
+            for call in samples.some_calls(runs, _CALLS):
                 graph.outputs(call.inputs)
             yield {name: it.tolist() for name, it in graph.peaks.items()}
 
     peaks: dict[str, torch.Tensor] = {}
-    for seen in fan_out(look, samples.fitted_to, trials.study.context):
+    for seen in fan_out(look, samples.not_held_out, trials.study.context):
         for name, peak in zip(seen, map(torch.tensor, seen.values()), strict=True):
             peaks[name] = peak.maximum(peaks.get(name, peak))
-    found = {it.layer.name: Evening(module, it, peaks, errors).best(least) for it in regions}
+    # A gate's added ops would be wasted on tensors that need more bits even so.
+    most = _LEFT_BY_A_GATE if regions[0].gated else math.inf
+    found = {it.layer.name: Evening(module, it, peaks, errors).best(least, most) for it in regions}
     return {name: scales for name, scales in found.items() if scales}
 
 

@@ -8,6 +8,7 @@ whose outputs are mere noise.
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from math import inf
 from typing import Any, Literal, TypedDict, cast
 
 import torch
@@ -44,8 +45,11 @@ class Errors(TypedDict):
     input_shifts: dict[str, list[float]]
 
 
-def total_of(errors: Errors, part: Literal["tensors", "weights"] | None = None) -> float:
-    return sum(sum(errors[it].values()) for it in ("tensors", "weights") if part in (it, None))
+def total_of(
+    errors: Errors, part: Literal["tensors", "weights"] | None = None, each_at_most: float = inf
+) -> float:
+    parts = (errors[it] for it in ("tensors", "weights") if part in (it, None))
+    return sum(min(it, each_at_most) for each in parts for it in each.values())
 
 
 def mean_of(each: Iterable[Errors]) -> Errors:

@@ -10,58 +10,64 @@ from itertools import product
 import torch
 from torch.fx import GraphModule
 
-from toolchain.worker.graph.magnitudes import plain_name
 from toolchain.worker.passes.accuracy.errors import Errors
-from toolchain.worker.passes.accuracy.regions import GATED, Region, columns_of
+from toolchain.worker.passes.accuracy.regions import Region, columns_of
 
 WHOLE, _LEAST = 255, 4
 _STRENGTHS = (1, 0.75, 0.5, 0.25)
 _REGARDS = (1, 0.5, 0.25, 0.1)  # for the tensors other than the worst
+# Every channel reaches as far below zero as its gate is open, which can take half of the range.
+_WEIGHTS_OF_THE_LOW_END = (1, 2.5, 6)
 _LEFT_AT_MOST = 0.7  # of the error
 _TINY = 1e-30
 
 
 class Evening:
+    """`peaks` has two rows for each tensor: how far each channel goes above zero, and below."""
+
     def __init__(
         self, module: GraphModule, region: Region, peaks: Mapping[str, torch.Tensor], errors: Errors
     ) -> None:
-        reach = max((GATED[plain_name(it)][1] for it in region.gated), default=0.0)
+        self._is_gated = bool(region.gated)
         self._tensors: list[tuple[torch.Tensor, torch.Tensor]] = []  # peaks and errors, by channel
         for node in region.axes:
             name = (region.layer if node is region.start else node).name
-            sizes = _relative(peaks[node.name].clamp(min=reach if node is region.start else 0))
-            each = torch.tensor(errors["channels"].get(name, []))
-            if len(each) != len(sizes):
-                each = torch.full_like(sizes, errors["tensors"].get(name, 0) / len(sizes))
-            self._tensors.append((sizes, each))
+            ends = peaks[node.name] / peaks[node.name].amax(1).sum().clamp(min=_TINY)
+            each, count = torch.tensor(errors["channels"].get(name, [])), ends.shape[1]
+            if len(each) != count:
+                each = torch.full((count,), errors["tensors"].get(name, 0) / count)
+            self._tensors.append((ends, each))
         self._readers = [
             (
                 columns_of(module, it).abs().amax(-1),
-                _relative(peaks[it.args[0].name]).square(),
+                _relative(peaks[it.args[0].name].amax(0)).square(),
                 errors["weights"].get(it.name, 0.0),
             )
             for it in region.readers
         ]
 
-    def best(self, least_gain: float) -> list[int] | None:
+    def best(self, least_gain: float, most_left: float) -> list[int] | None:
         """In 255ths, which eight bits hold exactly."""
-        before = self._error(torch.ones_like(self._tensors[0][0]))
+        before = self._error(torch.ones_like(self._tensors[0][1]))
         after, steps = min(
             ((self._error(it / WHOLE), it) for it in self._candidates()), key=lambda it: it[0]
         )
-        is_worth_it = after < min(before - least_gain, before * _LEFT_AT_MOST)
+        is_worth_it = after < min(before - least_gain, before * _LEFT_AT_MOST, most_left)
         return steps.int().tolist() if is_worth_it else None
 
     def _candidates(self) -> Iterator[torch.Tensor]:
-        worst = max(self._tensors, key=lambda it: float(it[1].sum()))[0]
-        every = torch.stack([sizes for sizes, _ in self._tensors]).amax(0)
-        for regard, strength in product(_REGARDS, _STRENGTHS):
-            yield (worst.maximum(every * regard).pow(strength) * WHOLE).round().clamp(min=_LEAST)
+        worst = max(range(len(self._tensors)), key=lambda it: float(self._tensors[it][1].sum()))
+        for weight in _WEIGHTS_OF_THE_LOW_END if self._is_gated else (1,):
+            sizes = [_relative(high.maximum(weight * low)) for (high, low), _ in self._tensors]
+            every = torch.stack(sizes).amax(0)
+            for regard, strength in product(_REGARDS, _STRENGTHS):
+                scales = sizes[worst].maximum(every * regard).pow(strength)
+                yield (scales * WHOLE).round().clamp(min=_LEAST)
 
     def _error(self, scales: torch.Tensor) -> float:
         total = sum(
-            float((sizes / scales).max().square() * (each * scales.square()).sum())
-            for sizes, each in self._tensors
+            float((ends / scales).amax(1).sum().square() * (each * scales.square()).sum())
+            for ends, each in self._tensors
         )
         for columns, energy, error in self._readers:
             scaled = columns * scales.view(len(columns), 1, -1)

@@ -4,14 +4,13 @@ That stays at 8 bits but takes more ops, so it is only for a model that is far o
 """
 
 from toolchain.worker.passes.accuracy.equalization import Scales, apply, equalize
+from toolchain.worker.passes.accuracy.trials import FAR_OVER
 from toolchain.worker.passes.base import Pass, Use
 from toolchain.worker.passes.study import Study
 
-_FAR_OVER = 2
-
 
 def _search(study: Study, _: Use) -> Scales | None:
-    is_needed = study.trials.share > _FAR_OVER
+    is_needed = study.trials.share > FAR_OVER
     return equalize(study, "gated_equalization", is_gated=True) if is_needed else None
 
 

@@ -75,9 +75,9 @@ class HeldOut:
         performed: dict[str, Any] = load_tree(self._folder / answers_file(sample["index"]))
         return performed
 
-    def some_calls(self, sample: Sample, most: int) -> list[Call]:
-        """Spread over its own run, each with the state that it meets."""
-        calls = self.runs(sample)[0].calls
+    def some_calls(self, runs: list[Run], most: int) -> list[Call]:
+        """Spread over a sample's own run, each with the state that it meets."""
+        calls = runs[0].calls
         step = -(-len(calls) // most)
         firsts = {it.method: n for n, it in reversed([*enumerate(calls)])}
         whole = enumerate(self.floats.whole_calls(calls))

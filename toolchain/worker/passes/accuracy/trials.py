@@ -38,7 +38,9 @@ HOPELESS = 1e9  # the share of a plan that cannot be run, or gives NaN
 _FEWEST_SAMPLES = 4
 _NEGLIGIBLE = 0.1  # a share that no pass is tried for
 _NOISE = 1.25  # a trial's share may be off by this factor, since rounding errors fall at random
+_LUCK = 2  # the same far over the aim, where a few tensors decide that will get more bits anyway
 _RUINED = 10  # from this share on, the outputs no longer show how much is wrong
+FAR_OVER = 2  # a share that the passes which cost nothing rarely make up for
 _KEPT_FOR_MIXING = 8  # trials
 _PROBED_CALLS, _PROBED_HELD_OUT = 8, 12
 _HARD_SHARE = 1 / 6  # of the held-out samples
@@ -87,6 +89,11 @@ class Trials:
         has_room = self.left > (_KEPT_FOR_MIXING if self.aim else 0)
         return has_room and min(_NEGLIGIBLE, self.aim or math.inf) < self.share < HOPELESS
 
+    @property
+    def hopeless_error(self) -> float:
+        """A tensor with more will get more bits, so it hardly matters by how much it is over."""
+        return FAR_OVER if self.aim else math.inf
+
     def measure(self, question: object, answer: Callable[[], _Value]) -> _Value:
         """One piece of work. Of its progress the user sees how many are done."""
         standing = min(len(self._measured), most := self.search["most_trials"])
@@ -121,27 +128,35 @@ class Trials:
         trial["is_kept"] = trial["share"] < min(before / _NOISE, _RUINED)
         return trial["is_kept"]
 
+    def does_no_harm(self, step: str, plan: Plan) -> bool:
+        """For a change whose parts have each been judged, to a plan that is far over the aim."""
+        before, trial = self.share, self.trial(step, plan)
+        trial["is_kept"] = trial["share"] < min(before * _LUCK, HOPELESS)
+        return trial["is_kept"]
+
     def helps(
         self, step: str, plan: Plan, part: Literal["tensors", "weights"] | None = None
     ) -> bool:
         """Where a trial cannot tell, the errors that the gradient finds on its samples do."""
         before, trial = self.share, self.trial(step, plan)
         is_telling = min(before, trial["share"]) < _RUINED or trial["share"] == HOPELESS
-        if is_telling and not before / _NOISE < trial["share"] < before * _NOISE:
+        noise = _LUCK if before > self.hopeless_error else _NOISE
+        if is_telling and not before / _NOISE < trial["share"] < before * noise:
             helps = trial["share"] < before
         elif before <= (self.aim or _RUINED):  # so small a gain is not worth two backward passes
             helps = False
         else:
-            each = (
-                self._errors_at(it, [*range(_PROBED_HELD_OUT)]) for it in (plan, self.study.plan)
-            )
-            after, now = (total_of(it, part) for it in each)
+            each = map(self.held_out_errors, (plan, self.study.plan))
+            after, now = (total_of(it, part, self.hopeless_error) for it in each)
             helps = after < now
         trial["is_kept"] = helps
         return helps
 
     def errors(self, plan: Plan) -> Errors:
         return self.measure(["errors", _said_by(plan)], partial(self._probe, plan))
+
+    def held_out_errors(self, plan: Plan) -> Errors:
+        return self._errors_at(plan, [*range(_PROBED_HELD_OUT)])
 
     def with_hard_samples(self, errors: Errors, tried: Plan) -> Errors:
         """Adds what goes wrong on the samples that did worst in a trial."""
@@ -213,12 +228,12 @@ class Trials:
 
         def probe(some: Sequence[Sample]) -> Iterator[Errors]:
             for sample in some:
-                yield prober.errors(samples.some_calls(sample, _PROBED_CALLS), sample["index"])
+                calls = samples.some_calls(samples.runs(sample), _PROBED_CALLS)
+                yield prober.errors(calls, sample["index"])
 
         prober = Prober(methods, self.study.onednn, weighed)
         held_out = [it for n, it in enumerate(samples.tried_on) if n in (places or ())]
-        found = mean_of(fan_out(probe, held_out or samples.fitted_to, self.study.context))
-        return found
+        return mean_of(fan_out(probe, held_out or samples.fitted_to, self.study.context))
 
 
 def _squared(error: torch.Tensor) -> float:
