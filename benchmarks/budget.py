@@ -47,8 +47,8 @@ CASES = {
     "mobilenetv2-xnnpack": Case("timm", "timm/mobilenetv2_100.ra_in1k", XNNPACK, "int8"),
     "mobilenetv3-qnn": Case("timm", "timm/mobilenetv3_small_100.lamb_in1k", QNN, "8a8w"),
     "efficientnet-qnn": Case("timm", "timm/efficientnet_b0.ra_in1k", QNN, "8a8w"),
-    "vit-qnn": Case("vit", "google/vit-base-patch16-224", QNN, "16a8w", 50),
-    "minilm-qnn": Case("minilm", "sentence-transformers/all-MiniLM-L6-v2", QNN, "16a8w", 50),
+    "vit-qnn": Case("vit", "google/vit-base-patch16-224", QNN, "16a8w", 20),
+    "minilm-qnn": Case("minilm", "sentence-transformers/all-MiniLM-L6-v2", QNN, "16a8w"),
 }
 
 
@@ -59,7 +59,7 @@ def recipe_of(case: Case, samples: Path) -> dict:
         model = {"hub": case.repository, "task": "image-classification"}
     elif case.kind == "minilm":
         model = {"hub": case.repository, "task": "feature-extraction"}
-        data |= {"loader": "text", "args": {"tokens": 32}, "calibration": 32}
+        data |= {"loader": "text", "args": {"tokens": 32}}
     else:
         url = f"https://huggingface.co/{case.repository}/resolve/main/model.safetensors"
         model = {"factory": "timm:create_model", "args": {"model_name": case.name}}
@@ -70,9 +70,9 @@ def recipe_of(case: Case, samples: Path) -> dict:
 
 
 class Bench:
-    def __init__(self, folder: Path, label: str, samples: Path, unseen: Path) -> None:
+    def __init__(self, folder: Path, label: str, samples: Path, unseen: Path, most: int) -> None:
         self.case, self._folder, self._label = CASES[label], folder, label
-        self._samples, self._unseen = samples, unseen
+        self._samples, self._unseen, self._most_unseen = samples, unseen, most
         self._recipe = self._written(label, self.case.target)
         sources = fetch_recipe(load_recipe(self._recipe), Progress())
         paths = {role: str(sources.get(role)) for role in ("weights", "hub")}
@@ -103,9 +103,8 @@ class Bench:
         return None if done.returncode else done.stdout
 
     def _judged(self, file: Path) -> dict:
-        printed = file.exists() and self._peer(
-            "check.py", self._unseen, self.case.most_unseen, file
-        )
+        most = min(self.case.most_unseen, self._most_unseen)
+        printed = file.exists() and self._peer("check.py", self._unseen, most, file)
         lines = [it for it in (printed or "").splitlines() if it.startswith("{")]
         return json.loads(lines[-1]) if lines else {"samples": 0}
 
@@ -127,12 +126,14 @@ class Bench:
         return self._judged(file)
 
 
-def reviews(folder: Path) -> Path:
+def reviews(folder: Path) -> tuple[Path, Path]:
+    """Every fourth is kept from the build."""
     with (RECIPES / "distilbert/reviews.csv").open(newline="") as file:
-        (texts := folder / "reviews.txt").write_text(
-            "\n".join(it["text"] for it in csv.DictReader(file))
-        )
-    return texts
+        texts = [it["text"] for it in csv.DictReader(file)]
+    (unseen := folder / "unseen.txt").write_text("\n".join(texts[::4]))
+    del texts[::4]
+    (seen := folder / "reviews.txt").write_text("\n".join(texts))
+    return seen, unseen
 
 
 def loss(case: Case, figures: dict | None) -> str:
@@ -170,13 +171,14 @@ if __name__ == "__main__":
         parser.add_argument(name, type=lambda it: Path(it).resolve())
     parser.add_argument("--only", nargs="*", choices=CASES, default=CASES)
     parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS)
+    parser.add_argument("--unseen-at-most", type=int, default=200, help="the emulator is slow")
     arguments = parser.parse_args()
     (folder := arguments.folder).mkdir(exist_ok=True)
     for label in arguments.only:
         sources = (arguments.photos, arguments.unseen)
         if CASES[label].kind == "minilm":
-            sources = (RECIPES / "minilm/sentences.txt", reviews(folder))
-        bench = Bench(folder, label, *sources)
+            sources = reviews(folder)
+        bench = Bench(folder, label, *sources, arguments.unseen_at_most)
         for part in arguments.parts:
             print(label, part, measured := json.dumps(getattr(bench, part)()), flush=True)
             (folder / f"{label}.{part}.json").write_text(measured)
