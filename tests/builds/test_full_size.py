@@ -144,7 +144,7 @@ def test_intel_and_amd_cpus_give_the_same_bytes(once, project, cpu, monkeypatch)
     searching = {"backend": "xnnpack", "gates": {"min_sqnr_db": 80}}
     changes = {
         "model": {"factory": "nets.py:Varied"},
-        "data": {"calibration": 4},
+        "data": {"calibration": 4, "evaluation": 1},
         "targets": {"npu": NPU, "cpu": searching},
     }
 
