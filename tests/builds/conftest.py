@@ -110,11 +110,11 @@ def tiny(once):
 
 @pytest.fixture
 def hub_recipe(project, tiny):
-    def write(name, task, target, evaluation=3, **changes):
+    def write(name, task, target, evaluation=3, calibration=8, **changes):
         data = DATA[task] | {"source": {"path": str(tiny / DATA[task]["source"])}}
         model = {"factory": None, "hub": {"path": str(tiny / name)}, "task": task}
         model |= {"args": {"context": 32}} if task == "text-generation" else {}
-        data |= {"calibration": 8, "evaluation": evaluation}
+        data |= {"calibration": calibration, "evaluation": evaluation}
         project.recipe(model=model, data=data, targets={"one": target}, **changes)
 
     return write

@@ -88,6 +88,19 @@ def test_max_kl_refuses_a_file_that_strays(project, hub_recipe):
 
 
 @pytest.mark.slow
+def test_a_language_models_graph_takes_every_sample_only_to_explain_a_failure(project, hub_recipe):
+    def outcome(folder, most_kl, status):
+        hub_recipe("llama", "text-generation", EIGHT, 10, 2, gates={"max_kl": most_kl})
+        project.build(status=status)
+        artifact = project.artifacts(folder)["one"]
+        counts = [artifact["evaluation"][it]["samples"] for it in ("float", "pte", "quantized")]
+        return counts, artifact["lost_in"]
+
+    assert outcome("small", 0.1, status=0) == ([10, 10, 8], None)
+    assert outcome("small.failed", 1e-9, status=4) == ([10, 10, 10], "quantization")
+
+
+@pytest.mark.slow
 def test_what_cannot_be_built_is_refused_by_name(project, hub_recipe):
     hub_recipe("bloom", "text-generation", EIGHT)
     assert "the architecture bloom is not supported" in project.build(status=1).stderr

@@ -158,7 +158,8 @@ def build_attempt(attempt: Attempt, obtain: Obtain, baseline: Manifest | None = 
         artifact.lost_in = blame(artifact, gates)
         artifact.status = "passed" if all(it.passed for it in artifact.gates) else "gate-failed"
         is_open = attempt.most_runs and not attempt.recipe.data.pte_evaluation
-        if is_open and needs_every_sample(artifact, gates):
+        lacks_a_cause = walk.attempt.most_simulated and artifact.lost_in
+        if lacks_a_cause or (is_open and needs_every_sample(artifact, gates)):
             return build_attempt(replace(attempt, runs_on_all=True), obtain, baseline)
     return Built(walk, artifact)
 

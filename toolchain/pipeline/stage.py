@@ -9,9 +9,7 @@ from toolchain.pipeline.searching import AIMS, can_search, search_for
 from toolchain.pipeline.stage_store import StageResult
 from toolchain.pipeline.units import Unit
 from toolchain.protocol.jobs import Job, LockedSdk, OnADevice, Plan, Search, StageName
-from toolchain.protocol.signatures import (
-    FEW_SAMPLES,
-)
+from toolchain.protocol.signatures import FEW_SAMPLES
 from toolchain.recipe.schema import Recipe
 
 Values = TypeVar("Values")
@@ -29,7 +27,7 @@ class Attempt:
     plan: str | None = None  # the sha256 of a result that is taken in place of a search
     on_cpu: tuple[str, ...] = ()  # nodes that the backend is not given
     device: OnADevice | None = None  # it has the file already, and runs it
-    runs_on_all: bool = False  # even where it would run on a few by default
+    runs_on_all: bool = False  # the file and the graph, even where one would run on a few
 
     @property
     def most_runs(self) -> int | None:
@@ -37,6 +35,13 @@ class Attempt:
         data = self.recipe.data
         is_slow = self.unit.target.described.is_emulated and data.evaluation is None
         return data.pte_evaluation or (FEW_SAMPLES if is_slow and not self.runs_on_all else None)
+
+    @property
+    def most_simulated(self) -> int | None:
+        """A language model's graph is far slower than its file, and only explains a failure."""
+        is_slow = self.recipe.model.described_task.reading == "tokens" and not self.device
+        is_spared = is_slow and not (self.runs_on_all or self.most_runs)
+        return FEW_SAMPLES if is_spared else None
 
     @property
     def draft(self) -> Plan:

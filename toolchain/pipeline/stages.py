@@ -27,7 +27,7 @@ from toolchain.protocol.signatures import (
 )
 from toolchain.recipe.schema import Recipe
 
-_SAMPLES_TO_LOCATE = 3
+_SAMPLES_TO_LOCATE, _TEXTS_WITH_EXTRA_RUNS = 3, 2
 
 
 def _to_evaluate(recipe: Recipe, drawn: results.DrawResult) -> list[Sample]:
@@ -62,6 +62,8 @@ def _recorded(earlier: Results) -> dict[str, str]:
 def _trace_job(attempt: Attempt, earlier: Results) -> Job:
     recipe, drawn, target = attempt.recipe, earlier[DRAW].values, attempt.unit.target
     recorded = _to_evaluate(recipe, drawn) or drawn["calibration"][:1]
+    if recipe.model.described_task.reading == "tokens":  # one long call holds many answers
+        recorded = recorded[:_TEXTS_WITH_EXTRA_RUNS]
     # The graphs are traced on the first, so that they do not depend on how many are evaluated.
     first, *others = drawn["calibration"]
     return jobs.TraceJob(
@@ -170,7 +172,7 @@ def _simulate_job(attempt: Attempt, earlier: Results) -> Job:
         sdk=attempt.sdk,
         plan=f"results/{plan_of(attempt, earlier)}",
     )
-    drawn, picked = _judged(attempt, earlier, None)
+    drawn, picked = _judged(attempt, earlier, attempt.most_simulated)
     return jobs.RunJob(runner=runner, script=_script(attempt, earlier), samples=[*drawn, *picked])
 
 
@@ -179,6 +181,7 @@ def _compare_job(attempt: Attempt, earlier: Results) -> Job:
     drawn, picked = _judged(attempt, earlier, attempt.most_runs if RUN in earlier else None)
     files = [answers_file(it["index"]) for it in (*drawn, *picked)]
     metric, users_metric = attempt.jobs.metric()
+    simulated = files[: attempt.most_simulated] if SIMULATE in earlier else []
     return jobs.CompareJob(
         graphs=_graphs(attempt, earlier),
         sdk=attempt.sdk,
@@ -188,7 +191,7 @@ def _compare_job(attempt: Attempt, earlier: Results) -> Job:
         drawn=len(drawn),
         reference=earlier[REFERENCE].name(RESULT_FILE),
         references=[earlier[REFERENCE].name(it) for it in files],
-        simulated=[earlier[SIMULATE].name(it) for it in files] if SIMULATE in earlier else [],
+        simulated=[earlier[SIMULATE].name(it) for it in simulated],
         answers=[earlier[RUN].name(it) for it in files] if RUN in earlier else [],
         metric=metric,
         users_metric=users_metric,

@@ -235,7 +235,7 @@ class CompareJob(TypedDict):
     drawn: int  # how many of the first are a fair draw; the others were picked
     reference: str  # that stage's result
     references: list[str]  # the module's answers, for each sample
-    simulated: list[str]  # the quantized graph's; none at a float precision
+    simulated: list[str]  # the quantized graph's, from the first on; none at a float precision
     answers: list[str]  # the file's; none without a file
     metric: str | None  # in the catalog; gates judge this one
     users_metric: Code | None

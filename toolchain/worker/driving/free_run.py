@@ -88,7 +88,7 @@ class Performer:
                 else [it.clone() for it in known[made]]
             )
             if len(free) == made < len(expected) and _are_alike(call, expected[made]):
-                free.append([it.clone() for it in outputs])
+                free.append([it.clone() for it in outputs] if has_strayed else known[made])
             made += 1
             names = signature["outputs"]
             named = dict(zip(names, outputs[len(outputs) - len(names) :], strict=True))

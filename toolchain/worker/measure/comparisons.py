@@ -87,8 +87,8 @@ class Comparisons:
                     for tensors in zip(wanted[name].tensors, got[name].tensors, strict=True):
                         output.peaks.add(*tensors)
 
-    def totals(self, form: Form) -> Totals:
-        return Totals(self._metrics, [it.score for it in self._scored[form]], self._chosen)
+    def totals(self, form: Form, most: int | None = None) -> Totals:
+        return Totals(self._metrics, [it.score for it in self._scored[form][:most]], self._chosen)
 
     @property
     def classes(self) -> int | None:
@@ -106,7 +106,7 @@ class Comparisons:
         for name, graph in self._outputs.get("quantized", {}).items() if pair == "pte" else ():
             figures[name]["graph_db"] = graph.tally.pooled_db
             figures[name]["graph_other_decisions"] = graph.tally.other_decisions
-        totals, before = self.totals(actual), self.totals(reference)
+        totals, before = (self.totals(it, len(self._least[pair])) for it in (actual, reference))
         result = Comparison(
             **totals.scores(),  # type: ignore[typeddict-item]
             reference_metrics=before.figures,

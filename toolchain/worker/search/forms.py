@@ -57,7 +57,7 @@ class Forms:
             "pte": job["answers"],
         }
         self._files = {
-            form: {index: context.work / it for index, it in zip(indices, names, strict=True)}
+            form: {index: context.work / it for index, it in zip(indices, names, strict=False)}
             for form, names in files.items()
             if names
         }
@@ -69,7 +69,9 @@ class Forms:
         return metric
 
     def _read(self, sample: Sample) -> dict[Form, dict[str, Any]]:
-        return {form: load_tree(files[sample["index"]]) for form, files in self._files.items()}
+        """The quantized graph may have answered only the first few."""
+        files = {form: it.get(sample["index"]) for form, it in self._files.items()}
+        return {form: load_tree(file) for form, file in files.items() if file}
 
     def score(self, share: Sequence[Sample]) -> Iterator[dict[Form, Scored]]:
         for sample, scripted in zip(share, self.evaluation.each(share), strict=True):
