@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import threading
 import time
 from collections import defaultdict
@@ -9,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from toolchain.errors import BuildError
 from toolchain.executors.session import Session
@@ -29,6 +30,12 @@ _ENDINGS: dict[FailureKind, str] = {"memory": "ran out of memory", "halted": "wa
 NO_SAMPLES_FILE = "no-samples"  # marks a stored result that holds only what an output would
 _WITHOUT_SAMPLES: tuple[StageName, ...] = ("plan", "lower", "share")
 
+Spread = Literal["one", "free", "shared"]
+"""The cores over which a step divides its samples: one, all that are free, or all there are.
+
+A step that would leave its cores idle for a part of its time shares them with one other step.
+"""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
@@ -36,8 +43,7 @@ class Step:
     slot: str
     label: str
     job: Job
-    is_divisible: bool
-    keeps_every_core_busy: bool = False  # so it gets a process for each, and not just the free ones
+    spread: Spread
     journal: Job | None = None  # steps with the same share what they have measured
 
 
@@ -69,15 +75,17 @@ class _Cores:
         self._changed = threading.Condition()
 
     @contextmanager
-    def take(self, all_free: bool) -> Iterator[int]:
-        if all_free:
+    def take(self, spread: Spread) -> Iterator[int]:
+        """Gives the number of processes."""
+        if spread != "one":
             time.sleep(_HEAD_START)
         with self._changed:
             self._changed.wait_for(lambda: self._used < self.count)
-            taken = self.count - self._used if all_free else 1
+            most = {"one": 1, "free": self.count, "shared": math.ceil(self.count / 2)}[spread]
+            taken = min(most, self.count - self._used)
             self._used += taken
         try:
-            yield taken
+            yield self.count if spread == "shared" else taken
         finally:
             with self._changed:
                 self._used -= taken
@@ -134,8 +142,7 @@ class Scheduler:
 
     def _execute(self, worker: Worker, step: Step, key: str) -> Outcome:
         while True:
-            with self._cores.take(step.is_divisible) as free:
-                processes = self._cores.count if step.keeps_every_core_busy else free
+            with self._cores.take(step.spread) as processes:
                 had_company = self._cores.count > 1
                 outcome = self._run_task(worker, step, key, processes)
                 if not (isinstance(outcome, Failed) and outcome.kind == "memory" and had_company):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from toolchain.pipeline.jobs import Jobs, draft_of
+from toolchain.pipeline.scheduler import Spread
 from toolchain.pipeline.searching import AIMS, can_search, search_for
 from toolchain.pipeline.stage_store import StageResult
 from toolchain.pipeline.units import Unit
@@ -74,8 +75,7 @@ class Stage(Generic[Values]):
     job: "Callable[[Attempt, Results], Job]"  # it sees the results of `after`, and no others
     is_needed: Callable[[Attempt], bool] = lambda attempt: True
     subject: Callable[[Attempt], str | None] = lambda attempt: attempt.unit.label
-    is_divisible: Callable[[Attempt], bool] = lambda attempt: False  # over cores, by sample
-    keeps_every_core_busy: Callable[[Attempt], bool] = lambda attempt: False
+    spread: Callable[[Attempt], Spread] = lambda attempt: "one"
     is_of_the_float_model: bool = False
     journal: Callable[[Any], Job | None] = lambda job: None  # what its steps on the way follow from
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from toolchain.errors import UsageError
 from toolchain.judge.floors import CLOSE_ENOUGH_DB
+from toolchain.pipeline.scheduler import Spread
 from toolchain.pipeline.searching import slices_of
 from toolchain.pipeline.stage import Attempt, Results, Stage
 from toolchain.protocol import (
@@ -217,6 +218,19 @@ def _evaluates(attempt: Attempt) -> bool:
     return attempt.recipe.evaluation_count > 0
 
 
+def _spread_of_a_plan(attempt: Attempt) -> Spread:
+    """Between two runs over the samples, one process prepares the next graph."""
+    is_in_order = attempt.unit.target.observer == "histogram" and not attempt.search
+    return "shared" if attempt.is_static and not is_in_order else "one"
+
+
+def _spread_of_a_run(attempt: Attempt) -> Spread:
+    """The emulator's idle threads spin, so one copy of it takes as much CPU time as several."""
+    if attempt.device:
+        return "one"
+    return "shared" if attempt.unit.target.described.is_emulated else "free"
+
+
 DRAW: Stage[results.DrawResult] = Stage(
     name="draw", after=(), job=lambda attempt, _: attempt.jobs.draw(), subject=lambda attempt: None
 )
@@ -233,9 +247,7 @@ PLAN: Stage[results.PlanResult] = Stage(
     job=_plan_job,
     is_needed=lambda attempt: not attempt.plan,
     subject=lambda attempt: attempt.unit.name,  # all its SoCs share it
-    is_divisible=lambda it: (
-        it.is_static and bool(it.search or it.unit.target.observer != "histogram")
-    ),
+    spread=_spread_of_a_plan,
     journal=lambda job: job | {"aim": None} if job["search"] else None,
 )
 LOWER: Stage[results.LowerResult] = Stage(
@@ -258,7 +270,7 @@ REFERENCE: Stage[results.ReferenceResult] = Stage(
     is_needed=_evaluates,
     subject=TRACE.subject,
     is_of_the_float_model=True,
-    is_divisible=lambda attempt: True,
+    spread=lambda attempt: "free",
 )
 SIMULATE: Stage[results.RunResult] = Stage(
     name="simulate",
@@ -266,7 +278,7 @@ SIMULATE: Stage[results.RunResult] = Stage(
     job=_simulate_job,
     is_needed=lambda it: _evaluates(it) and it.draft["quantization"]["kind"] != "float",
     subject=PLAN.subject,
-    is_divisible=lambda attempt: True,
+    spread=lambda attempt: "free",
 )
 SURVEY: Stage[results.SurveyResult] = Stage(
     name="survey",
@@ -274,22 +286,20 @@ SURVEY: Stage[results.SurveyResult] = Stage(
     job=_compare_job,
     is_needed=lambda attempt: _evaluates(attempt) and attempt.most_runs is not None,
     subject=PLAN.subject,
-    is_divisible=lambda attempt: True,
+    spread=lambda attempt: "free",
 )
 RUN: Stage[results.RunResult] = Stage(
     name="run",
     after=(DRAW, TRACE, LOWER, REFERENCE, SURVEY),
     job=_run_job,
-    is_divisible=lambda attempt: not attempt.device,
-    # The emulator's idle threads spin, so one copy of it takes as much CPU time as several.
-    keeps_every_core_busy=lambda it: it.unit.target.described.is_emulated and not it.device,
+    spread=_spread_of_a_run,
 )
 COMPARE: Stage[results.CompareResult] = Stage(
     name="compare",
     after=(DRAW, TRACE, PLAN, REFERENCE, SIMULATE, SURVEY, RUN),
     job=_compare_job,
     is_needed=lambda it: _evaluates(it) and not (it.device and it.device["answers"] is None),
-    is_divisible=lambda attempt: True,
+    spread=lambda attempt: "free",
 )
 Lane = tuple[Stage[Any], ...]
 # The lanes of one row run side by side, since lowering keeps only one core busy.

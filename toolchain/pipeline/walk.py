@@ -66,8 +66,7 @@ def take(walk: Walk, stage: Stage[Any], obtain: Obtain) -> None:
         label=stage.label(attempt),
         job=job,
         journal=stage.journal(job),
-        is_divisible=stage.is_divisible(attempt),
-        keeps_every_core_busy=stage.keeps_every_core_busy(attempt),
+        spread=stage.spread(attempt),
     )
     if (outcome := obtain(step)) is None:
         walk.missing.append(step)
