@@ -14,7 +14,8 @@ from originals import original
 
 @torch.no_grad()
 def answers(first):
-    """The emulator's work is serial, so each core gets a copy of it."""
+    """The emulator's work is serial and its idle threads spin, so each copy gets one core."""
+    os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[first]])
     method = Runtime.get().load_program(file).load_method("forward")
     return [
         (model(*inputs).tolist(), method.execute([it.contiguous() for it in inputs])[0].tolist())

@@ -4,9 +4,11 @@ Runs in the locked environment. Reads a list of cases as JSON, and writes each o
 the file that it names.
 """
 
+import ctypes
 import importlib
 import json
 import multiprocessing
+import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -46,6 +48,8 @@ def verdicts_on(case):
 
 
 def judge(file):
+    # The emulator's idle threads would spin on the cores of the other checks.
+    os.sched_setaffinity(0, [ctypes.CDLL(None).sched_getcpu()])
     case, runtime = _inherited["case"], Runtime.get()
     # ExecuTorch's Android library turns this on.
     runtime.backend_registry.set_option("XnnpackBackend", {"weight_cache_enabled": True})

@@ -2,7 +2,9 @@
 
 import copy
 import json
+import os
 import random
+from pathlib import Path
 
 import pytest
 import torch
@@ -21,6 +23,7 @@ from toolchain.worker.backends.xnnpack.patches import shared_dynamic_input
 from toolchain.worker.core.calls import Call
 from toolchain.worker.passes import ranges
 from toolchain.worker.passes.applying import Quantizing
+from toolchain.worker.runners.emulator import EmulatorRunner
 from toolchain.worker.runners.host import HostRunner
 from toolchain.worker.stages import plan
 from toolchain.worker.stages.set_up import backend_named
@@ -134,6 +137,26 @@ def lowered_with_stamp(graph, kind):
 def answers(files):
     runners = [HostRunner(file) for file in files]
     return [runner.answer(Call(FORWARD, (IMAGE,)))[0].tolist() for runner in runners]
+
+
+def cores_of_the_threads():
+    return {
+        frozenset(os.sched_getaffinity(int(it.name))) for it in Path("/proc/self/task").iterdir()
+    }
+
+
+def cores_around_a_call(file):
+    runner, answer, during = EmulatorRunner(file), HostRunner.answer, []
+    HostRunner.answer = lambda *given: (answer(*given), during.extend(cores_of_the_threads()))[0]
+    runner.answer(Call(FORWARD, (IMAGE,)))
+    return during, cores_of_the_threads()
+
+
+def test_the_emulator_keeps_to_one_core_only_while_it_answers(tmp_path):
+    graph = graph_of(tmp_path, f"{__name__}:one_convolution")
+    (file := tmp_path / "one.pte").write_bytes(in_a_fork(pte_of, graph))
+    during, after = in_a_fork(cores_around_a_call, file)
+    assert [*map(len, during)] == [1] and after == {frozenset(os.sched_getaffinity(0))}
 
 
 @pytest.mark.parametrize(("stamp", "who_answers"), [("hash", [0, 1]), ("zero", [0, 0])])

@@ -225,7 +225,7 @@ def _spread_of_a_plan(attempt: Attempt) -> Spread:
 
 
 def _spread_of_a_run(attempt: Attempt) -> Spread:
-    """The emulator's idle threads spin, so one copy of it takes as much CPU time as several."""
+    """The emulator is so slow that it also needs the cores which other steps are about to leave."""
     if attempt.device:
         return "one"
     return "shared" if attempt.unit.target.described.is_emulated else "free"

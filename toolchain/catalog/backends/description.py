@@ -1,5 +1,6 @@
 """What there is to know about a backend without importing it."""
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -27,7 +28,9 @@ class Precision:
     weight_bits: int | None = None
     """Of a dynamic precision that rounds linear layers itself, and scales each token alone."""
     is_mixable: bool = True
-    """Whether an override may give it to a part of a quantized model."""
+    """Whether an override or the search may give it to a part of a quantized model."""
+    greatest: float = math.inf
+    """Of a float precision: the greatest value that it holds."""
     least_sqnr_db: float | None = None
     """Of a float precision: a file below this has a fault, since rounding cannot explain it."""
 
@@ -78,6 +81,10 @@ class Backend:
     """What `auto` gives a transformer whose file is over `max_size`."""
     byte_cost: float = 1.0
     """Of moving a byte, in multiply-accumulates."""
+    fallback: Precision | None = None
+    """Of a layer that the search leaves to ExecuTorch's own kernels. No recipe can state it."""
+    partition_cost: float = 0.0
+    """Of leaving the backend and coming back, in multiply-accumulates."""
     devices: tuple[Device, ...] = ()
     """With any, a target lists its own under `soc`, and gets one file for each."""
     example_device: str | None = None
@@ -99,7 +106,7 @@ class Backend:
         return [*self.options, *(option for it in self.passes for option in it.options)]
 
     def precision(self, name: str) -> Precision:
-        return {it.name: it for it in self.precisions}[name]
+        return {it.name: it for it in (*self.precisions, self.fallback) if it}[name]
 
     def default_ladder(self, device: str | None, *, of_a_transformer: bool = False) -> list[str]:
         doubtful = [name for it in self.devices if it.name == device for name in it.doubtful]

@@ -143,14 +143,23 @@ QNN = Backend(
         Precision(name="16a8w", kind="static", bits=(16, 8), cost=2),
         Precision(name="16a4w", kind="static", bits=(16, 4), cost=2),
         Precision(name="16a16w", kind="static", bits=(16, 16), cost=4),
+        # The compiler refuses a graph with fp16 layers between quantized ones.
         Precision(
-            name="fp16", kind="float", bits=(16, 16), cost=3, is_mixable=False, least_sqnr_db=20
+            name="fp16",
+            kind="float",
+            bits=(16, 16),
+            cost=3,
+            is_mixable=False,
+            greatest=65504,
+            least_sqnr_db=20,
         ),
     ),
     ladder=("8a8w", "16a8w", "16a16w", "fp16"),
     transformer_ladder=("16a8w", "16a16w", "fp16"),
     smallest="16a4w",
     byte_cost=16,
+    fallback=Precision(name="cpu", kind="float", cost=1000),
+    partition_cost=3e8,  # half a call of MobileNetV2
     devices=tuple(_device(name, soc) for name, soc in SOCS.items()),
     example_device="SM8550",
     passes=(

@@ -3,10 +3,10 @@
 import re
 from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from executorch.backends.qualcomm.partition import qnn_partitioner
-from executorch.backends.qualcomm.quantizer.quantizer import ModuleQConfig, QnnQuantizer, QuantDtype
 from executorch.backends.qualcomm.serialization.qc_schema import (
     QcomChipset,
     QnnExecuTorchHtpPerformanceMode,
@@ -14,7 +14,7 @@ from executorch.backends.qualcomm.serialization.qc_schema import (
 from executorch.backends.qualcomm.utils import utils
 from executorch.backends.qualcomm.utils.check_qnn_version import get_sdk_build_id
 from executorch.exir import ExecutorchBackendConfig
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule
 
 from toolchain.catalog.backends.qnn import PERFORMANCE_MODES, QNN
 from toolchain.protocol.jobs import LockedSdk, Quantization
@@ -26,15 +26,16 @@ from toolchain.worker.backends.qnn.patches import (
     stamp,
     whole_integers,
 )
+from toolchain.worker.backends.qnn.quantizer import MixingQuantizer
 from toolchain.worker.core.errors import RecipeMismatch, backend_faults
 from toolchain.worker.core.upstream import apply_speedups
 from toolchain.worker.graph.nodes import is_float, op_name
 from toolchain.worker.graph.overrides import Overrides
 from toolchain.worker.graph.program import Methods, modules_of
 from toolchain.worker.process.held_output import held_errors
+from toolchain.worker.runners import Runner
+from toolchain.worker.runners.emulator import EmulatorRunner
 
-# A SoC decides what is valid, never how a graph is annotated, so one calibration serves all.
-_MOST_CAPABLE_SOC = "SM8750"
 _REFUSAL = re.compile(r"\] (\S+) \| (?!True|Forced Passed)(.+)")
 
 
@@ -53,23 +54,7 @@ class Qnn(Backend):
     def quantizer(
         self, quantization: Quantization, observer: Any, overrides: Overrides, soc: str | None
     ) -> Any:
-        def config(precision: str) -> ModuleQConfig:
-            return ModuleQConfig(
-                QuantDtype[f"use_{precision}"],
-                is_conv_per_channel=quantization["per_channel"],
-                is_linear_per_channel=quantization["per_channel"],
-                act_observer=observer,
-            )
-
-        def is_at(precision: str, node: Node) -> bool:
-            return overrides.precision_of(node) == precision
-
-        result = QnnQuantizer(soc_model=QcomChipset[soc or _MOST_CAPABLE_SOC])
-        result.default_quant_config = config(quantization["precision"])
-        result.set_submodule_qconfig_list(
-            [(partial(is_at, precision), config(precision)) for precision in overrides.precisions]
-        )
-        return result
+        return MixingQuantizer(quantization, observer, overrides, soc)
 
     def lower(
         self, methods: Methods, quantization: Quantization, soc: str | None, options: dict[str, Any]
@@ -109,6 +94,9 @@ class Qnn(Backend):
             traffic=traffic.by_method(printed),
             finish=finish,
         )
+
+    def runner(self, file: Path) -> Runner:
+        return EmulatorRunner(file)
 
 
 def _has_float_layers(module: GraphModule) -> bool:
