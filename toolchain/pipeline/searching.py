@@ -21,11 +21,14 @@ def search_for(recipe: Recipe, unit: Unit, precision: str, *, has_an_aim: bool) 
     """Without an aim it does not read the gates, so a change to one builds nothing again."""
     ladder = unit.target.precisions_to_try(unit.soc)
     later = ladder[ladder.index(precision) + 1 :] if has_an_aim and precision in ladder else []
-    described = map(unit.target.described.precision, later)
+    backend, target = unit.target.described, unit.target
+    wider = [it for it in later if not backend.precision(it).weight_bits]
+    if has_an_aim and backend.fallback and target.repairs.cpu_fallback and not target.ladder:
+        wider.append(backend.fallback.name)
     return Search(
         gates=_limits(recipe.gates_for(unit.name), recipe) if has_an_aim else {},
         slices=slices_of(recipe),
-        wider=[it.name for it in described if it.is_mixable and not it.weight_bits],
+        wider=wider,
         most_trials=unit.target.search_trials,
     )
 

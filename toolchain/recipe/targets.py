@@ -114,7 +114,7 @@ class Repairs(section_of("Switches", _SWITCHES.values())):  # type: ignore[misc]
     stamps: bool = True
     """Has no effect: every QNN file gets stamps of its own."""
     cpu_fallback: bool = True
-    """Leave an op that the backend is found to get wrong on the CPU, and build again."""
+    """Leave an op on the CPU if the backend gets it wrong, or has too few bits for it."""
 
 
 class Target(section_of("Options", _OPTIONS.values())):  # type: ignore[misc]

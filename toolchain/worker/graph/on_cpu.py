@@ -17,6 +17,7 @@ from torch.fx.passes.infra.pass_base import PassResult
 from torch.utils._pytree import tree_map_only
 
 from toolchain.worker.graph.editing import add_op, fake_mode_of
+from toolchain.worker.graph.work import HIDDEN_WORK, multiply_adds
 
 IS_KEPT_ON_CPU = "kept_on_cpu"  # a key of a node's meta
 _LIBRARY = torch.library.Library("ptebuild", "FRAGMENT")
@@ -80,7 +81,7 @@ def hide(node: Node) -> None:
     _LIBRARY.define(f"{name}({parameters}) -> {'Tensor' if is_one else 'Tensor[]'}")
     _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
     torch.library.register_fake(f"{_LIBRARY.ns}::{name}", shapes, lib=_LIBRARY)
-    _hidden[name] = op
+    _hidden[name], node.meta[HIDDEN_WORK] = op, multiply_adds(node)
     node.target = getattr(torch.ops.ptebuild, name).default
     node.args, node.kwargs = tuple(op.sources), {}
 

@@ -11,6 +11,7 @@ from torch.fx import GraphModule, Node
 from toolchain.worker.graph.joins import moves_values
 from toolchain.worker.graph.nodes import BIASED_OPS, is_float, op_name, tail_of
 
+HIDDEN_WORK = "hidden_work"  # a key of the meta of an op that is left on the CPU
 WEIGHTED_OPS = {*BIASED_OPS, "conv_transpose1d"}
 _LEFT_FACTOR = {"matmul": 0, "mm": 0, "bmm": 0, "addmm": 1, "baddbmm": 1}
 _AXIS_OF_THE_KEYS = {"scaled_dot_product_attention": -2, "custom_sdpa": 1}
@@ -33,6 +34,8 @@ def elements(node: Any) -> int:
 
 
 def multiply_adds(node: Node) -> int:
+    if HIDDEN_WORK in node.meta:
+        return int(node.meta[HIDDEN_WORK])
     name = op_name(node) if node.op == "call_function" and is_float(node) else ""
     if name in WEIGHTED_OPS:
         walked = node.args[0] if "transpose" in name else node
@@ -49,7 +52,7 @@ def multiply_adds(node: Node) -> int:
 def input_bits(node: Node) -> int:
     """In a converted graph. A layer whose weights are floats is computed in float."""
     name = op_name(node)
-    if name in WEIGHTED_OPS and _bits(node.args[1]) == _FLOAT_BITS:
+    if HIDDEN_WORK in node.meta or (name in WEIGHTED_OPS and _bits(node.args[1]) == _FLOAT_BITS):
         return _FLOAT_BITS
     return _bits(node.args[_LEFT_FACTOR.get(name, 0)] if node.args else None)
 

@@ -1,6 +1,7 @@
 """What a choice of precisions costs on the phone, in multiply-accumulates at the first one.
 
-It counts those, the bytes that each op reads and writes, and each conversion between two widths.
+It counts those, the bytes that each op reads and writes, each conversion between two kinds of
+number, and each partition that a layer on the CPU adds.
 """
 
 from collections import defaultdict
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field
 
 from torch.fx import GraphModule, Node
 
-from toolchain.catalog.backends.description import Backend
+from toolchain.catalog.backends.description import Backend, Precision
 from toolchain.worker.core.calls import qualified
 from toolchain.worker.graph.joins import moves_values
 from toolchain.worker.graph.magnitudes import plain_name
@@ -55,8 +56,12 @@ class Costs:
             own = backend.precision(precisions.get(unit, self._base))
             moved = (unit.values * own.bits[0] + unit.weights * own.bits[1]) / 8
             for other, values in unit.borders.items():
-                if backend.precision(precisions.get(other, self._base)).bits[0] != own.bits[0]:
-                    moved += values * _BYTES_OF_A_CONVERSION / (2 if other in counted else 1)
+                theirs = backend.precision(precisions.get(other, self._base))
+                part = 0.5 if other in counted else 1
+                if _activations(theirs) != _activations(own):
+                    moved += part * values * _BYTES_OF_A_CONVERSION
+                if (theirs == backend.fallback) != (own == backend.fallback):
+                    total += part * backend.partition_cost / 2
             total += unit.multiply_adds * own.cost + moved * backend.byte_cost
         return total
 
@@ -81,6 +86,10 @@ class Costs:
         for node in (it for it in module.graph.nodes if it.op != "call_module"):
             reached = (units[it] for it in (node, *_readers(node)) if it in units)
             self.around[qualified(method, node.name)] = dict.fromkeys(reached)
+
+
+def _activations(precision: Precision) -> tuple[int, bool]:
+    return precision.bits[0], precision.kind == "float"
 
 
 def _sources(node: Node) -> list[Node]:

@@ -27,7 +27,7 @@ from toolchain.worker.graph.static_values import constant_value
 from toolchain.worker.passes.accuracy.costs import keeps_its_range
 
 SHIFTS = "shifts"  # a key of a layer's meta: what was added to its bias, by its cause
-NARROW = 2**8  # levels
+NARROW, WIDE = 2**8, 2**16  # levels
 
 Form = tuple[float, int, int, int]  # the scale, the zero, and the least and the greatest code
 Weighed = Callable[[str, list[torch.Tensor]], Iterable[torch.Tensor]]
@@ -72,8 +72,11 @@ def mean_of(each: Iterable[Errors]) -> Errors:
 
 
 class Prober:
-    def __init__(self, calibrated: Methods, onednn: bool, weighed: Weighed) -> None:
-        self._graphs = {name: _Disturbed(it.module, onednn) for name, it in calibrated.items()}
+    def __init__(self, calibrated: Methods, onednn: bool, weighed: Weighed, levels: int) -> None:
+        """It looks at the tensors with at most that many levels."""
+        self._graphs = {
+            name: _Disturbed(it.module, onednn, levels) for name, it in calibrated.items()
+        }
         self._weighed = weighed
         self._by_channel = {  # where their number is the same in every call
             qualified(name, node.name)
@@ -123,9 +126,9 @@ def _slopes(moved: list[torch.Tensor], gains: list[Any]) -> Sequence[torch.Tenso
 class _Disturbed(DifferentiableInterpreter):
     """Adds each error times a gain of zero, one for each channel, whose gradient is its effect."""
 
-    def __init__(self, module: GraphModule, onednn: bool) -> None:
+    def __init__(self, module: GraphModule, onednn: bool, levels: int) -> None:
         super().__init__(module, onednn, self._round)
-        self._forms, self._rounding = dict(_narrow_tensors(module)), dict(_weight_errors(module))
+        self._forms, self._rounding = dict(_rounded(module, levels)), dict(_weight_errors(module))
         self._of_errors: dict[Node, Convolution] = {}
         self.gains: list[tuple[str, str, torch.Tensor]] = []
         self.weight_shifts: dict[str, list[float]] = {}
@@ -198,12 +201,12 @@ def _is_a_table_or_a_weight(node: Node) -> bool:
     )
 
 
-def _narrow_tensors(module: GraphModule) -> Iterator[tuple[Node, Form]]:
+def _rounded(module: GraphModule, levels: int) -> Iterator[tuple[Node, Form]]:
     """Without those that are on the same grid already."""
     forms = {}
     for node, it in observer_calls(module):
         is_static = has_range(it) or hasattr(it, "scale")
-        if is_static and levels_of(it) <= NARROW and not _is_a_table_or_a_weight(node):
+        if is_static and levels_of(it) <= levels and not _is_a_table_or_a_weight(node):
             scale, zero = it.calculate_qparams()
             forms[node] = form = (float(scale), int(zero), it.quant_min, it.quant_max)
             source = node.args[0]

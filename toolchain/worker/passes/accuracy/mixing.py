@@ -1,97 +1,39 @@
 """A precision for each layer: the cheapest choice that meets the search's aim.
 
-The tensors and the weights are ranked by the error that more bits remove against what those cost.
-A few trials then find how far down that ranking to go.
+A few trials find how far down the ranking to go.
 """
 
 import math
 from bisect import bisect_left
-from collections import ChainMap, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import islice
-from typing import NamedTuple
 
 from toolchain.catalog.backends import BACKENDS
 from toolchain.catalog.backends.description import Precision
 from toolchain.protocol.results import Trial
 from toolchain.worker.core.calls import qualified
 from toolchain.worker.graph.nodes import op_name
-from toolchain.worker.passes.accuracy.costs import Costs, Unit
-from toolchain.worker.passes.accuracy.errors import Errors, total_of
+from toolchain.worker.passes.accuracy.costs import Costs
+from toolchain.worker.passes.accuracy.errors import Errors
+from toolchain.worker.passes.accuracy.ranking import (
+    Error,
+    Step,
+    of_eight_bits,
+    ranking,
+)
 from toolchain.worker.passes.accuracy.trials import HOPELESS, Trials
 from toolchain.worker.passes.base import Pass, Use
 from toolchain.worker.passes.study import Study
 
 Chosen = dict[str, str]  # a precision, by the node's name
 
-_MOST_RANKED = 256
 _MOST_TRIALS = 6
 _SURPRISE = 1.3  # times the aim, from which a first trial shows that the ranking has missed errors
 _NOT_WORTH_A_TRIAL = 0.03  # of the cost
 _CLOSE = 0.8  # of the aim; trials are too noisy to come nearer
 _SHORT_OF_THE_AIM = 0.85  # so that the next trial is more likely to meet it than not
-
-
-class _Error(NamedTuple):
-    size: float
-    units: tuple[Unit, ...]  # it is gone once all of these have `precision`, or a wider one
-    precision: str
-
-
-class Step(NamedTuple):
-    precisions: dict[Unit, str]
-    error: float  # that is left
-    cost: float
-
-
-def ranking(costs: Costs, errors: Errors, ladder: list[Precision]) -> list[Step]:
-    """From the first precision throughout to all that more bits can do."""
-    waiting, order = _removable(costs, errors, ladder), [it.name for it in ladder]
-    near = defaultdict[Unit, list[_Error]](list)
-    for error in waiting:
-        for unit in error.units:
-            near[unit].append(error)
-
-    def raised(error: _Error, now: Mapping[Unit, str]) -> dict[Unit, str]:
-        rung = order.index(error.precision)
-        return {
-            it: error.precision for it in error.units if order.index(now.get(it, order[0])) < rung
-        }
-
-    def worth(error: _Error) -> float:
-        after = ChainMap(changed := raised(error, now), now)
-        touched = dict.fromkeys(it for unit in changed for it in near[unit] if raised(it, now))
-        gain = sum(it.size for it in touched if not raised(it, after))
-        return gain / max(1, costs.of(after, changed) - costs.of(now, changed))
-
-    now: dict[Unit, str] = {}
-    fixed = max(0.0, total_of(errors) - sum(it.size for it in waiting))
-    steps = [Step(now, total_of(errors), costs.of(now))]
-    while waiting:
-        chosen = [max(waiting[:_MOST_RANKED], key=worth)] if len(steps) < _MOST_RANKED else waiting
-        for error in chosen:
-            now = now | raised(error, now)
-        waiting = [it for it in waiting if raised(it, now)]
-        steps.append(Step(now, fixed + sum(it.size for it in waiting), costs.of(now)))
-    return steps
-
-
-def _removable(costs: Costs, errors: Errors, ladder: list[Precision]) -> list[_Error]:
-    """The largest first."""
-    for_tensors, for_weights = (
-        next((it.name for it in ladder if it.bits[n] > ladder[0].bits[n]), "") for n in (0, 1)
-    )
-    found = [
-        *(
-            _Error(it, (*costs.around[name],), for_tensors)
-            for name, it in errors["tensors"].items()
-        ),
-        *(
-            _Error(it, (costs.unit_of[name],), for_weights)
-            for name, it in errors["weights"].items()
-        ),
-    ]
-    return sorted((it for it in found if it.units and it.precision), key=lambda it: -it.size)
+_WORTH_THE_CPU = 0.5  # of the aim, that the tensors with 16 bits have to use up
+_HEADROOM = 2  # for a value beyond those of calibration
 
 
 def _search(study: Study, use: Use) -> Chosen | None:
@@ -100,14 +42,8 @@ def _search(study: Study, use: Use) -> Chosen | None:
     if not (trials.aim and trials.aim < trials.share < HOPELESS and ladder[1:] and trials.left > 1):
         return None
     costs = trials.costs_of(study.observed())
-    steps = ranking(costs, errors := trials.errors(study.plan), ladder)
-    attempts = _bisect(trials, steps, trials.aim, _MOST_TRIALS)
-    if not (tried := [*islice(attempts, 1)]):
+    if not (tried := [*_attempts(trials, trials.aim, costs, ladder, use)]):
         return None
-    if tried[0][1]["share"] > _SURPRISE * trials.aim and trials.left > 1:
-        errors = trials.with_hard_samples(errors, trials.with_found(mixing=tried[0][0]))
-        attempts = _bisect(trials, ranking(costs, errors, ladder), trials.aim, _MOST_TRIALS - 1)
-    tried += attempts
     chosen, best = _best(tried, trials.aim)
     if dynamic := _with_dynamic_layers(chosen, costs, ladder) if trials.left > 0 else None:
         other = trials.trial("mixing", trials.with_found(mixing=dynamic))
@@ -117,6 +53,51 @@ def _search(study: Study, use: Use) -> Chosen | None:
         return None
     trials.keep(best)
     return chosen
+
+
+def _attempts(
+    trials: Trials, aim: float, costs: Costs, ladder: list[Precision], use: Use
+) -> Iterator[tuple[Chosen, Trial]]:
+    """With more bits, and then with layers on the CPU where the widest integers are too few."""
+    fallback = BACKENDS[trials.study.plan["backend"]].fallback
+    own = [it for it in ladder if it.is_mixable and it != fallback]
+
+    def ranked(errors: Errors, *more: Error) -> list[Step]:
+        every = [*of_eight_bits(costs, errors, own), *more]
+        explained = min(1, sum(it.size for it in every) / trials.share)
+        return ranking(
+            costs, every, [*own, fallback] if fallback and more else own, aim * explained
+        )
+
+    steps = ranked(errors := trials.errors(trials.study.plan))
+    attempts = _bisect(trials, steps, aim, _MOST_TRIALS)
+    tried = [*islice(attempts, 1)]
+    if tried and tried[0][1]["share"] > _SURPRISE * aim and trials.left > 1:
+        errors = trials.with_hard_samples(errors, trials.with_found(mixing=tried[0][0]))
+        attempts = _bisect(trials, steps := ranked(errors), aim, _MOST_TRIALS - 1)
+    tried += attempts
+    yield from tried
+    least = min((it["share"] for _, it in tried), default=trials.share)
+    if least <= aim or not fallback or fallback not in ladder or trials.left < 2:
+        return
+    wide = trials.wide_errors(trials.with_found(mixing=steps[-1].by_node))["tensors"]
+    if (total := sum(wide.values())) > _WORTH_THE_CPU * aim:
+        # A value that is rounded to zero does more harm than a gradient shows.
+        sizes = {name: it * max(1, least / total) for name, it in wide.items()}
+        left = (Error(it, (*costs.around[name],), fallback.name) for name, it in sizes.items())
+        most = _cost_of_floats_throughout(costs, ladder, use.findings["ranges"])
+        steps = [it for it in ranked(errors, *left) if it.cost < most]
+        if steps and fallback.name in steps[-1].precisions.values():
+            yield from _bisect(trials, steps, aim, _MOST_TRIALS)
+
+
+def _cost_of_floats_throughout(
+    costs: Costs, ladder: list[Precision], ranges: dict[str, list[float]]
+) -> float:
+    """Of a later rung of the ladder, if its floats hold every value."""
+    peak = _HEADROOM * max((abs(end) for ends in ranges.values() for end in ends), default=0)
+    whole = (it.name for it in ladder if not it.is_mixable and peak < it.greatest)
+    return min((costs.of(dict.fromkeys(costs.units, it)) for it in whole), default=math.inf)
 
 
 def _bisect(
@@ -136,7 +117,7 @@ def _bisect(
             place = (failing + meeting) // 2
         elif not is_met and left == 1:
             place = meeting - 1
-        chosen = {name: it for unit, it in steps[place].precisions.items() for name in unit.nodes}
+        chosen = steps[place].by_node
         yield chosen, (trial := trials.trial("mixing", trials.with_found(mixing=chosen)))
         failing, meeting = (failing, place) if trial["share"] <= aim else (place, meeting)
         factor = max(trial["share"], 1e-9) / max(steps[place].error, 1e-9)

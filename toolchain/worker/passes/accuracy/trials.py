@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from statistics import fmean
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import torch
 
@@ -25,7 +25,7 @@ from toolchain.worker.driving.runs import judged_answers
 from toolchain.worker.graph.program import modules_of
 from toolchain.worker.graph.work import wide_share
 from toolchain.worker.passes.accuracy.costs import Costs
-from toolchain.worker.passes.accuracy.errors import Errors, Prober, mean_of, total_of
+from toolchain.worker.passes.accuracy.errors import NARROW, WIDE, Errors, Prober, mean_of, total_of
 from toolchain.worker.passes.accuracy.held_out import HeldOut
 from toolchain.worker.passes.applying import Quantizing
 from toolchain.worker.process.fan_out import fan_out
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from toolchain.worker.passes.study import Study
 
 HOPELESS = 1e9  # the share of a plan that cannot be run, or gives NaN
-_FEWEST_SAMPLES = 4
+_FEWEST_SAMPLES, _FEWEST_TELLING = 4, 5
 _NEGLIGIBLE = 0.1  # a share that no pass is tried for
 _NOISE = 1.25  # a trial's share may be off by this factor, since rounding errors fall at random
 _LUCK = 2  # the same far over the aim, where a few tensors decide that will get more bits anyway
@@ -47,6 +47,14 @@ _HARD_SHARE = 1 / 6  # of the held-out samples
 _STATE_DB = 20  # what a call may do to the state that later calls meet
 
 _Value = TypeVar("_Value")
+
+
+class _Outcome(NamedTuple):
+    share: float
+    cost: float = 0
+    wide_share: float = 0
+    hard: Sequence[int] = ()  # the places of the samples that do worst
+    telling_samples: float = 0  # as many as would give the share if they were all alike
 
 
 class Trials:
@@ -61,6 +69,7 @@ class Trials:
             self._counts = self.measure("samples", self._count_samples)
         if any(self._counts):
             self.keep(self.trial("start", study.plan))
+            self._start = self._outcome(study.plan)
 
     @cached_property
     def samples(self) -> HeldOut:
@@ -87,7 +96,11 @@ class Trials:
     @property
     def has_more_to_win(self) -> bool:
         has_room = self.left > (_KEPT_FOR_MIXING if self.aim else 0)
-        return has_room and min(_NEGLIGIBLE, self.aim or math.inf) < self.share < HOPELESS
+        if not (has_room and min(_NEGLIGIBLE, self.aim or math.inf) < self.share < HOPELESS):
+            return False
+        # A share that is a few near ties is chance, and only an aim makes that worth a try.
+        is_chance = self._start.telling_samples < min(_FEWEST_TELLING, 0.75 * self._counts[1])
+        return bool(self.aim) or self.share >= _RUINED or not is_chance
 
     @property
     def hopeless_error(self) -> float:
@@ -110,14 +123,14 @@ class Trials:
         return plan
 
     def trial(self, step: str, plan: Plan) -> Trial:
-        share, cost, wide, _ = self._outcome(plan)
+        share, cost, wide, *_ = self._outcome(plan)
         self._first_cost = self._first_cost or cost or 1
         cost = round(cost / self._first_cost, 4)
         trial = Trial(step=step, share=share, cost=cost, wide_share=wide, is_kept=False)
         return self._trials.setdefault(digest(_said_by(plan)), trial)
 
-    def _outcome(self, plan: Plan) -> tuple[float, float, float, list[int]]:
-        return self.measure(["trial", _said_by(plan)], partial(self._run, plan))
+    def _outcome(self, plan: Plan) -> _Outcome:
+        return _Outcome(*self.measure(["trial", _said_by(plan)], partial(self._run, plan)))
 
     def keep(self, trial: Trial) -> None:
         trial["is_kept"] = True
@@ -155,12 +168,16 @@ class Trials:
     def errors(self, plan: Plan) -> Errors:
         return self.measure(["errors", _said_by(plan)], partial(self._probe, plan))
 
+    def wide_errors(self, plan: Plan) -> Errors:
+        """Of the tensors with 16 bits too."""
+        return self.measure(["wide errors", _said_by(plan)], partial(self._probe, plan, None, WIDE))
+
     def held_out_errors(self, plan: Plan) -> Errors:
         return self._errors_at(plan, [*range(_PROBED_HELD_OUT)])
 
     def with_hard_samples(self, errors: Errors, tried: Plan) -> Errors:
         """Adds what goes wrong on the samples that did worst in a trial."""
-        hard = self._errors_at(self.study.plan, self._outcome(tried)[3])
+        hard = self._errors_at(self.study.plan, [*self._outcome(tried).hard])
         summed = copy.deepcopy(errors)
         for part in ("tensors", "weights"):
             for name, error in hard[part].items():
@@ -177,8 +194,7 @@ class Trials:
         plan = observed.plan
         return Costs(observed.methods, BACKENDS[plan["backend"]], plan["quantization"]["precision"])
 
-    def _run(self, plan: Plan) -> tuple[float, float, float, list[int]]:
-        """The share, the cost, the wide share, and the places of the samples that do worst."""
+    def _run(self, plan: Plan) -> _Outcome:
         samples = self.samples
         try:
             costs = self.costs_of(prepared := self.calibrated(plan))
@@ -191,7 +207,7 @@ class Trials:
             }
             cost, methods = costs.of(precisions), prepared.convert().methods
         except BackendFault:
-            return HOPELESS, 0, 0, []
+            return _Outcome(HOPELESS)
         runner = MethodsRunner(methods, self.study.onednn).shared_by_forks()
 
         def shares(some: Sequence[Sample]) -> Iterator[list[tuple[str, float]]]:
@@ -211,9 +227,10 @@ class Trials:
         share = float(f"{max(map(fmean, by_gate.values()), default=0):.4g}")
         places = sorted(range(len(by_sample)), key=lambda it: -by_sample[it])
         hard = sorted(places[: math.ceil(_HARD_SHARE * len(places))])
-        return share, cost, wide_share(modules_of(methods).values()), hard
+        telling = sum(by_sample) ** 2 / (sum(it * it for it in by_sample) or 1)
+        return _Outcome(share, cost, wide_share(modules_of(methods).values()), hard, telling)
 
-    def _probe(self, plan: Plan, places: list[int] | None = None) -> Errors:
+    def _probe(self, plan: Plan, places: list[int] | None = None, levels: int = NARROW) -> Errors:
         samples, methods = self.samples, self.calibrated(plan).methods
 
         def weighed(method: str, results: list[torch.Tensor]) -> Iterator[torch.Tensor]:
@@ -231,7 +248,7 @@ class Trials:
                 calls = samples.some_calls(samples.runs(sample), _PROBED_CALLS)
                 yield prober.errors(calls, sample["index"])
 
-        prober = Prober(methods, self.study.onednn, weighed)
+        prober = Prober(methods, self.study.onednn, weighed, levels)
         held_out = [it for n, it in enumerate(samples.tried_on) if n in (places or ())]
         return mean_of(fan_out(probe, held_out or samples.fitted_to, self.study.context))
 
