@@ -68,6 +68,11 @@ def _gains_on_the_graph(file: Comparison) -> list[float]:
     return [own - graph for own, graph in capped]
 
 
+def falls_short_of_its_graph(artifact: Artifact) -> bool:
+    file = artifact.evaluation and artifact.evaluation["pte"]
+    return bool(file and min(_gains_on_the_graph(file), default=0) < -LIKE_ITS_GRAPH_DB)
+
+
 def graph_stands_in(accuracy: Accuracy) -> bool:
     """For a file that ran on a few samples, and was as good there as its quantized graph."""
     graph, file = accuracy["quantized"], accuracy["pte"]

@@ -5,7 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from toolchain.judge.advice import advice_on
-from toolchain.judge.gates import blame, judge, needs_every_sample, suspects_an_op
+from toolchain.judge.gates import (
+    blame,
+    falls_short_of_its_graph,
+    judge,
+    needs_every_sample,
+    suspects_an_op,
+)
 from toolchain.output.manifest import CPU_REPAIR, Artifact, Manifest, Rung
 from toolchain.output.pte import inspect_pte
 from toolchain.output.pte_facts import delegates_of, libraries_of
@@ -111,6 +117,8 @@ def _tighter(built: Built, attempt: Attempt, aim: float | None) -> Attempt | Non
     failed = {it.gate for it in artifact.gates if not it.passed}
     if not (aim and attempt.aim and artifact.lost_in and failed <= _HELPED_BY_A_MARGIN):
         return None
+    if artifact.lost_in == "lowering" and falls_short_of_its_graph(artifact):
+        return None  # the search sees only the graph
     chosen = artifact.chosen_trial
     if not chosen or not 0 < chosen["share"] <= attempt.aim:
         return None

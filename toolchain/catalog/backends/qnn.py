@@ -178,6 +178,7 @@ QNN = Backend(
         passes.GATED_EQUALIZATION,
         passes.CLIPPING,
         Pass("passes.saturation", STATIC, passes.SATURATION),
+        Pass(f"{_OWN}.faint_channels", STATIC),
         Pass("passes.biases", STATIC, passes.BIASES),
         Pass(f"{_OWN}.top_codes", STATIC),
         passes.BIAS_CORRECTION,

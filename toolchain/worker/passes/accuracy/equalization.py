@@ -28,7 +28,7 @@ from toolchain.worker.process.fan_out import fan_out
 
 Scales = dict[str, list[int]]
 _WORTH_A_CHANGE = 0.01  # of all errors, or of what the gates allow if that is less
-_LEFT_BY_A_GATE = 0.5  # at most, of what the gates allow
+_LEFT_BY_A_GATE, _LEFT_BY_16_BITS = 0.5, 0.05  # at most, of what the gates allow
 _MOST_REGIONS, _CALLS = 48, 8
 _REACHES = {"relu": 0.0} | {name: reach for name, (_, reach) in GATED.items()}  # below zero
 
@@ -94,10 +94,17 @@ def _scales(
     for seen in fan_out(look, samples.not_held_out, trials.study.context):
         for name, peak in zip(seen, map(torch.tensor, seen.values()), strict=True):
             peaks[name] = peak.maximum(peaks.get(name, peak))
-    # A gate's added ops would be wasted on tensors that need more bits even so.
-    most = _LEFT_BY_A_GATE if regions[0].gated else math.inf
-    found = {it.layer.name: Evening(module, it, peaks, errors).best(least, most) for it in regions}
+    found = {
+        it.layer.name: Evening(module, it, peaks, errors).best(least, _most_left(it, errors))
+        for it in regions
+    }
     return {name: scales for name, scales in found.items() if scales}
+
+
+def _most_left(region: Region, errors: Errors) -> float:
+    """A gate's added ops are wasted on tensors that need more bits even so, if those are enough."""
+    at_16_bits = sum(errors["sums"].get(it.name, 0) for it in region.readers)
+    return _LEFT_BY_A_GATE if region.gated and at_16_bits < _LEFT_BY_16_BITS else math.inf
 
 
 def apply(program: Program, use: Use) -> None:

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from math import inf
-from typing import Any, Literal, TypedDict, cast
+from typing import Any, Literal, NamedTuple, TypedDict, cast
 
 import torch
 from torch.fx import GraphModule, Node
@@ -28,10 +28,18 @@ from toolchain.worker.passes.accuracy.costs import keeps_its_range
 
 SHIFTS = "shifts"  # a key of a layer's meta: what was added to its bias, by its cause
 NARROW, WIDE = 2**8, 2**16  # levels
+# The NPU drops the low byte of a 16-bit layer's sums. Each channel is then off by about this many
+# times the product of an 8-bit input's step and an 8-bit weight's, wherever in the picture.
+_OFFSET_OF_A_SUM = 0.75
 
 Form = tuple[float, int, int, int]  # the scale, the zero, and the least and the greatest code
 Weighed = Callable[[str, list[torch.Tensor]], Iterable[torch.Tensor]]
 """Takes a method and its results. The squared changes of what it gives add up to the loss."""
+
+
+class _Rounding(NamedTuple):
+    error: torch.Tensor  # of each weight
+    steps: torch.Tensor  # of each channel
 
 
 class Errors(TypedDict):
@@ -39,6 +47,7 @@ class Errors(TypedDict):
 
     tensors: dict[str, float]
     weights: dict[str, float]
+    sums: dict[str, float]  # what would be left of a layer's input's error, at 16 bits on the NPU
     channels: dict[str, list[float]]  # of each tensor
     # The mean error that the rounding of a layer's weights, and of its input, gives each channel.
     weight_shifts: dict[str, list[float]]
@@ -153,6 +162,11 @@ class _Disturbed(DifferentiableInterpreter):
         if shift := node.meta.get(SHIFTS, {}).get("weights"):
             error.movedim(axis, -1).add_(torch.tensor(shift))
         self.weight_shifts[node.name] = _means(error, axis)
+        if form:
+            offsets = _OFFSET_OF_A_SUM * form[0] * self._rounding[node].steps
+            result = self._disturbed(
+                "sums", node, result, offsets.view(-1, *[1] * (result.dim() - 1 - axis)), axis
+            )
         return self._disturbed("weights", node, result, error, axis)
 
     def _form_of(self, source: Node) -> Form | None:
@@ -171,12 +185,12 @@ class _Disturbed(DifferentiableInterpreter):
         (source, weight, *rest), kwargs = self.fetch_args_kwargs_from_env(node)
         if not self._is_ours(node):
             error: torch.Tensor = node.target(
-                source, self._rounding[node], None, *rest[1:], **kwargs
+                source, self._rounding[node].error, None, *rest[1:], **kwargs
             )
             return error
         if node not in self._of_errors:
             own = self._convolution(node, weight)
-            self._of_errors[node] = replace(own, weight=self._rounding[node], _packed={})
+            self._of_errors[node] = replace(own, weight=self._rounding[node].error, _packed={})
         return self._of_errors[node](source, None)
 
     def _disturbed(self, part: str, node: Node, values: Any, error: Any, axis: int) -> Any:
@@ -216,7 +230,7 @@ def _rounded(module: GraphModule, levels: int) -> Iterator[tuple[Node, Form]]:
 
 
 @torch.no_grad()
-def _weight_errors(module: GraphModule) -> Iterator[tuple[Node, torch.Tensor]]:
+def _weight_errors(module: GraphModule) -> Iterator[tuple[Node, _Rounding]]:
     moving = follows_inputs(module)
     for node, it in observer_calls(module):
         layers = [each for each in node.users if op_name(each) in BIASED_OPS]
@@ -226,4 +240,5 @@ def _weight_errors(module: GraphModule) -> Iterator[tuple[Node, torch.Tensor]]:
             shape = [-1 if n == getattr(it, "ch_axis", 0) else 1 for n in range(weight.dim())]
             scale, zero = (each.view(shape) for each in it.calculate_qparams())
             codes = ((weight / scale).round() + zero).clamp(it.quant_min, it.quant_max)
-            yield from ((layer, ((codes - zero) * scale - weight).float()) for layer in layers)
+            rounding = _Rounding(((codes - zero) * scale - weight).float(), scale.flatten().float())
+            yield from ((layer, rounding) for layer in layers)
