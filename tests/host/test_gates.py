@@ -6,6 +6,8 @@ from tests.host.records import evaluation
 from tests.project import NPU
 from toolchain.judge.gates import blame, judge, needs_every_sample, suspects_an_op
 from toolchain.output.manifest import Artifact
+from toolchain.pipeline.attempts import Built, _tighter
+from toolchain.pipeline.stage import Attempt
 from toolchain.recipe.targets import Gates, Target
 
 SOUND = {"cosine": 1, "nan": 0, "inf": 0, "kind": "values", "reference_nan": 0, "median_db": 30}
@@ -165,6 +167,15 @@ def test_a_graph_near_the_limit_does_not_stand_in_for_a_noisier_file(
     artifact = judged(graph, file, gates)
     assert all(it.passed for it in artifact.gates)
     assert needs_every_sample(artifact, Gates(**gates)) == expected
+
+
+@pytest.mark.parametrize(("file_db", "next_aim"), [(18, 0.2), (16, None)])
+def test_a_tighter_aim_is_not_tried_for_a_file_that_is_far_worse_than_its_graph(file_db, next_aim):
+    artifact = judged(figures(20), figures(file_db, graph_db=20), {"min_sqnr_db": 19})
+    artifact.search = {"trials": [{"share": 0.4, "is_kept": True}]}
+    attempt = Attempt(recipe=None, jobs=None, unit=None, precision="8a8w", aim=0.6)
+    again = _tighter(Built(None, artifact), attempt, 0.25)
+    assert artifact.lost_in == FILE and (again and again.aim) == next_aim
 
 
 def test_a_near_miss_starts_no_search_for_an_op():

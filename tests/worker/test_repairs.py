@@ -328,3 +328,13 @@ def test_sixteen_bit_weights_avoid_the_codes_that_the_npu_gets_wrong():
         return nn.Sequential(*layers, nn.Flatten(), nn.Linear(576, 8))
 
     assert built(make, "16a16w").db > 70  # with those codes it has 50
+
+
+def test_a_faint_channel_does_not_ruin_a_strided_depthwise_layer_on_the_npu():
+    def make():
+        layers = nn.ModuleList(nn.Conv2d(16, 16, 3, 2, 1, groups=16, bias=False) for _ in range(8))
+        for number, layer in enumerate(layers):  # only some ratios are at fault
+            layer.weight.data[0] *= 0.05 * 0.6**number
+        return Net(lambda net, image: [it(image) for it in net.layers], layers=layers)
+
+    assert built(make, "16a8w", lambda: torch.randn(1, 16, 16, 16)).db > 35  # and else under 5
