@@ -17,7 +17,8 @@ ADVICE = (
 )
 _FOR_A_BRANCH = (
     "Compute both sides and choose with `torch.where`, or make each side a method and choose in "
-    "the app. Remove the line if it only checks the input."
+    "the app. Remove the line if it only checks the input. If it is part of a last step such as a "
+    "detector's NMS, have the model return what goes into it, and move that step into the app."
 )
 _FOR_A_NUMBER = (
     "Keep the value in a tensor. Run a loop for a fixed number of steps and mask the rest, or make "
