@@ -330,6 +330,16 @@ def test_sixteen_bit_weights_avoid_the_codes_that_the_npu_gets_wrong():
     assert built(make, "16a16w").db > 70  # with those codes it has 50
 
 
+@pytest.mark.parametrize("kind", ["LayerNorm", "GroupNorm"])
+def test_a_norms_largest_bias_keeps_its_sign_at_sixteen_bits(kind):
+    def make():
+        norm = nn.LayerNorm(8) if kind == "LayerNorm" else nn.GroupNorm(1, 3)
+        norm.bias.data[0] = 8
+        return norm
+
+    assert built(make, "16a8w").db > 30
+
+
 def test_a_faint_channel_does_not_ruin_a_strided_depthwise_layer_on_the_npu():
     def make():
         layers = nn.ModuleList(nn.Conv2d(16, 16, 3, 2, 1, groups=16, bias=False) for _ in range(8))
