@@ -9,8 +9,8 @@ quickstart: .venv/.installed
 	$(BIN)/ptebuild build resnet18 --locked --out dist
 
 # The files that compile nothing, and start few commands.
-QUICK_WORKER := closeness data_* evidence hub_tasks kernels metrics model scales stored_graphs \
-	tokens_and_weights trees
+QUICK_WORKER := closeness data_* detectors evidence hub_tasks kernels metrics model scales \
+	stored_graphs text_tasks tokens_and_weights trees
 SLOW_HOST := conda_mirror damaged_input lock package_indexes plan released repository secrets
 
 test-quick: lint

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
+from toolchain.catalog.tasks import DETECTION, TASKS
 from toolchain.environment.prefix import host_problem
 from toolchain.executors.base import furnish, worker_variables
 from toolchain.executors.native import locked_python
@@ -21,8 +22,8 @@ from toolchain.store.cache import Cache
 from toolchain.store.sources import SourceStore
 from toolchain.store.uv import run_uv
 
-# What the tests hold our metrics against. No recipe's lock has them.
-PEERS = ("torchmetrics==1.8.2", "lightning-utilities==0.15.2")
+# What the tests hold our metrics against. The recipe's lock has none of them.
+PEERS = ("torchmetrics==1.8.2", "lightning-utilities==0.15.2", *TASKS[DETECTION].packages)
 
 
 @contextmanager

@@ -254,3 +254,30 @@ def test_a_budget_holds_unless_an_accuracy_gate_is_stated(gate, own, gates, fail
     artifact = judged(each := budgeted(gate, **own), each, gates)
     assert [it.gate for it in artifact.gates if not it.passed] == [gate] * failed
     assert artifact.lost_in == (GRAPH if failed else None)
+
+
+def detector(agreement, count=50, most_drop=0.5, before=40.0):
+    own = figures(20, count=count, budget=["min_agreement"]) | {"agreement": agreement}
+    own |= {"gated": "map", "metrics": {"map": before}, "reference_metrics": {"map": before}}
+    return own | {"detections": 99, "drop_interval": [-1, most_drop]}
+
+
+@pytest.mark.parametrize(
+    ("quantized", "pte", "gates", "failed"),
+    [
+        (None, detector(90), {}, []),
+        (None, detector(89), {}, ["min_agreement"]),
+        (None, detector(89), {"min_agreement": 80}, []),
+        (None, figures(20), {"min_agreement": 80}, ["min_agreement"]),
+        # A few samples on the emulator are no evidence, where the graph has seen many.
+        (detector(95, 200), detector(60, 8), {}, []),
+        (detector(85, 200), detector(100, 8), {}, ["min_agreement"]),
+        # Agreement counts where the labels leave a larger drop open, or do not fit the model.
+        (None, detector(85), {DROP: 1}, []),
+        (None, detector(85, most_drop=3), {DROP: 1}, [DROP]),
+        (None, detector(85, most_drop=3), {DROP: 2}, []),
+        (None, detector(85, before=0.3), {DROP: 1}, [DROP]),
+    ],
+)
+def test_a_detector_is_judged_by_its_detections(quantized, pte, gates, failed):
+    assert [it.gate for it in judged(quantized, pte, gates).gates if not it.passed] == failed

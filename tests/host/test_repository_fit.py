@@ -39,12 +39,12 @@ def local(project, task=TEXT):
     [
         ("BertModel", None),
         ("BertForMaskedLM", None),
-        ("BertForTokenClassification", None),
+        ("BertForTokenClassification", "token-classification"),
         ("BertForMultipleChoice", None),
-        ("DistilBertForQuestionAnswering", None),
-        ("DetrForObjectDetection", None),
-        ("SegformerForSemanticSegmentation", None),
-        ("Wav2Vec2ForCTC", None),
+        ("DistilBertForQuestionAnswering", "question-answering"),
+        ("DetrForObjectDetection", "object-detection"),
+        ("SegformerForSemanticSegmentation", "image-segmentation"),
+        ("Wav2Vec2ForCTC", SPEECH),
         ("WhisperForAudioClassification", None),
         ("CLIPModel", None),
         ("Qwen3ForSequenceClassification", TEXT),
@@ -57,7 +57,11 @@ def local(project, task=TEXT):
 )
 def test_a_head_does_its_own_task_and_gives_features(architecture, fitting):
     for name, task in TASKS.items():
-        if name == fitting or name.endswith("feature-extraction"):
+        if (
+            name == fitting
+            or (name, fitting) == ("text-ranking", TEXT)
+            or name.endswith("feature-extraction")
+        ):
             require_task(task, {"architectures": [architecture]}, "net")
         else:
             with pytest.raises(UsageError, match=f"holds a {architecture}, and {name} needs"):
@@ -70,6 +74,8 @@ def test_a_head_does_its_own_task_and_gives_features(architecture, fitting):
         (WRITING, {"architectures": ["BartForConditionalGeneration"], "is_encoder_decoder": True}),
         (PICTURE, TIMM | {"num_classes": 0}),
         (TEXT, TIMM),
+        ("text-ranking", CLASSIFIER | {"id2label": dict.fromkeys("012")}),
+        ("text2text-generation", {"architectures": ["BartForConditionalGeneration"]}),
         (TEXT, {"id2label": {"0": "O", "1": "B-LOC"}}),
     ],
 )
@@ -133,7 +139,46 @@ def test_a_reranker_starts_with_pairs(hub, project):
     hub.files["config.json"], hub.task = json.dumps(CLASSIFIER).encode(), "text-ranking"
     project.run("init", "new.yaml", "--hub", "owner/net")
     rows = list(csv.DictReader((project.folder / "new-data/pairs.csv").read_text().splitlines()))
-    assert len(rows) == 44 and all(it["text"] and it["text_pair"] for it in rows)
+    assert len(rows) == 120 and all(it["text"] and it["text_pair"] for it in rows)
+
+
+@pytest.mark.parametrize(
+    ("stated", "architecture", "task", "file"),
+    [
+        ("token-classification", "BertForTokenClassification", None, "sentences.txt"),
+        ("question-answering", "BertForQuestionAnswering", None, "questions.csv"),
+        ("translation", "T5ForConditionalGeneration", "text2text-generation", "sentences.txt"),
+        (SPEECH, "Wav2Vec2ForCTC", None, "metadata.csv"),
+        ("object-detection", "DetrForObjectDetection", None, None),
+        ("image-segmentation", "SegformerForSemanticSegmentation", None, None),
+    ],
+)
+def test_init_knows_each_task(hub, project, stated, architecture, task, file):
+    hub.files["config.json"], hub.task = (
+        json.dumps({"architectures": [architecture]}).encode(),
+        stated,
+    )
+    project.run("init", "new.yaml", "--hub", "owner/net")
+    written = load_recipe(project.folder / "new.yaml").recipe
+    assert written.model.task == (task or stated) and written.targets["cpu"].precision is None
+    assert (project.folder / "new-data" / file).exists() if file else written.data.source.pypi
+
+
+def test_the_repository_shows_which_kind_of_speech_model_it_is(project):
+    def fitted(architecture, **changes):
+        folder = save(
+            project.folder / f"{architecture}{len(changes)}", {"architectures": [architecture]}, {}
+        )
+        path = local(project, SPEECH)
+        path.write_text(yaml.safe_dump(yaml.safe_load(path.read_text()) | changes))
+        return require_fit(load_recipe(path), files_in(folder)).recipe.model
+
+    assert list(fitted("WhisperModel").all_methods) == ["encode", "decode"]
+    assert fitted("HubertForCTC").all_methods["forward"].varying == [[1600, 240_000]]
+    npu = {"npu": {"backend": "qnn", "soc": ["SM8550"], "sizes": [16_000]}}
+    assert not fitted("HubertForCTC", targets=npu).has_a_driver
+    with pytest.raises(UsageError, match="does not work on qnn yet"):
+        fitted("WhisperModel", targets=npu)
 
 
 @pytest.mark.parametrize("siblings", [None, ["config.json"]])

@@ -128,7 +128,7 @@ def test_a_labels_file_has_to_cover_the_selection(tmp_path, load):
         assert transcripts(load(labels=labels, glob="a.*")) == {"a.wav": "one"}
     with pytest.raises(InputError, match=r"no transcript for c\.wav"):
         load(labels="said.tsv")
-    with pytest.raises(RecipeMismatch, match=r"tables there: said\.tsv"):
+    with pytest.raises(RecipeMismatch, match=r"such files there: said\.tsv"):
         load(labels="sad.tsv")
 
 

@@ -18,6 +18,7 @@ from toolchain.worker.measure.scales import Scales, profile_of
 from toolchain.worker.metrics import intervals
 from toolchain.worker.metrics.base import Answer
 from toolchain.worker.metrics.regret import Regret, classes_in
+from toolchain.worker.models.task import Task
 from toolchain.worker.passes.saturation import cut_ranges_at_saturation
 
 quick = settings(derandomize=True, deadline=None, max_examples=30, database=None)
@@ -25,7 +26,7 @@ seeds = st.integers(0, 2**32)
 
 
 def regret(by_float, result):
-    return Regret().observe(Answer(result, None, by_float, None))
+    return Regret().observe(Answer(result, None, by_float, Task(None)))
 
 
 def test_wilsons_interval_has_the_published_values():

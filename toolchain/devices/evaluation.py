@@ -25,7 +25,7 @@ from toolchain.protocol.jobs import OnADevice
 from toolchain.protocol.results import Accuracy
 from toolchain.store.cache import LOG_SUFFIX, Cache
 
-_METRIC_GATES = ("max_metric_drop", "min_metric", "max_regret")
+_METRIC_GATES = ("max_metric_drop", "min_metric", "max_regret", "min_agreement")
 
 
 @dataclass(frozen=True)

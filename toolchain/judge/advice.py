@@ -44,7 +44,7 @@ def advice_on(artifact: Artifact, target: Target, gates: Gates) -> Iterator[str]
 
 
 def _about_the_budget(gate: str) -> str:
-    task = " If it scores classes or gives an embedding, state `model.task`."
+    task = " If it scores classes, or gives boxes or an embedding, state `model.task`."
     return (
         "The recipe states no accuracy gate, so a budget applies. To accept a greater loss, set "
         f"the gate `{gate}`.{task if gate == 'min_sqnr_db' else ''}"

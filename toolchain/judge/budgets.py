@@ -3,19 +3,25 @@
 from collections.abc import Iterator
 
 from toolchain.catalog.budgets import BUDGETS
+from toolchain.judge.metric_gates import agreement
 from toolchain.output.manifest import GateResult
 from toolchain.protocol.results import Closeness, Comparison
 
 # With fewer, one near tie that falls the other way is more than the whole budget.
 _SAMPLES_THAT_BEAR_A_TIE = 50
+_OF_MANY_SAMPLES = ("max_regret", "min_agreement")
 
 
-def budget_gates(figures: Comparison, *, with_regret: bool) -> Iterator[GateResult]:
+def budget_gates(figures: Comparison, *, on_all_samples: bool) -> Iterator[GateResult]:
     """Each is reported for the output that does worst by it."""
     count = figures["samples"]
     for gate, limit in BUDGETS.items():
         judged = [it for it in figures["outputs"].items() if gate in it[1].get("budget", ())]
-        if not judged or (gate == "max_regret" and not with_regret):
+        if not judged or (gate in _OF_MANY_SAMPLES and not on_all_samples):
+            continue
+        if gate == "min_agreement":
+            if "agreement" in figures:
+                yield agreement(figures, limit).model_copy(update={"is_budget": True})
             continue
         sign = 1 if gate.startswith("max") else -1
         name, worst = max(judged, key=lambda it: sign * _figure(gate, it[1], count)[0])
@@ -28,8 +34,9 @@ def budget_gates(figures: Comparison, *, with_regret: bool) -> Iterator[GateResu
         )
 
 
-def has_a_budget_of_regret(figures: Comparison) -> bool:
-    return any("max_regret" in it.get("budget", ()) for it in figures["outputs"].values())
+def budgets_for_many_samples(figures: Comparison) -> set[str]:
+    budgets = (it.get("budget", ()) for it in figures["outputs"].values())
+    return {gate for each in budgets for gate in each if gate in _OF_MANY_SAMPLES}
 
 
 def _figure(gate: str, output: Closeness, samples: int) -> tuple[float, str]:

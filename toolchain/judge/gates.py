@@ -1,12 +1,13 @@
 """Deciding whether a file may ship, and which step is at fault when it may not."""
 
+import math
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
 from toolchain.catalog.backends import BACKENDS
 from toolchain.catalog.budgets import BUDGETS, LEAST_SQNR_DB
 from toolchain.judge import floors
-from toolchain.judge.budgets import budget_gates, has_a_budget_of_regret
+from toolchain.judge.budgets import budget_gates, budgets_for_many_samples
 from toolchain.judge.metric_gates import metric_gates, min_metric
 from toolchain.output.manifest import Artifact, GateResult, LostIn, Manifest
 from toolchain.protocol.results import FAITHFUL_DB, Accuracy, Comparison, CpuOp
@@ -90,18 +91,23 @@ def needs_every_sample(artifact: Artifact, gates: Gates) -> bool:
         return False
     if not graph_stands_in(accuracy):
         if not gates.accuracy_keys:
-            return has_a_budget_of_regret(file)
-        return gates.max_regret is not None or (gates.judges_a_metric and bool(file["gated"]))
+            return bool(budgets_for_many_samples(file))
+        is_stated = gates.max_regret is not None or gates.min_agreement is not None
+        return is_stated or (gates.judges_a_metric and bool(file["gated"]))
     is_better = max(_gains_on_the_graph(file), default=0) > LIKE_ITS_GRAPH_DB
     if is_better and artifact.lost_in == "quantization":
         return True
-    limit = gates.max_regret
-    if not gates.accuracy_keys and has_a_budget_of_regret(file):
-        limit = BUDGETS["max_regret"]
-    # Regret grows with the power of the noise, so a small loss in lowering can use up the rest.
-    regret = (accuracy["quantized"] or file).get("regret", 0)
+    limits = gates.model_dump(include={"max_regret", "min_agreement"}, exclude_none=True)
+    if not gates.accuracy_keys:
+        limits = {it: BUDGETS[it] for it in budgets_for_many_samples(file)}
+    graph = accuracy["quantized"] or file
+    losses = [
+        (graph.get("regret", 0), limits.get("max_regret", math.inf)),
+        (100 - graph.get("agreement", 100), 100 - limits.get("min_agreement", -math.inf)),
+    ]
+    # Both grow with the power of the noise, so a small loss in lowering can use up the rest.
     growth = 10 ** (-min(_gains_on_the_graph(file), default=0) / 10)
-    return limit is not None and regret <= limit < regret * growth
+    return any(loss <= limit < loss * growth for loss, limit in losses)
 
 
 def blame(artifact: Artifact, gates: Gates) -> LostIn | None:
@@ -194,7 +200,7 @@ def _accuracy(
         return others
     if gates.accuracy_keys or not all(it.passed for it in results):
         return results
-    budget = {it.gate: it for it in budget_gates(figures, with_regret=metrics)}
+    budget = {it.gate: it for it in budget_gates(figures, on_all_samples=metrics)}
     return [*budget.values(), *(it for it in results if it.gate not in budget)]
 
 

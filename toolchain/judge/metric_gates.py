@@ -1,7 +1,8 @@
-"""The gates on a task's metric and on regret, which need many samples to say anything."""
+"""The gates that need many samples to say anything: on a task's metric, regret and agreement."""
 
 from collections.abc import Iterator
 
+from toolchain.catalog.budgets import agreement_for, regret_for
 from toolchain.catalog.metrics import metric_named
 from toolchain.output.manifest import GateResult
 from toolchain.protocol.results import Comparison, Scores
@@ -11,12 +12,27 @@ FLOOR_METRIC_SHARE = 0.5  # of the float model's top-1 or mIoU
 FLOOR_METRIC_SAMPLES = 20  # fewer say too little
 FLOOR_METRIC_AT_LEAST = 30.0  # a float model below this is guessing itself
 FLOOR_REGRET = 5.0  # about ten points of top-1
-REGRET_FOR_A_POINT = 0.5  # of top-1
+LEAST_TELLING_MAP = 5.0  # below this, the labels hardly fit the float model
 _NO_METRIC = "there is no metric: give labels that fit the model, or set `data.metric`"
 
 
 def metric_gates(figures: Comparison, gates: Gates) -> list[GateResult]:
-    return [*_metric_drop(figures, gates), *min_metric(figures, gates), *_regret(figures, gates)]
+    results = [*_metric_drop(figures, gates), *min_metric(figures, gates), *_regret(figures, gates)]
+    if gates.min_agreement is not None:
+        results.append(agreement(figures, gates.min_agreement))
+    return results
+
+
+def agreement(figures: Comparison, least: float) -> GateResult:
+    if (figure := figures.get("agreement")) is None:
+        detail = "the float model is sure of no detection; give photos that show its classes"
+        return GateResult(gate="min_agreement", passed=False, detail=detail, lacks_a_metric=True)
+    detail = (
+        f"agreement is {figure:.3g}{_between(figures.get('agreement_interval'))} with float's "
+        f"{figures['detections']:,} confident detections on {figures['samples']} samples; the "
+        f"least is {least:g}"
+    )
+    return GateResult(gate="min_agreement", passed=figure >= least, detail=detail)
 
 
 def _lacking(gate: str) -> GateResult:
@@ -28,10 +44,10 @@ def _between(interval: list[float] | None) -> str:
 
 
 def _is_unresolved(figures: Comparison, most: float) -> bool:
-    """Whether these samples leave open that class scores lose more than `most`."""
-    if not metric_named(figures["gated"]).is_of_classes or "regret" not in figures:
-        return False
-    interval = figures.get("drop_interval")
+    """Whether these samples leave open that more than `most` is lost."""
+    interval, name = figures.get("drop_interval"), str(figures["gated"])
+    if metric_named(name).is_of_boxes and figures["reference_metrics"][name] < LEAST_TELLING_MAP:
+        return True
     return not interval or interval[1] > most or figures["scored_samples"] < FLOOR_METRIC_SAMPLES
 
 
@@ -53,11 +69,18 @@ def _metric_drop(figures: Comparison, gates: Gates) -> Iterator[GateResult]:
         f"{name} goes from {before:.4g} to {after:.4g} on {count} samples, a drop of "
         f"{drop:.3g}{_between(figures.get('drop_interval'))}; it may drop by {most:.4g}"
     )
-    if not is_floor and _is_unresolved(figures, most):
-        passed &= figures["regret"] <= (regret := most * REGRET_FOR_A_POINT)
+    is_open = not is_floor and _is_unresolved(figures, most)
+    if is_open and metric.is_of_classes and "regret" in figures:
+        passed &= figures["regret"] <= (regret := regret_for(most))
         detail += (
             f". The labels cannot show that, so regret counts too: it is {figures['regret']:.3g}, "
             f"and the most is {regret:.4g}"
+        )
+    elif is_open and metric.is_of_boxes and "agreement" in figures:
+        passed &= figures["agreement"] >= (least := agreement_for(most))
+        detail += (
+            ". The labels cannot show that, so agreement counts too: it is "
+            f"{figures['agreement']:.3g}, and the least is {least:.4g}"
         )
     yield GateResult(gate="max_metric_drop", passed=passed, detail=detail, is_floor=is_floor)
 

@@ -49,7 +49,9 @@ class File(TypedDict):
 class Interface(TypedDict):
     format: int
     name: str
+    task: str | None
     preprocessing: dict[str, Any] | None
+    decoding: dict[str, Any] | None
     labels: list[str] | None
     assets: list[str]
     files: list[File]
@@ -60,8 +62,12 @@ def interface_of(manifest: Manifest) -> Interface:
     return Interface(
         format=1,
         name=manifest.name,
+        task=manifest.task,
         preprocessing=manifest.preprocessing,
-        labels=manifest.labels if _are_the_models(manifest.labels, files) else None,
+        decoding=manifest.decoding,
+        labels=manifest.labels
+        if manifest.decoding or _are_the_models(manifest.labels, files)
+        else None,
         assets=[f"{ASSETS_FOLDER}/{name}" for name in manifest.assets],
         files=files,
     )

@@ -17,12 +17,13 @@ def sdk_words(least: dict[str, str]) -> str:
 def input_table(interface: Interface) -> Table:
     rows: list[list[object]] = [
         [Cell(key, "code"), value if isinstance(value, str) else json.dumps(value)]
-        for key, value in (interface["preprocessing"] or {}).items()
+        for part in (interface["preprocessing"], interface["decoding"])
+        for key, value in (part or {}).items()
     ]
     if labels := interface["labels"]:
         more = f", and {len(labels) - _MOST_LABELS} more" if len(labels) > _MOST_LABELS else ""
         rows.append([Cell("labels", "code"), ", ".join(labels[:_MOST_LABELS]) + more])
-    return table("Preprocessing and labels" if rows else "", "Key|Value", rows)
+    return table("Preprocessing, decoding and labels" if rows else "", "Key|Value", rows)
 
 
 def method_table(file: File, partitions: dict[str, int]) -> Table:

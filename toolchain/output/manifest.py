@@ -164,6 +164,8 @@ class Artifact(_Part):
         name = metric_named(gated := gated_metric(figures)).headline or gated
         for output in (it for it in figures["outputs"].values() if "kl" in it and name == gated):
             return f"KL {output['kl']:.3g} ({output['tokens']:,} tokens)"
+        if name is None and "agreement" in figures:
+            return f"agreement {figures['agreement']:.3g} ({figures['samples']} samples{whose})"
         if name is None:
             return None
         value, reference = (figures[it].get(name, nan) for it in ("metrics", "reference_metrics"))
@@ -203,6 +205,9 @@ class Manifest(_Part):
     """The sha256 of each file in the assets folder, such as the tokenizer's."""
     preprocessing: dict[str, Any] | None = None
     """How the loader turns a sample into the inputs, if it says so."""
+    task: str | None = None
+    decoding: dict[str, Any] | None = None
+    """How the outputs hold the answer, where the task alone does not say."""
     labels: list[str] | None = None
     """The names that the loader has for the classes."""
     app: dict[str, str] = {}

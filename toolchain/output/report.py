@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from toolchain.catalog.backends import sdks
 from toolchain.catalog.metrics import metric_named
+from toolchain.catalog.tasks import DETECTION
 from toolchain.output import tables
 from toolchain.output.interface import File, file_of, interface_of
 from toolchain.output.interface_tables import input_table, method_table
@@ -111,6 +112,8 @@ def _summary(artifact: Artifact) -> list[object]:
 def _target(artifact: Artifact, manifest: Manifest) -> dict[str, object]:
     judged = ".pte" if _of_the_file(artifact) else "quantized graph"
     worst = artifact.evaluation["worst_samples"] if artifact.evaluation else []
+    has_boxes = manifest.task == DETECTION and any(it["picture"] for it in worst)
+    boxes = f" Float's boxes are thick and blue, and the {judged}'s thin and orange." * has_boxes
     return {
         "label": artifact.label,
         "status": _status(artifact.status),
@@ -123,7 +126,7 @@ def _target(artifact: Artifact, manifest: Manifest) -> dict[str, object]:
         "tables": [
             it for it in _tables(artifact, file_of(artifact, manifest)) if it.rows or it.note
         ],
-        "samples_note": f"The {judged} against float, on each sample alone.",
+        "samples_note": f"The {judged} against float, on each sample alone.{boxes}",
         "samples": [_sample(it) for it in worst],
     }
 
@@ -314,6 +317,8 @@ def _intervals(accuracy: Accuracy, *, shows_regret: bool) -> Iterator[list[objec
             yield row(title, f"drop in {name}", lost, drop)
         if (spread := it.get("regret_interval")) and (shows_regret or metric.is_of_classes):
             yield row(title, "regret", it.get("regret", nan), spread)
+        if spread := it.get("agreement_interval"):
+            yield row(title, "agreement", it.get("agreement", nan), spread)
 
 
 def _parts(artifact: Artifact) -> Iterator[list[object]]:

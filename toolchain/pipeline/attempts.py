@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from toolchain.catalog.budgets import BUDGETS
 from toolchain.judge.advice import advice_on
 from toolchain.judge.gates import (
     blame,
@@ -27,7 +28,7 @@ from toolchain.pipeline.walk import Obtain, Walk, take, walk_stages
 from toolchain.protocol import PLAN_FILE, PTE_FILE, RANGES_FILE
 from toolchain.protocol.results import Culprit, LowerResult, Repair
 
-_HELPED_BY_A_MARGIN = {"max_regret", "min_cosine", "min_sqnr_db", "max_metric_drop", "min_metric"}
+_HELPED_BY_A_MARGIN = {*BUDGETS, "max_metric_drop", "min_metric"}
 
 
 @dataclass(frozen=True)

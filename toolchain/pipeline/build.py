@@ -17,7 +17,7 @@ from toolchain.pipeline import explain
 from toolchain.pipeline.attempts import build_unit
 from toolchain.pipeline.failure import failure_of
 from toolchain.pipeline.inputs import Inputs
-from toolchain.pipeline.locking import current_lock
+from toolchain.pipeline.locking import current_lock, fitted_to_its_repository
 from toolchain.pipeline.notes import notes_on
 from toolchain.pipeline.places import remember_place
 from toolchain.pipeline.publishing import privacy_of
@@ -90,7 +90,7 @@ def build_recipe(loaded: RecipeFile, options: BuildOptions, progress: Progress) 
             f"{folder} no longer holds {', '.join(dropped)}: an output is replaced whole, and this "
             "build did not make that. Build all targets, or give each build its own --out."
         )
-    for note in notes_on(loaded, whole):
+    for note in notes_on(inputs.recipe, whole):
         progress.note(privacy.sentence(note) if options.others_read_the_log else note)
     error = failure_of(built, own if privacy.hides_samples else folder)
     return BuildResult(folder, manifest, error, own / REPORT_FILE)
@@ -118,6 +118,8 @@ def _gather(
     code = collect_code(loaded)
     baseline = _baseline(loaded, options.baseline, progress)
     lock = current_lock(loaded, store, locked=options.locked, write=write_lock)
+    if loaded.recipe.model.awaits_its_layout:
+        loaded = fitted_to_its_repository(loaded, lock, store)
     return Inputs(loaded.recipe, lock, code, loaded.local_paths(), store), baseline
 
 

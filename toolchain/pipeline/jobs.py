@@ -3,13 +3,14 @@
 import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from toolchain.catalog.backends.description import Backend
 from toolchain.catalog.metrics import metric_named
 from toolchain.pipeline.inputs import Inputs
 from toolchain.protocol import jobs
 from toolchain.protocol.results import DrawResult
-from toolchain.recipe.loaders import HUB_LOADER_ARGS
+from toolchain.recipe.loaders import HUB_LOADER_ARGS, TOKENIZER
 from toolchain.recipe.targets import Target
 
 MOST_KEPT_BYTES = 2**29  # of one stage's calls or answers, where the recipe leaves the samples open
@@ -17,6 +18,11 @@ _HUB_LOADERS = {
     "text": "toolchain.worker.data.text:Text",
     "audio-folder": "toolchain.worker.data.audio_folder:AudioFolder",
     "image-folder": "toolchain.worker.data.hub_images:HubImages",
+    "detection": "toolchain.worker.data.hub_detection:HubDetection",
+}
+_TEXT_LOADERS = {
+    "token-classification": "toolchain.worker.data.tagged_text:TaggedText",
+    "question-answering": "toolchain.worker.data.questions:Questions",
 }
 
 
@@ -58,15 +64,15 @@ def _from_the_toolchain(reference: str) -> jobs.Code:
 class Jobs:
     inputs: Inputs
 
-    def _code(self, section: str, key: str, reference: str) -> jobs.Code:
-        if own := self.inputs.code.get((section, key)):
+    def _code(self, key: tuple[str, ...], reference: str) -> jobs.Code:
+        if own := self.inputs.code.get(key):
             return own.for_a_job
         return _from_the_toolchain(reference)
 
-    def _invocation(self, section: str, key: str) -> jobs.Invocation:
+    def invocation(self, section: str, key: str) -> jobs.Invocation:
         part = getattr(self.inputs.recipe, section)
         return jobs.Invocation(
-            code=self._code(section, key, getattr(part, key)),
+            code=self._code((section, key), getattr(part, key)),
             args=json.dumps(part.args),
             files={name: self.inputs.name(f"{section}.{name}") for name in part.files},
         )
@@ -76,11 +82,21 @@ class Jobs:
         return MOST_KEPT_BYTES if self.inputs.recipe.data.evaluation is None else None
 
     def data(self) -> jobs.Data:
-        recipe, loader = self.inputs.recipe, self._invocation("data", "loader")
-        if recipe.model.hub and recipe.data.loader in HUB_LOADER_ARGS:
-            loader["code"] = _from_the_toolchain(_HUB_LOADERS[recipe.data.loader])
-            loader["args"] = json.dumps(recipe.data.args | {"task": recipe.model.task})
-            loader["files"]["repository"] = self.inputs.name("hub")
+        recipe, loader = self.inputs.recipe, self.invocation("data", "loader")
+        model, args = recipe.model, recipe.data.args
+        if recipe.data.loader == "detection" and not args["fit"]:  # as each kind is trained
+            args = args | {"fit": "letterbox" if model.layout == "yolo" else "stretch"}
+            loader["args"] = json.dumps(args)
+        if (role := recipe.tokenizer_role) and recipe.data.loader in HUB_LOADER_ARGS:
+            told: dict[str, Any] = {"task": model.described_task.name}
+            reference = _TEXT_LOADERS.get(told["task"], _HUB_LOADERS[recipe.data.loader])
+            loader["code"] = _from_the_toolchain(reference)
+            if model.layout == "ctc":
+                axes = (it for each in model.all_methods.values() for it in each.dynamic.values())
+                told["lengths"] = next((bounds for it in axes for bounds in it.values()), None)
+            loader["args"] = json.dumps(args | told)
+            loader["files"].pop(TOKENIZER, None)
+            loader["files"]["repository"] = self.inputs.name(role)
         return jobs.Data(root=self.inputs.name("data"), loader=loader)
 
     def sdk(self, backend: Backend) -> jobs.LockedSdk | None:
@@ -97,12 +113,26 @@ class Jobs:
             calibration=recipe.data.calibration,
             evaluation=recipe.evaluation_count,
             shapes_may_differ=recipe.model.shapes_may_differ,
-            assets_from=self.inputs.name("hub") if recipe.model.hub else None,
+            assets_from=self._tokenizer(),
         )
 
-    def model(self, backend: Backend, drawn: DrawResult) -> jobs.Model:
+    def _tokenizer(self) -> str | None:
+        role = self.inputs.recipe.tokenizer_role
+        return role and self.inputs.name(role)
+
+    def decode(self) -> jobs.Code | None:
+        stated = self.inputs.recipe.model.stated_task
+        return (
+            self._code(("model", "task", "decode"), stated.decode)
+            if stated and stated.decode
+            else None
+        )
+
+    def model(
+        self, backend: Backend, drawn: DrawResult, read: jobs.Read | None = None
+    ) -> jobs.Model:
         model = self.inputs.recipe.model
-        factory = self._invocation("model", "factory") if model.factory else None
+        factory = self.invocation("model", "factory") if model.factory else None
         if task := model.hub_task:
             cache = {"kv_cache": backend.kv_cache} if task.methods else {}
             factory = jobs.Invocation(
@@ -118,18 +148,27 @@ class Jobs:
                 name: jobs.Method(inputs=it.inputs, dynamic=it.dynamic, outputs=it.outputs)
                 for name, it in model.all_methods.items()
             },
-            task=model.task or "",
+            task=model.described_task.name,
+            about=jobs.About(
+                layout=model.layout,
+                objectness=stated.objectness if (stated := model.stated_task) else None,
+                decode=self.decode(),
+                labels=drawn["labels"] if stated else None,
+                label_ids=drawn["label_ids"],
+                tokenizer=self._tokenizer(),
+                read=read,
+            ),
             normalization=drawn["normalization"],
         )
 
-    def driver(self) -> jobs.Driver | None:
+    def driver(self, of_the_task: str = "drive") -> jobs.Driver | None:
         recipe = self.inputs.recipe
         model, task = recipe.model, recipe.model.hub_task
         if not model.has_a_driver:
             return None
-        reference = f"{task.module}:drive" if task else str(model.driver)
+        reference = f"{task.module}:{of_the_task}" if task else str(model.driver)
         driver = jobs.Driver(
-            code=self._code("model", "driver", reference),
+            code=self._code(("model", "driver"), reference),
             constants=model.constants,
             most_calls=recipe.limits.calls,
         )
@@ -141,5 +180,5 @@ class Jobs:
         """Its name in the catalog, and the code of one that is the user's own."""
         if not (metric := self.inputs.recipe.data.metric):
             return None, None
-        code = self._code("data", "metric", metric) if ":" in metric else None
+        code = self._code(("data", "metric"), metric) if ":" in metric else None
         return metric_named(metric).name, code

@@ -53,14 +53,14 @@ def current_lock(
     if old and needs_one and (not old.normalize or normalize not in (None, old.normalize)):
         stale.append("normalize: to be taken from the weights")
     if old and not stale:
-        _require_a_fitting_repository(loaded, old, store)
+        fitted_to_its_repository(loaded, old, store)
         return old
     listed = "".join(f"\n  {change}" for change in stale)
     if locked:
         state = f"is stale:{listed}\n" if old else "does not exist. "
         raise UsageError(f"--locked, and {path} {state}Run `ptebuild lock` and commit the result.")
     lock = _new_lock(loaded, old, request, sources, local, store)
-    _require_a_fitting_repository(loaded, lock, store)
+    fitted_to_its_repository(loaded, lock, store)
     if needs_one:
         normalize = normalize or _normalize_of_a_download(loaded, lock, old, store)
         mean, std = list(normalize.mean), normalize.std
@@ -72,10 +72,11 @@ def current_lock(
     return lock
 
 
-def _require_a_fitting_repository(loaded: RecipeFile, lock: Lock, store: SourceStore) -> None:
+def fitted_to_its_repository(loaded: RecipeFile, lock: Lock, store: SourceStore) -> RecipeFile:
     inputs = Inputs(loaded.recipe, lock, {}, loaded.local_paths(), store)
     if loaded.recipe.model.hub and (files := inputs.repository_at_hand()) is not None:
-        require_fit(loaded, files)
+        return require_fit(loaded, files)
+    return loaded
 
 
 def _normalize_of_a_download(

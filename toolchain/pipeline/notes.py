@@ -4,40 +4,43 @@ import math
 from collections.abc import Iterator
 
 from toolchain.judge.floors import value_outputs
+from toolchain.judge.metric_gates import LEAST_TELLING_MAP
 from toolchain.output.manifest import CPU_REPAIR, Artifact, Manifest
 from toolchain.protocol.results import Accuracy
 from toolchain.protocol.signatures import CALLS_WITHOUT_A_DRIVER
-from toolchain.recipe.load import RecipeFile
+from toolchain.recipe.schema import Recipe
 from toolchain.recipe.targets import Gates
 from toolchain.recipe.units import format_size
 
 
-def notes_on(loaded: RecipeFile, manifest: Manifest) -> list[str]:
-    notes = [*_about_the_recipe(loaded, manifest)]
+def notes_on(recipe: Recipe, manifest: Manifest) -> list[str]:
+    notes = [*_about_the_recipe(recipe, manifest)]
     for artifact in manifest.artifacts:
-        notes += _about_a_file(artifact, loaded.recipe.gates_for(artifact.target))
+        notes += _about_a_file(artifact, recipe.gates_for(artifact.target))
         notes += _about_the_float_model(artifact.evaluation) if artifact.evaluation else []
     return [*dict.fromkeys(notes), *(f"Warning: {it}" for it in manifest.run["warnings"])]
 
 
-def _about_the_recipe(loaded: RecipeFile, manifest: Manifest) -> Iterator[str]:
-    data = loaded.recipe.data
+def _about_the_recipe(recipe: Recipe, manifest: Manifest) -> Iterator[str]:
+    data = recipe.data
     calibrated, evaluated = len(manifest.calibration.samples), len(manifest.evaluation.samples)
     if calibrated and calibrated + evaluated < data.calibration + (data.evaluation or 0):
         yield (
-            f"The recipe asks for {data.calibration} + {loaded.recipe.evaluation_count} samples, "
+            f"The recipe asks for {data.calibration} + {recipe.evaluation_count} samples, "
             f"and there are only {calibrated + evaluated}. All are used: {calibrated} calibrate, "
             f"{evaluated} evaluate."
         )
     if cut := len(manifest.calibration.truncated) + len(manifest.evaluation.truncated):
-        advice = " Raise `data.args.tokens` to keep more." if data.loader == "text" else ""
+        key = "model.args.seconds" if recipe.model.hub and recipe.model.layout == "ctc" else None
+        key = "data.args.tokens" if data.loader == "text" else key
+        advice = f" Raise `{key}` to keep more." if key else ""
         yield f"{cut} of the {calibrated + evaluated} samples were too long, and were cut.{advice}"
     if manifest.evaluation.floor_samples:
         yield "The accuracy figures come from calibration samples, so they are optimistic."
     if manifest.evaluation.waived:
         yield "`evaluation: 0`: each file was loaded, but its accuracy was not checked."
     keeps_state = any(it["state"] for each in manifest.artifacts for it in each.methods)
-    if keeps_state and not loaded.recipe.model.has_a_driver:
+    if keeps_state and not recipe.model.has_a_driver:
         yield (
             f"The model keeps state, which was checked over just {CALLS_WITHOUT_A_DRIVER} "
             "calls with unrelated samples. Add a `model.driver` that calls it as the app will."
@@ -96,3 +99,8 @@ def _about_the_float_model(accuracy: Accuracy) -> Iterator[str]:
                 f"chance ({chance:.3g}%), so the metric proved nothing. Check the weights, the "
                 "labels and the preprocessing."
             )
+    if scores["metrics"].get("map", LEAST_TELLING_MAP) < LEAST_TELLING_MAP:
+        yield (
+            f"The float model's mAP is only {scores['metrics']['map']:.2g}, so the metric proved "
+            "nothing. Check the weights, the preprocessing and the order of the classes."
+        )

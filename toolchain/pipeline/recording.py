@@ -24,7 +24,7 @@ from toolchain.pipeline.attempts import Built
 from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.scheduler import Taken
 from toolchain.pipeline.stage_store import worker_digest
-from toolchain.pipeline.stages import DRAW, REFERENCE, evaluation_samples
+from toolchain.pipeline.stages import DRAW, REFERENCE, TRACE, evaluation_samples
 from toolchain.pipeline.units import select_units
 from toolchain.protocol import ASSET_PREFIX, digest
 from toolchain.protocol.jobs import Sample
@@ -60,6 +60,13 @@ def record(
         evaluation = evaluation.model_copy(update=dict(own))
         if not drawn["evaluation"]:
             evaluation.floor_samples = [it["id"] for it in samples]
+    traces = (it.walk.results[TRACE].values for it in built if TRACE in it.walk.results)
+    decoding = None
+    for traced in list(traces)[:1]:
+        decoding, labels = (
+            traced["traced"]["read"]["decoding"],
+            traced["labels"] if recipe.model.task else labels,
+        )
     versions = lock.environment.versions
     manifest = Manifest(
         name=recipe.name,
@@ -82,6 +89,8 @@ def record(
         recipe_files={name: hashlib.sha256(it).hexdigest() for name, it in sorted(folder.items())},
         assets=assets,
         preprocessing=preprocessing,
+        task=recipe.model.described_task.name or None,
+        decoding=decoding,
         labels=labels,
         app=recipe.app.model_dump(exclude_none=True),
         all_targets=[unit.label for unit in select_units(recipe)],

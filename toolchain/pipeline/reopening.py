@@ -15,7 +15,7 @@ from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.places import known_places, remember_place
 from toolchain.pipeline.stage import Attempt
 from toolchain.pipeline.stage_store import adopt, worker_digest
-from toolchain.pipeline.units import Unit, roles_for, select_units
+from toolchain.pipeline.units import RolesOf, Unit, roles_for, select_units
 from toolchain.recipe.code import collect_code
 from toolchain.recipe.load import load_recipe
 from toolchain.recipe.lock import Lock, read_lock
@@ -32,12 +32,13 @@ def reopen(
     artifacts: Sequence[Artifact],
     sources: Mapping[str, Path],
     store: SourceStore,
+    roles_of: RolesOf = roles_for,
 ) -> tuple[Inputs, list[Unit]]:
     """`sources` says where local sources now are."""
     loaded = load_recipe(folder / manifest.recipe_file)
     recipe, lock = loaded.recipe, read_lock(folder / manifest.lock_file, Lock)
     units = select_units(recipe, [artifact.label for artifact in artifacts])
-    paths = _find_paths(recipe, lock, roles_for(recipe, units), sources, store)
+    paths = _find_paths(recipe, lock, roles_of(recipe, units), sources, store)
     code = collect_code(loaded, is_recorded=True)
     return Inputs(with_real_data_name(recipe, paths), lock, code, paths, store), units
 

@@ -8,7 +8,7 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from toolchain.catalog.tasks import TASKS, Task, packages_for
+from toolchain.catalog.tasks import CTC, TASKS, Task, packages_for
 from toolchain.errors import RecipeError, UsageError
 from toolchain.recipe.load import RecipeFile
 from toolchain.store.checkpoints import is_lfs_pointer, json_object, safetensors_header
@@ -23,10 +23,14 @@ def require_task(task: Task, config: dict[str, Any], name: str) -> None:
         raise UsageError(f"{name}: {why}. {_advice(task, config)}")
 
 
-def require_fit(loaded: RecipeFile, files: Mapping[str, Path]) -> None:
-    """`files` are those of the repository that are on this machine, by name."""
-    task = loaded.recipe.model.hub_task
-    assert task
+def layout_of(config: dict[str, Any]) -> str:
+    """Of a model that hears speech."""
+    is_ctc = any(re.fullmatch(str(CTC.heads), it) for it in _architectures(config))
+    return "ctc" if is_ctc else "whisper"
+
+
+def require_fit(loaded: RecipeFile, files: Mapping[str, Path]) -> RecipeFile:
+    """Gives the recipe with the layout that those of the repository's files show that are here."""
 
     def refusal(key: str, message: str) -> RecipeError:
         return RecipeError(loaded.problem(("model", key), message))
@@ -40,15 +44,21 @@ def require_fit(loaded: RecipeFile, files: Mapping[str, Path]) -> None:
         raise refusal("hub", "it has no config.json; name the folder that `save_pretrained` wrote")
     if (config := json_object(files["config.json"].read_bytes())) is None:
         raise refusal("hub", "its config.json is not a JSON object; restore the file")
-    why = _why_unfit(task, config)
-    if not why and task.scores_classes and _lacks_a_head(config, [files[it] for it in weights]):
+    if loaded.recipe.model.awaits_its_layout:
+        loaded = loaded.with_layout(layout_of(config))
+    why = _why_unfit(task := loaded.recipe.model.described_task, config)
+    has_classes = task.scores_classes and task.name != "question-answering"
+    if not why and has_classes and _lacks_a_head(config, [files[it] for it in weights]):
         why = "the repository's weights hold no layer that scores the classes"
     if why:
         raise refusal("task", f"{why}. {_advice(task, config)}")
-    named = {canonicalize_name(Requirement(it).name) for it in loaded.recipe.toolchain.packages}
+    named = {
+        canonicalize_name(Requirement(it).name) for it in loaded.recipe.full_toolchain.packages
+    }
     for package in (it for it in packages_for(config) if Requirement(it).name not in named):
         line = f"`toolchain: {{packages: [{package}]}}`"
         raise refusal("hub", f"transformers needs another package to load this; add {line}")
+    return loaded
 
 
 def files_in(folder: Path) -> dict[str, Path]:
@@ -78,6 +88,8 @@ def _why_unfit(task: Task, config: dict[str, Any]) -> str | None:
             return f"the repository holds a timm model for pictures, which cannot do {task.name}"
         return "the repository's model has no classes" if config.get("num_classes") == 0 else None
     stated = _architectures(config)
+    if task.name == "text-ranking" and len(config.get("id2label") or ()) > 2:
+        return "the repository's model gives scores for several classes, not one to rank by"
     if task.name == "text-generation" and config.get("is_encoder_decoder"):
         return "the repository holds an encoder with a decoder, and this task takes a decoder alone"
     if stated and not any(re.fullmatch(task.heads, it) for it in stated):
@@ -98,7 +110,8 @@ def _advice(task: Task, config: dict[str, Any]) -> str:
         it.name
         for it in TASKS.values()
         if it is not task
-        and it.scores_classes
+        and it.heads
+        and not (it.name == "text-generation" and config.get("is_encoder_decoder"))
         and any(re.fullmatch(str(it.heads), name) for name in stated)
     ]
     is_for_pictures = config.keys() & {"pretrained_cfg", "num_channels"}

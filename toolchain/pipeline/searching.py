@@ -1,7 +1,9 @@
 """What the search for a plan is asked: by which gates it measures, and which precisions it has."""
 
+import math
+
+from toolchain.catalog.budgets import agreement_for, regret_for
 from toolchain.catalog.metrics import metric_named
-from toolchain.judge.metric_gates import REGRET_FOR_A_POINT
 from toolchain.pipeline.units import Unit
 from toolchain.protocol.jobs import Search, Slice
 from toolchain.recipe.schema import Recipe
@@ -34,14 +36,16 @@ def search_for(recipe: Recipe, unit: Unit, precision: str, *, has_an_aim: bool) 
 
 
 def _limits(gates: Gates, recipe: Recipe) -> dict[str, float]:
-    """The search knows no labels. For a gate on a metric it takes regret, or else the budget."""
-    limits = gates.model_dump(
-        include={"max_regret", "min_cosine", "min_sqnr_db"}, exclude_none=True
-    )
-    is_of_classes = metric_named(recipe.data.metric).is_of_classes or not recipe.data.metric
-    if gates.max_metric_drop is not None and is_of_classes:
-        regret = gates.max_metric_drop * REGRET_FOR_A_POINT
-        limits["max_regret"] = min(regret, limits.get("max_regret", regret))
+    """The search knows no labels. For a gate on a metric it takes what stands in for one."""
+    known = {"max_regret", "min_agreement", "min_cosine", "min_sqnr_db"}
+    limits = gates.model_dump(include=known, exclude_none=True)
+    if (drop := gates.max_metric_drop) is None:
+        return limits
+    metric = metric_named(recipe.data.metric or next(iter(recipe.model.described_task.metrics), ""))
+    if metric.is_of_classes:
+        limits["max_regret"] = min(regret_for(drop), limits.get("max_regret", math.inf))
+    elif metric.is_of_boxes:
+        limits["min_agreement"] = max(agreement_for(drop), limits.get("min_agreement", 0))
     return limits
 
 

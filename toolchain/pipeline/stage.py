@@ -40,7 +40,7 @@ class Attempt:
     @property
     def most_simulated(self) -> int | None:
         """A language model's graph is far slower than its file, and only explains a failure."""
-        is_slow = self.recipe.model.described_task.reading == "tokens" and not self.device
+        is_slow = self.recipe.model.described_task.gives_text and not self.device
         is_spared = is_slow and not (self.runs_on_all or self.most_runs)
         return FEW_SAMPLES if is_spared else None
 

@@ -63,7 +63,7 @@ def _recorded(earlier: Results) -> dict[str, str]:
 def _trace_job(attempt: Attempt, earlier: Results) -> Job:
     recipe, drawn, target = attempt.recipe, earlier[DRAW].values, attempt.unit.target
     recorded = _to_evaluate(recipe, drawn) or drawn["calibration"][:1]
-    if recipe.model.described_task.reading == "tokens":  # one long call holds many answers
+    if recipe.model.described_task.gives_text:  # one long call holds many answers
         recorded = recorded[:_TEXTS_WITH_EXTRA_RUNS]
     # The graphs are traced on the first, so that they do not depend on how many are evaluated.
     first, *others = drawn["calibration"]
@@ -81,15 +81,15 @@ def _trace_job(attempt: Attempt, earlier: Results) -> Job:
 
 
 def _graphs(attempt: Attempt, earlier: Results) -> jobs.Graphs:
-    recipe, unit = attempt.recipe, attempt.unit
+    recipe, unit, traced = attempt.recipe, attempt.unit, earlier[TRACE].values["traced"]
     try:
-        unit.target.sizes_for(bounds_by_method(earlier[TRACE].values["traced"]["signatures"]))
+        unit.target.sizes_for(bounds_by_method(traced["signatures"]))
     except ValueError as error:  # `check` does not see the bounds of a .pt2
         raise UsageError(f"{recipe.name}: target {unit.name}: {error}.") from None
     return jobs.Graphs(
         seed=recipe.seed,
         onednn=recipe.toolchain.onednn,
-        model=attempt.jobs.model(unit.target.described, earlier[DRAW].values),
+        model=attempt.jobs.model(unit.target.described, earlier[DRAW].values, traced.get("read")),
         file=earlier[TRACE].name(GRAPHS_FILE),
     )
 

@@ -1,6 +1,6 @@
 """Which files a build makes, and which sources those need."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from toolchain.catalog.backends import sdks
@@ -35,3 +35,17 @@ def select_units(recipe: Recipe, wanted: Sequence[str] = ()) -> list[Unit]:
 def roles_for(recipe: Recipe, units: Sequence[Unit]) -> list[str]:
     needed = {sdk.name for unit in units if (sdk := unit.target.described.sdk)}
     return [role for role in recipe.sources() if role in needed or role not in sdks()]
+
+
+def roles_to_run(recipe: Recipe, units: Sequence[Unit]) -> list[str]:
+    """A built file needs neither its model nor its data, but the user's loader needs its files."""
+    has_its_own = ":" in recipe.data.loader
+    roles = roles_for(recipe, units)
+    return [
+        it
+        for it in roles
+        if it in ("executorch", *sdks()) or (has_its_own and it.startswith("data."))
+    ]
+
+
+RolesOf = Callable[[Recipe, Sequence[Unit]], list[str]]

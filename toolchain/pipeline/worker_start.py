@@ -9,17 +9,21 @@ from toolchain.executors.choose import ExecutorName, tried_out
 from toolchain.executors.session import open_session
 from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.scheduler import Worker
-from toolchain.pipeline.units import Unit, roles_for
+from toolchain.pipeline.units import RolesOf, Unit, roles_for
 from toolchain.protocol.events import Limits, Settings
 from toolchain.recipe import schema
 
 
 @contextmanager
 def started_worker(
-    inputs: Inputs, units: Sequence[Unit], executor: Executor, work: Path
+    inputs: Inputs,
+    units: Sequence[Unit],
+    executor: Executor,
+    work: Path,
+    roles_of: RolesOf = roles_for,
 ) -> Iterator[Worker]:
     recipe, cache = inputs.recipe, inputs.store.cache
-    roles = roles_for(recipe, units)
+    roles = roles_of(recipe, units)
     inputs.require_cached(roles, executor.is_ready(inputs.layers, cache))
     # A bad source shows at once, yet nothing is unpacked while the image is copied.
     for role in roles:

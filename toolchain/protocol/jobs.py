@@ -11,7 +11,7 @@ from toolchain.protocol.signatures import Signature
 
 StageName = Literal[
     "draw", "trace", "plan", "lower", "share", "reference", "simulate", "survey", "run", "compare",
-    "locate",
+    "locate", "answer",
 ]  # fmt: skip
 
 
@@ -43,12 +43,34 @@ class Normalization(TypedDict):
     offset: list[float]
 
 
+class Read(TypedDict):
+    """How a task reads its model's answers, as a few of them show."""
+
+    outputs: int  # how many of the first
+    mask: int | None  # the input that tells a text's tokens from its padding
+    are_logits: bool  # of the symbols of a text
+    decoding: dict[str, Any] | None  # what an app has to know
+
+
+class About(TypedDict):
+    """What a task is told about its model."""
+
+    layout: str | None
+    objectness: bool | None
+    decode: Code | None
+    labels: list[str] | None
+    label_ids: list[int] | None
+    tokenizer: str | None  # the folder
+    read: Read | None  # none until the model has run
+
+
 class Model(TypedDict):
     factory: Invocation | None
     exported: str | None
     weights: str | None
     methods: dict[str, Method]
     task: str  # its name in the catalog, and empty for none
+    about: NotRequired[About]
     normalization: Normalization | None  # the file takes bytes, and does this itself
 
 
@@ -66,6 +88,7 @@ class Traced(TypedDict):
     sizes: dict[str, list[int]]
     constants: dict[str, Any]  # that the model brings itself
     keeps_state: bool
+    read: NotRequired[Read]
 
 
 class Data(TypedDict):
@@ -247,4 +270,26 @@ class LocateJob(_DraftJob):
     enough_db: float  # a file this close to float has no fault, however good its graph is
 
 
-Job = DrawJob | TraceJob | PlanJob | LowerJob | ReferenceJob | RunJob | CompareJob | LocateJob
+class Question(TypedDict):
+    """One of the inputs of `ptebuild run`."""
+
+    name: str  # as it was typed
+    file: str | None  # None for a text
+
+
+class AnswerJob(TypedDict):
+    runner: OnTheHost
+    task: str
+    about: About
+    preprocessing: dict[str, Any] | None
+    methods: dict[str, Any]  # as interface.json has them
+    constants: dict[str, Any]
+    driver: Driver | None
+    loader: Invocation  # it is called only where `preprocessing` is not ours
+    questions: list[Question]
+
+
+Job = (
+    DrawJob | TraceJob | PlanJob | LowerJob | ReferenceJob | RunJob | CompareJob | LocateJob
+    | AnswerJob
+)  # fmt: skip

@@ -22,6 +22,7 @@ class DrawResult(TypedDict):
     truncated: list[int]  # the indexes of the samples that the loader cut short
     preprocessing: dict[str, Any] | None
     labels: list[str] | None
+    label_ids: list[int] | None  # that the data gives those classes, where it numbers them itself
     normalization: Normalization | None  # that the loader leaves to the model
 
 
@@ -44,6 +45,7 @@ class TraceResult(TypedDict):
     outputs: list[str]
     unused_weights: list[str]
     is_a_transformer: bool
+    labels: list[str] | None  # of a stated task, in the model's own order
 
 
 class Trial(TypedDict):
@@ -210,6 +212,11 @@ class Comparison(Scores):
     regret: NotRequired[float]
     """In points, reading the first output as class scores."""
     regret_interval: NotRequired[list[float]]
+    agreement: NotRequired[float]
+    """Of a detector: its AP50 against the detections that the float model is sure of."""
+    agreement_interval: NotRequired[list[float]]
+    detections: NotRequired[int]
+    """How many those are."""
     is_of_classes: NotRequired[bool]
     """The first output has the shape and the spread of a classifier's."""
     driven_db: NotRequired[float]
@@ -266,6 +273,19 @@ class CompareResult(TypedDict):
     driven_db: NotRequired[float | None]
     """The median SQNR when the driver runs freely on the file."""
     texts: NotRequired[list[Texts]]
+
+
+class Shown(TypedDict):
+    """The answer to one input of `ptebuild run`."""
+
+    input: str
+    lines: list[str]  # for a person
+    values: dict[str, Any]  # for a program
+    picture: str | None  # its file
+
+
+class AnswerResult(TypedDict):
+    answers: list[Shown]
 
 
 class SurveyResult(CompareResult):

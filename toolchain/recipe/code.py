@@ -53,6 +53,7 @@ def collect_code(loaded: RecipeFile, *, is_recorded: bool = False) -> dict[KeyPa
     references: dict[KeyPath, str | None] = {
         ("model", "factory"): recipe.model.factory,
         ("model", "driver"): recipe.model.driver,
+        ("model", "task", "decode"): task.decode if (task := recipe.model.stated_task) else None,
         ("data", "loader"): recipe.data.loader,
         ("data", "metric"): recipe.data.metric,
     }

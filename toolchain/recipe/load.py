@@ -4,7 +4,7 @@ import os
 import typing
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -46,6 +46,12 @@ class RecipeFile:
 
     def problem(self, key: KeyPath, message: str) -> Problem:
         return _problem(self.document, key, message)
+
+    def with_layout(self, layout: str) -> "RecipeFile":
+        """As if it stated that one."""
+        task = {"name": self.recipe.model.described_task.name, "layout": layout}
+        values = merge(self.document.values, {"model": {"task": task}})
+        return replace(self, recipe=_checked(values, self.document))
 
     def folder_of(self, key: KeyPath) -> Path:
         """A relative path starts at the file that states it, which `extends` may have named."""
@@ -98,10 +104,15 @@ def load_recipe(name: str | os.PathLike[str]) -> RecipeFile:
         raise UsageError(_not_found(given))
     document = _read_with_bases(path, ())
     document.values.setdefault("name", path.stem)
-    recipe = _validate(Recipe, document.values, document, ())
-    built_in = LOADER_ARGS | HUB_LOADER_ARGS if recipe.model.hub else LOADER_ARGS
+    is_shipped = path == shipped_recipes().get(given)
+    return RecipeFile(_checked(document.values, document), path, document, is_shipped)
+
+
+def _checked(values: dict[str, Any], document: Document) -> Recipe:
+    recipe = _validate(Recipe, values, document, ())
+    built_in = LOADER_ARGS | HUB_LOADER_ARGS if recipe.tokenizer_role else LOADER_ARGS
     if arguments := built_in.get(recipe.data.loader):
-        files = dict.fromkeys(recipe.data.files, "")
+        files = {it: "" for it in recipe.data.files if f"data.{it}" != recipe.tokenizer_role}
         args = _validate(arguments, recipe.data.args | files, document, ("data", "args"))
         data = recipe.data.model_copy(
             update={"args": args.model_dump(mode="json", exclude=set(files))}
@@ -112,11 +123,11 @@ def load_recipe(name: str | os.PathLike[str]) -> RecipeFile:
     if lacks_normalize(recipe.data.loader, recipe.data.args) and not has_weights:
         message = f"only you know how the model's pixels are normalized. {HOW_TO_NORMALIZE}"
         raise RecipeError(_problem(document, ("data", "args"), message))
-    return RecipeFile(recipe, path, document, is_shipped=path == shipped_recipes().get(given))
+    return recipe
 
 
 def _require_room_for_samples(recipe: Recipe, document: Document) -> None:
-    if recipe.model.described_task.methods and recipe.data.loader == "text":
+    if recipe.model.described_task.name == "text-generation" and recipe.data.loader == "text":
         context = recipe.model.hub_args["context"]
         if (tokens := recipe.data.args["tokens"]) > context:
             message = (

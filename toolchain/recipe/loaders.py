@@ -45,12 +45,20 @@ class Normalization(Section):
     std: Annotated[list[Annotated[float, Field(gt=0)]], Field(min_length=3, max_length=3)]
 
 
-class _Images(Section):
-    size: Annotated[
-        tuple[PositiveInt, PositiveInt],
-        BeforeValidator(lambda size: [size, size] if isinstance(size, int) else size),
-    ]
-    normalize: Annotated[Normalization | None, BeforeValidator(_named_normalization)] = None
+_Size = Annotated[
+    tuple[PositiveInt, PositiveInt],
+    BeforeValidator(lambda size: [size, size] if isinstance(size, int) else size),
+]
+_Normalize = Annotated[Normalization | None, BeforeValidator(_named_normalization)]
+
+
+class _WithClasses(Section):
+    classes: _Inside | None = None
+
+
+class _Images(_WithClasses):
+    size: _Size
+    normalize: _Normalize = None
 
 
 class ImageFolder(_Images):
@@ -67,6 +75,20 @@ class VocSegmentation(_Images):
     split: str = "val"
 
 
+class HubDetection(_WithClasses):
+    size: _Size | None = None
+    fit: Annotated[str, AfterValidator(one_of("fit", ("stretch", "letterbox")))] | None = None
+    glob: _Inside | None = None
+    labels: _Inside | None = None
+    split: str | None = None
+    pixels: _Pixels = "float"
+
+
+class Detection(HubDetection):
+    size: _Size
+    normalize: _Normalize = None
+
+
 class Tensors(Section):
     glob: _Inside | None = None
     inputs: list[str] | None = None
@@ -76,6 +98,7 @@ class Tensors(Section):
 LOADER_ARGS: dict[str, type[Section]] = {
     "image-folder": ImageFolder,
     "voc-segmentation": VocSegmentation,
+    "detection": Detection,
     "tensors": Tensors,
 }
 
@@ -85,7 +108,7 @@ def lacks_normalize(loader: str, args: dict[str, Any]) -> bool:
     return loader in LOADER_ARGS and "normalize" in args and args["normalize"] is None
 
 
-class Text(Section):
+class Text(_WithClasses):
     tokens: Annotated[int, Field(ge=2, le=2**20)] = 128
     glob: _Inside | None = None
     ignore_columns: Annotated[list[str], *one_or_many({"type": "string"})] = []
@@ -96,7 +119,7 @@ class LabelledFiles(Section):
     labels: _Inside | None = None
 
 
-class HubImages(LabelledFiles):
+class HubImages(LabelledFiles, _WithClasses):
     pixels: _Pixels = "float"
 
 
@@ -105,4 +128,6 @@ HUB_LOADER_ARGS: dict[str, type[Section]] = {
     "text": Text,
     "audio-folder": LabelledFiles,
     "image-folder": HubImages,
+    "detection": HubDetection,
 }
+TOKENIZER = "tokenizer"  # under `data.files`, it stands in for a repository

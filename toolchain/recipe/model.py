@@ -3,17 +3,15 @@
 from typing import Annotated, Any, Self
 
 from pydantic import (
-    AfterValidator,
     BeforeValidator,
     Discriminator,
     Field,
     Tag,
     ValidationError,
-    WithJsonSchema,
     model_validator,
 )
 
-from toolchain.catalog.tasks import TASKS, UNSTATED, Task
+from toolchain.catalog.tasks import CTC, DETECTION, SPEECH, TASKS, UNSTATED, Task, task_named
 from toolchain.protocol.signatures import FORWARD
 from toolchain.recipe.fields import (
     TEXT_OR_NUMBER,
@@ -23,12 +21,12 @@ from toolchain.recipe.fields import (
     Section,
     WrongAt,
     matching,
-    one_of,
 )
 from toolchain.recipe.methods import Constant, Method, MethodName, OutputNames
 from toolchain.recipe.options import section_of
 from toolchain.recipe.source import Source
 from toolchain.recipe.spelling import unknown
+from toolchain.recipe.task import NameOrSection, TaskSection
 from toolchain.recipe.urls import HUB
 
 Repository = Annotated[
@@ -77,10 +75,7 @@ class Model(CallSection):
         Annotated[str, matching(r"\w[\w./-]*", "a branch, a tag or a commit"), TEXT_OR_NUMBER]
         | None
     ) = None
-    task: (
-        Annotated[str, AfterValidator(one_of("task", TASKS)), WithJsonSchema({"enum": list(TASKS)})]
-        | None
-    ) = None
+    task: NameOrSection | None = None
     """What the model does. That decides how its answers are read, and its metrics."""
     weights: Source | None = None
     outputs: OutputNames | None = None
@@ -95,12 +90,29 @@ class Model(CallSection):
     """Further methods, which take nothing and return these values."""
 
     @property
+    def stated_task(self) -> TaskSection | None:
+        return TaskSection(name=self.task) if isinstance(self.task, str) else self.task
+
+    @property
+    def layout(self) -> str | None:
+        stated = self.stated_task
+        if stated and stated.name == SPEECH and not stated.layout:
+            is_ctc = not self.hub or any(it.name in self.args for it in CTC.args)
+            return "ctc" if is_ctc else None
+        return stated.layout if stated else None
+
+    @property
+    def awaits_its_layout(self) -> bool:
+        """Only the repository shows whether it holds Whisper or a CTC model."""
+        return self.described_task.name == SPEECH and not self.layout
+
+    @property
     def described_task(self) -> Task:
-        return TASKS[self.task] if self.task else UNSTATED
+        return task_named(it.name, self.layout) if (it := self.stated_task) else UNSTATED
 
     @property
     def hub_task(self) -> Task | None:
-        return TASKS[self.task] if self.task and self.hub else None
+        return self.described_task if self.task and self.hub else None
 
     @property
     def hub_args(self) -> dict[str, Any]:
@@ -119,6 +131,8 @@ class Model(CallSection):
         if (task := self.described_task).methods:
             return dict.fromkeys(task.methods, Method(dynamic=task.dynamic(self.hub_args)))
         methods = self.methods or {FORWARD: Method()}
+        if self.hub and (dynamic := task.dynamic(self.hub_args)):
+            methods = self.methods or {FORWARD: Method(dynamic=dynamic)}
         if self.outputs:
             return {FORWARD: methods[FORWARD].model_copy(update={"outputs": self.outputs})}
         return methods
@@ -130,14 +144,25 @@ class Model(CallSection):
     @property
     def shapes_may_differ(self) -> bool:
         """Between samples. The model then has to run to show whether each one fits."""
-        return bool(self.has_a_driver or self.methods or self.exported)
+        varies = any(it.dynamic for it in self.all_methods.values())
+        return bool(self.has_a_driver or self.methods or self.exported or varies)
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
         if sum(map(bool, (self.factory, self.exported, self.hub))) != 1:
             raise ValueError("a model needs exactly one of `factory`, `exported` and `hub`")
         if self.described_task.methods and not self.hub:
-            raise WrongAt("this task needs a model from the `hub`; write a `driver`", "task")
+            message = "this task needs a model from the `hub`; write a `driver`, and name a "
+            raise WrongAt(
+                f"{message}`data.metric` such as {self.described_task.metrics[0]}", "task"
+            )
+        stated = self.stated_task
+        if stated and stated.name == DETECTION and not (self.hub or stated.layout or stated.decode):
+            raise WrongAt(
+                f"say how the outputs hold the boxes, as in {{name: {DETECTION}, layout: yolo}}. "
+                "There are also `layout: detr` and `decode: file.py:function`",
+                "task",
+            )
         if self.revision and not isinstance(self.hub, str):
             raise WrongAt("only a repository has a revision; remove this", "revision")
         if self.hub:

@@ -19,7 +19,7 @@ from toolchain.catalog import toolchains
 from toolchain.catalog.backends import sdks
 from toolchain.catalog.backends.description import Sdk, release_of
 from toolchain.catalog.metrics import METRICS, metric_named
-from toolchain.catalog.tasks import PACKAGES
+from toolchain.catalog.tasks import DETECTION, PACKAGES, SPEECH
 from toolchain.recipe.fields import (
     REFERENCE,
     Duration,
@@ -31,7 +31,7 @@ from toolchain.recipe.fields import (
     WrongAt,
     one_or_many,
 )
-from toolchain.recipe.loaders import HUB_LOADER_ARGS, LOADER_ARGS
+from toolchain.recipe.loaders import HUB_LOADER_ARGS, LOADER_ARGS, TOKENIZER
 from toolchain.recipe.model import CallSection, Model
 from toolchain.recipe.source import Source, Url
 from toolchain.recipe.spelling import unknown
@@ -181,19 +181,27 @@ class Recipe(Section):
 
     @property
     def full_toolchain(self) -> Toolchain:
-        """With the packages that a Hub model's task brings."""
-        if not self.model.hub:
-            return self.toolchain
-        own = self.toolchain.packages
+        """With the packages that the task brings."""
+        task, own = self.model.described_task, self.toolchain.packages
+        brought = [*(PACKAGES if self.tokenizer_role else ()), *task.packages]
+        brought += task.hub_packages if self.model.hub else ()
         named = {canonicalize_name(Requirement(text).name) for text in own}
-        added = [f"{name}=={version}" for name, version in PACKAGES.items() if name not in named]
+        added = [it for it in brought if Requirement(it).name not in named]
         return self.toolchain.model_copy(update={"packages": [*own, *added]})
+
+    @property
+    def tokenizer_role(self) -> str | None:
+        """The source that has the files of the tokenizer or the processor."""
+        if self.model.hub:
+            return "hub"
+        needs_one = self.data.loader in HUB_LOADER_ARGS.keys() - LOADER_ARGS.keys()
+        return f"data.{TOKENIZER}" if needs_one and TOKENIZER in self.data.files else None
 
     @property
     def evaluation_count(self) -> int:
         if self.data.evaluation is not None:
             return self.data.evaluation
-        return _SAMPLES_OF_MANY_TOKENS if self.model.described_task.methods else _SAMPLES
+        return _SAMPLES_OF_MANY_TOKENS if self.model.described_task.gives_text else _SAMPLES
 
     def gates_for(self, target: str) -> Gates:
         own = self.targets[target].gates.model_dump(exclude_none=True)
@@ -242,12 +250,13 @@ class Recipe(Section):
             if (file := self.file_name(name, soc).lower()) in files:
                 raise WrongAt(f"two targets would write {file}; rename one", "targets", name)
             files.add(file)
+        self._check_loader()
         self._check_task()
-        takes_bytes = self.data.loader == "image-folder" and self.data.args.get("pixels") == "uint8"
+        takes_bytes = self.data.loader in LOADER_ARGS and self.data.args.get("pixels") == "uint8"
         if takes_bytes and self.model.driver:
             message = "a driver decides what each method gets; normalize in the model instead"
             raise WrongAt(message, "data", "args", "pixels")
-        for name in self.targets:
+        for name in () if self.model.awaits_its_layout else self.targets:
             self._check_sizes(name)
         return self
 
@@ -269,21 +278,35 @@ class Recipe(Section):
             f"{sdk.name}_runtime",
         )
 
-    def _check_task(self) -> None:
-        task, loader = self.model.hub_task, self.data.loader
-        if loader in HUB_LOADER_ARGS and (
-            task.loader != loader if task else loader not in LOADER_ARGS
-        ):
-            why = f"this task takes `{task.loader}`" if task else "this loader needs `model.hub`"
+    def _check_loader(self) -> None:
+        task, loader = self.model.described_task, self.data.loader
+        needs_a_tokenizer = loader in HUB_LOADER_ARGS.keys() - LOADER_ARGS.keys()
+        why = None
+        if needs_a_tokenizer and not (self.tokenizer_role and task.name):
+            why = f"this loader needs `model.hub`, or `model.task` and `data.files.{TOKENIZER}`"
+        elif loader == "detection" and task.name != DETECTION:
+            why = f"this loader needs the task {DETECTION}, under `model.task`"
+        elif (self.model.hub or needs_a_tokenizer) and loader in HUB_LOADER_ARGS.keys() - {
+            task.loader
+        }:
+            why = f"this task takes `{task.loader}`"
+        if why:
             raise WrongAt(f"{why}; or name a loader of your own", "data", "loader")
+
+    def _check_task(self) -> None:
+        task = self.model.described_task
+        misplaced = {
+            "max_kl": not task.gives_text and f"the tasks that write tokens, and {SPEECH}",
+            "min_agreement": task.name != DETECTION and f"the task {DETECTION}",
+        }
         for name, target in self.targets.items():
-            if task and task.methods and not target.described.kv_cache:
+            if task.methods and not (target.described.kv_cache or self.model.awaits_its_layout):
                 message = f"{task.name} does not work on {target.backend} yet; use xnnpack"
                 raise WrongAt(message, "targets", name, "backend")
-            if self.gates_for(name).max_kl is not None and not (task and task.methods):
-                key = ("targets", name) if target.gates.max_kl is not None else ()
-                message = "this gate is for the tasks that write tokens; use `min_sqnr_db`"
-                raise WrongAt(message, *key, "gates", "max_kl")
+            for gate, use in misplaced.items():
+                if use and getattr(self.gates_for(name), gate) is not None:
+                    key = ("targets", name) if getattr(target.gates, gate) is not None else ()
+                    raise WrongAt(f"this gate is for {use}; use `min_sqnr_db`", *key, "gates", gate)
             is_an_error_rate = not metric_named(self.data.metric).higher_is_better
             if is_an_error_rate and self.gates_for(name).min_metric is not None:
                 message = "less of this is better, so `min_metric` says nothing; gate its drop"

@@ -55,11 +55,13 @@ class Gates(Section):
     min_sqnr_db: float | None = None
     """Of the worst output, against the float model."""
     max_metric_drop: Annotated[float, Field(ge=0)] | None = None
-    """In points of top-1 or mIoU, or in the units of `data.metric`."""
+    """In points of the task's metric, such as top-1 or mAP, or in the units of `data.metric`."""
     min_metric: float | None = None
-    """The file's own top-1, mIoU or `data.metric`."""
+    """The file's own value of that metric."""
     max_regret: Annotated[float, Field(ge=0)] | None = None
     """In points: float's probability for its own class, less that for the file's."""
+    min_agreement: Annotated[float, Field(ge=0, le=100)] | None = None
+    """Of a detector: its AP50 against the detections that the float model is sure of."""
     min_cosine: Annotated[float, Field(ge=-1, le=1)] | None = None
     """The mean cosine between the file's output and float's, for the worst output."""
     max_kl: Annotated[float, Field(ge=0)] | None = None
@@ -78,6 +80,7 @@ class Gates(Section):
             "max_metric_drop",
             "min_metric",
             "max_regret",
+            "min_agreement",
             "min_cosine",
             "max_kl",
         )

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from toolchain.worker.data.detection import Detection
 from toolchain.worker.data.image_folder import ImageFolder
 from toolchain.worker.data.tensors import Tensors
 from toolchain.worker.data.voc import VocSegmentation
@@ -10,5 +11,6 @@ from toolchain.worker.data.voc import VocSegmentation
 LOADERS: dict[str, Callable[..., Any]] = {
     "image-folder": ImageFolder,
     "voc-segmentation": VocSegmentation,
+    "detection": Detection,
     "tensors": Tensors,
 }

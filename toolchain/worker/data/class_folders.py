@@ -1,4 +1,4 @@
-"""Finds the class of a Hub model that a folder is named after."""
+"""Finds the class that a folder is named after, where the model names its classes."""
 
 import re
 import unicodedata
@@ -27,7 +27,7 @@ class ClassFolders:
             for form in (name, *name.split(",")):
                 rank = int(form != name)
                 self._matches[rank][_words(form)].add(index)
-                self._matches[2 + rank][_letters(form)].add(index)
+                self._matches[2 + rank][letters_of(form)].add(index)
         # ImageNet's classes are in the order of their WordNet ids, which its folders are named by.
         is_imagenet = len(names) == _IMAGENET_CLASSES and self._names[0].startswith("tench")
         is_whole = len(folders) == len(names) and all(map(_WORDNET_ID.fullmatch, folders))
@@ -55,7 +55,7 @@ class ClassFolders:
     def _named(self, folder: str) -> set[int]:
         if folder.startswith("#"):
             return set()
-        keys = 2 * [_words(folder)] + 2 * [_letters(folder)]
+        keys = 2 * [_words(folder)] + 2 * [letters_of(folder)]
         found = (it.get(key) for it, key in zip(self._matches, keys, strict=True) if key)
         return next(filter(None, found), set())
 
@@ -72,6 +72,6 @@ def _words(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).replace("_", " ").split())
 
 
-def _letters(name: str) -> str:
+def letters_of(name: str) -> str:
     """Without case, and without what people drop or replace in a folder's name."""
     return re.sub(r"""[ ,.'\u2019"/:()-]""", "", _words(name).casefold())

@@ -4,11 +4,14 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
+from pathlib import Path
 
 from toolchain.worker.core.errors import InputError
+from toolchain.worker.data.listing import find_labels
+from toolchain.worker.data.records import numbered_lines
 
 # A mark before exactly three digits may separate thousands.
-_INDEX = re.compile(r"#?(\d{1,9})([.,](?!000$)0+)?")
+_INDEX = re.compile(r"#?\+?(\d{1,9})([.,](?!000$)0+)?")
 _NAMES_SHOWN = 10
 
 
@@ -16,16 +19,23 @@ class ClassNames:
     def __init__(self, names: Mapping[int, str]) -> None:
         self._names = {index: str(name) for index, name in sorted(names.items())}
         self._by_name: dict[str, list[int]] = defaultdict(list)
+        self._by_synonym: dict[str, list[int]] = defaultdict(list)
         for index, name in self._names.items():
             self._by_name[_folded(name)].append(index)
+            for synonym in name.split(","):  # as ImageNet has them
+                self._by_synonym[_folded(synonym.replace("_", " "))].append(index)
 
     def in_order(self) -> list[str]:
         return [self._names.get(index, str(index)) for index in range(len(self._names))]
 
     def index(self, label: str, where: str) -> int:
-        named = self._by_name.get(_folded(label), [])
+        named = self._by_name.get(_folded(label)) or self._by_synonym.get(
+            _folded(label.replace("_", " ")), []
+        )
         meanings = {it for it in named if self._names[it] == label} or set(named)
-        if (number := _INDEX.fullmatch(label.strip())) and int(number[1]) in self._names:
+        if (number := _INDEX.fullmatch(_without_exponent(label.strip()))) and int(
+            number[1]
+        ) in self._names:
             meanings.add(int(number[1]))
             # A spreadsheet may have written the name 1 as 1.0.
             if not label.strip().startswith("#"):
@@ -46,6 +56,28 @@ class ClassNames:
     def _listed(self, indexes: list[int], separator: str) -> str:
         shown = [f"{self._names[it]!r} (index {it})" for it in indexes[:_NAMES_SHOWN]]
         return separator.join([*shown, "..."] if len(indexes) > _NAMES_SHOWN else shown)
+
+
+def _without_exponent(label: str) -> str:
+    """numpy's `savetxt` writes 281 as 2.810000000000000000e+02."""
+    return f"{float(label):.1f}" if re.fullmatch(r"\d\.\d{4,}e\+0\d", label) else label
+
+
+def listed_classes(root: Path, classes: str | Path | None) -> list[str] | None:
+    """From the file that `data.args.classes` names."""
+    if classes is None:
+        return None
+    file = find_labels(root, classes, (".txt", ".names"), "classes")
+    lines = [(at, name.strip()) for at, name in numbered_lines(file, "UTF-8")]
+    named = [at for at, name in lines if name]
+    if not named:
+        raise InputError(f"{file.id}: the file is empty. Write one class on each line.")
+    if blank := [at for at, name in lines if not name and named[0] < at < named[-1]]:
+        raise InputError(
+            f"{file.id}, line {blank[0]}: a blank line may or may not stand for a class. Remove "
+            "it, or write a name such as N/A."
+        )
+    return [name for _, name in lines if name]
 
 
 def _folded(name: str) -> str:

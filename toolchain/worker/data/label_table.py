@@ -6,6 +6,7 @@ from itertools import islice, pairwise
 from typing import NamedTuple
 
 from toolchain.worker.core.errors import InputError
+from toolchain.worker.data.class_names import ClassNames
 from toolchain.worker.data.images import SUFFIXES
 from toolchain.worker.data.listing import File
 from toolchain.worker.data.records import DELIMITERS, Table, numbered_lines, width_of
@@ -23,7 +24,7 @@ class Row(NamedTuple):
     label: int
 
 
-def read_rows(file: File) -> list[Row]:
+def read_rows(file: File, classes: ClassNames | None = None) -> list[Row]:
     """The data rows. Whatever stands above the first of them is a title or the header."""
     lines = numbered_lines(file)
     readings = (Table(file.id, lines, it, is_strict=False) for it in (*DELIMITERS, " "))
@@ -53,7 +54,11 @@ def read_rows(file: File) -> list[Row]:
         )
     width = max(width_of(header if named else first), file_at + 1, columns[0] + 1)
     body = table.body(header, rows[start:], width)
-    return [Row(line, it[file_at], _index(file, line, it[columns[0]])) for line, it in body]
+    index = classes.index if classes else plain_index
+    return [
+        Row(line, it[file_at], index(it[columns[0]], f"{file.id}, line {line}"))
+        for line, it in body
+    ]
 
 
 def _likenesses(table: Table) -> list[int]:
@@ -79,13 +84,14 @@ def _is_image(cell: str) -> bool:
     return cell.lower().endswith(SUFFIXES)
 
 
-def _index(file: File, line: int, value: str) -> int:
+def plain_index(value: str, where: str) -> int:
     if _NUMBER.fullmatch(value):
         number = Decimal(value.replace(",", "."))
         # A spreadsheet's 1.2E+03 has lost digits; 1.200E+03 has not.
         if number == int(number) and int(number.as_tuple().exponent) <= 0:
             return int(number)
     raise InputError(
-        f"{file.id}, line {line}: the label {value!r} is not a class index. Write the class's "
-        "position in the model's output as a plain whole number from 0, or remove the row."
+        f"{where}: the label {value!r} is not a class index. Write the class's "
+        "position in the model's output as a plain whole number from 0, or list the names "
+        "in a file under data.args.classes."
     )

@@ -10,6 +10,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Generic, TypeVar
 
 from toolchain.worker.core.errors import InputError
+from toolchain.worker.data.class_names import ClassNames
 from toolchain.worker.data.images import SUFFIXES
 from toolchain.worker.data.label_table import read_rows
 from toolchain.worker.data.listing import File, find_files, find_labels
@@ -76,11 +77,13 @@ class Labels(Generic[_Label]):
         return found
 
 
-def labels_from_file(root: Path, name: str | Path, images: list[File]) -> dict[str, int]:
+def labels_from_file(
+    root: Path, name: str | Path, images: list[File], classes: ClassNames | None = None
+) -> dict[str, int]:
     """The label of every image, by its id."""
     table, selected = find_labels(root, name, (".csv", ".tsv")), {image.id for image in images}
     labels = Labels[int](root, SUFFIXES, images, "image", "label")
-    for row in read_rows(table):
+    for row in read_rows(table, classes):
         known = labels.find(table, row.file, selected)
         if (found := [it for it in known if it in selected]) or not known:
             labels.add(table, *row, found)

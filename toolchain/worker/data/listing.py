@@ -12,6 +12,7 @@ from typing import NamedTuple
 from toolchain.worker.core.errors import InputError, RecipeMismatch
 from toolchain.worker.data.patterns import Pattern
 
+NO_LABELS = "none"  # as `data.args.labels`
 _JUNK = frozenset({"__macosx", "thumbs.db", "@eadir", "$recycle.bin", "system volume information"})
 
 
@@ -117,7 +118,9 @@ def _check_link(link: File) -> None:
         ) from error
 
 
-def find_labels(root: Path, labels: str | Path, suffixes: tuple[str, ...]) -> File:
+def find_labels(
+    root: Path, labels: str | Path, suffixes: tuple[str, ...], key: str = "labels"
+) -> File:
     """The file that a recipe names. If there is none, those with these suffixes are suggested."""
     if isinstance(labels, Path):
         return File(portable(labels.name), str(labels))
@@ -126,6 +129,6 @@ def find_labels(root: Path, labels: str | Path, suffixes: tuple[str, ...]) -> Fi
         return File(portable(name), str(root / name))
     tables = [file.id for file in find_files(File("", str(root)), suffixes)]
     raise RecipeMismatch(
-        f"data.args.labels: the data has no file {labels!r}. Give its path from the data root "
-        f"(tables there: {', '.join(tables[:5]) or 'none'})."
+        f"data.args.{key}: the data has no file {labels!r}. Give its path from the data root "
+        f"(such files there: {', '.join(tables[:5]) or 'none'})."
     )

@@ -1,11 +1,12 @@
 """Reads lines of text and tables, as people and spreadsheets save them."""
 
+import ast
 import csv
 import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from toolchain.worker.core.errors import InputError
 from toolchain.worker.data.listing import File
@@ -13,6 +14,7 @@ from toolchain.worker.data.listing import File
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl")
 DELIMITERS = (",", ";", "\t", "|")
 _HEADER_WITHIN_LINES = 20
+_ITEM = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d++"""
 _Row = tuple[int, list[str]]  # the line that it starts on, and its cells
 
 
@@ -86,7 +88,7 @@ class Table(NamedTuple):
         )
 
 
-def numbered_lines(file: File, save_as: str = "CSV UTF-8") -> list[tuple[int, str]]:
+def read_text(file: File, save_as: str) -> str:
     """`save_as` is what the program that wrote the file calls UTF-8."""
     advice = f'Save the file as "{save_as}".'
     try:
@@ -96,6 +98,11 @@ def numbered_lines(file: File, save_as: str = "CSV UTF-8") -> list[tuple[int, st
         raise InputError(f"{file.id}, line {line}: byte {byte:#x} is not UTF-8. {advice}") from None
     if "\0" in text:
         raise InputError(f"{file.id} has a zero byte, as UTF-16 and binary files do. {advice}")
+    return text.removeprefix("\ufeff")
+
+
+def numbered_lines(file: File, save_as: str = "CSV UTF-8") -> list[tuple[int, str]]:
+    text = read_text(file, save_as)
     # Not splitlines(), which also breaks at characters that a text may hold. Files that were
     # joined into one keep a byte order mark at each seam.
     return [(at, line.removeprefix("\ufeff")) for at, line in enumerate(text.split("\n"), 1)]
@@ -123,6 +130,26 @@ def header_delimiter(line: str, columns: Sequence[Column]) -> str | None:
         if all(names & set(map(plain_name, it.names)) for it in columns if it.is_required):
             return delimiter
     return None
+
+
+def as_a_value(cell: str) -> Any:
+    """A list or a mapping, as JSON, Python or numpy prints it. Anything else stays text."""
+    if cell.lstrip()[:1] not in ("[", "{"):
+        return cell
+    with suppress(ValueError, RecursionError):
+        return json.loads(cell)
+    # numpy leaves out the commas, and Python would then join neighbouring strings.
+    if re.fullmatch(rf"\[\s*+(?:(?:{_ITEM})\s*+)*+\]", cell.strip()):
+        cell = f"[{','.join(re.findall(_ITEM, cell))}]"
+    with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return ast.literal_eval(
+            re.sub(r"array\((\[.*?\])(?:,\s*dtype=\w+)?\)", r"\1", cell.strip(), flags=re.DOTALL)
+        )
+    return cell
+
+
+def as_a_list(cell: str) -> list[str] | None:
+    return [*map(str, it)] if isinstance(it := as_a_value(cell), list) else None
 
 
 def plain_name(name: str) -> str:

@@ -70,6 +70,9 @@ class Samples:
             raise InputError("the dataset's `app_labels` has to be a list, in the model's order")
         return None if names is None else [str(name) for name in names]
 
+    def class_ids(self) -> list[int] | None:
+        return getattr(self._dataset, "ids_of_the_labels", None)
+
     def load(self, index: int) -> Loaded:
         self._context.messenger.sample(self.id_of(index))
         seed_everything(self._seed, f"sample {index}")

@@ -47,19 +47,19 @@ class Transform:
         }
 
     def __call__(self, image: Image.Image) -> torch.Tensor:
-        pixels = torch.from_numpy(np.array(self._fit(image))).permute(2, 0, 1).contiguous()
+        pixels = torch.from_numpy(np.array(self.fitted(image))).permute(2, 0, 1).contiguous()
         return pixels.to(torch.float32).div_(255).sub_(self._mean).div_(self._std).unsqueeze(0)
 
     def as_bytes(self, image: Image.Image) -> torch.Tensor:
         """1 x height x width x 3, and not normalized."""
-        return torch.from_numpy(np.array(self._fit(image))).unsqueeze(0)
+        return torch.from_numpy(np.array(self.fitted(image))).unsqueeze(0)
 
     def normalization(self) -> Normalization:
         mean, std = self.described["mean"], self.described["std"]
         offset = [-centre / spread for centre, spread in zip(mean, std, strict=True)]
         return Normalization(scale=[1 / 255 / it for it in std], offset=offset)
 
-    def _fit(self, image: Image.Image) -> Image.Image:
+    def fitted(self, image: Image.Image) -> Image.Image:
         if self._resize is None:
             return image.resize((self.width, self.height), self._filter)
         width, height = (self._resize * side // min(image.size) for side in image.size)

@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 
 from toolchain.worker.core.errors import InputError
+from toolchain.worker.data.class_names import listed_classes
 from toolchain.worker.data.images import decode, read_rgb
 from toolchain.worker.data.listing import File
 from toolchain.worker.data.transform import Normalize, Transform
@@ -18,10 +19,17 @@ class VocSegmentation:
     """Photos and class masks in the layout of Pascal VOC."""
 
     def __init__(
-        self, root: Path, *, size: Sequence[int], normalize: Normalize, split: str = "val"
+        self,
+        root: Path,
+        *,
+        size: Sequence[int],
+        normalize: Normalize,
+        split: str = "val",
+        classes: str | Path | None = None,
     ) -> None:
         self._transform = Transform(size, normalize)
         self.app_preprocessing = self._transform.described
+        self.app_labels = listed_classes(root, classes)
         self._samples = find_split(root, split)
 
     def __len__(self) -> int:

@@ -10,7 +10,7 @@ from toolchain.worker.core.calls import Call
 from toolchain.worker.core.errors import InputError
 from toolchain.worker.core.trees import filled
 from toolchain.worker.driving.app import Driving
-from toolchain.worker.driving.runs import Scripted, judged_answers
+from toolchain.worker.driving.runs import Scripted, judged_answers, outline_of
 from toolchain.worker.driving.shapes import for_the_target, is_listed, misfit
 from toolchain.worker.process.context import Context
 from toolchain.worker.runners import Runner
@@ -41,8 +41,7 @@ class Performer:
         self, answers: Sequence[Any], runner: Runner | None, sample: Scripted, shows: bool = False
     ) -> dict[str, Any]:
         """Without a runner, there is a result only if the driver makes the recorded calls."""
-        judged = [[call.method, run.tag] for run in sample.runs for call in run.calls[run.lead :]]
-        performed: dict[str, Any] = {"judged": judged, "answers": answers}
+        performed = outline_of(sample.runs, self._traced) | {"answers": answers}
         if not all(is_listed(it, self._traced) for it in sample.as_driven):
             return performed
         if not self._driving:

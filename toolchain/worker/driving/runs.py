@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -18,6 +18,7 @@ from toolchain.worker.core.errors import RecipeMismatch
 from toolchain.worker.core.trees import load_tree, save_tree
 from toolchain.worker.data.samples import Loaded, Samples
 from toolchain.worker.driving.shapes import at_size, for_the_target, misfit
+from toolchain.worker.models.task import PLAINLY, mask_in
 from toolchain.worker.process.context import Context
 from toolchain.worker.runners import Runner
 
@@ -29,6 +30,16 @@ def judged_answers(runner: Runner, runs: Sequence[Run]) -> Iterator[list[torch.T
             answer = runner.answer(call)
             if position >= run.lead:
                 yield answer
+
+
+def outline_of(runs: Sequence[Run], traced: Traced) -> dict[str, Any]:
+    """All that is needed to read the answers to the judged calls."""
+    calls = [(call, run.tag) for run in runs for call in run.calls[run.lead :]]
+    read = traced.get("read", PLAINLY)
+    outline: dict[str, Any] = {"judged": [[call.method, tag] for call, tag in calls]}
+    if read["mask"] is not None:
+        outline["masks"] = [mask_in(call.inputs, read) for call, _ in calls]
+    return outline
 
 
 def up_to_first(method: str, calls: list[Call]) -> list[Call]:

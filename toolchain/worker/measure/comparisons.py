@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from statistics import median, mode
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from toolchain.protocol.results import Closeness, Comparison, ReferenceResult
 from toolchain.worker.measure.closeness import SQNR_LIMIT, Tally
@@ -11,6 +11,7 @@ from toolchain.worker.measure.rarity import Usual
 from toolchain.worker.measure.readings import budget_of
 from toolchain.worker.measure.views import View
 from toolchain.worker.metrics.base import Metric
+from toolchain.worker.metrics.boxes import Agreement
 from toolchain.worker.metrics.regret import Regret, regret_of
 from toolchain.worker.metrics.totals import Score, Totals
 
@@ -33,6 +34,8 @@ class Scored(NamedTuple):
     driven_db: float | None = None
     classes: int | None = None
     lacks_a_result: bool = False
+    agreement: Any = None  # what that metric observed of a detector
+    strays: int = 0  # the confident detections that only this form or the module has
 
 
 class _Output(NamedTuple):
@@ -52,6 +55,7 @@ class Comparisons:
         self._least: dict[Pair, list[float]] = {}
         self._outputs: dict[Pair, dict[str, _Output]] = {}
         self._scored: dict[Form, list[Scored]] = {}
+        self._totals: dict[tuple[Form, int], Totals] = {}
 
     def add(
         self, views: Mapping[Form, dict[str, View]], scored: Mapping[Form, Scored]
@@ -88,7 +92,10 @@ class Comparisons:
                         output.peaks.add(*tensors)
 
     def totals(self, form: Form, most: int | None = None) -> Totals:
-        return Totals(self._metrics, [it.score for it in self._scored[form][:most]], self._chosen)
+        rows = [it.score for it in self._scored[form][:most]]
+        if (key := (form, len(rows))) not in self._totals:
+            self._totals[key] = Totals(self._metrics, rows, self._chosen)
+        return self._totals[key]
 
     @property
     def classes(self) -> int | None:
@@ -123,6 +130,13 @@ class Comparisons:
             result["is_of_classes"] = bool(self.classes)
             if interval := regret.interval(seen):
                 result["regret_interval"] = interval
+        if photos := [it.agreement for it in against_the_module if it.agreement]:
+            seen = (agreement := Agreement()).gathered(photos)
+            if seen.boxes:
+                result["agreement"] = round(agreement.result(seen), 4)
+                result["detections"] = seen.boxes
+            if interval := agreement.interval(seen):
+                result["agreement_interval"] = interval
         if driven := [it.driven_db for it in against_the_module if it.driven_db is not None]:
             result["driven_db"] = round(median(driven), 2)
         return result

@@ -11,6 +11,7 @@ from toolchain.worker.graph.program import Methods
 from toolchain.worker.measure.parts import parts_by_origin, parts_by_value
 from toolchain.worker.measure.scales import Scales, profile_of
 from toolchain.worker.measure.views import Views
+from toolchain.worker.models.task import PLAINLY
 
 
 def parts_of(
@@ -22,7 +23,8 @@ def parts_of(
         for name, origins in origins_of(program, onednn).items()
     }
     views, scales, shapes = Views(methods, traced), dict[str, Scales](), {}
-    for performed in samples:
+    has_padding = traced.get("read", PLAINLY)["mask"] is not None  # so the shapes differ
+    for performed in () if has_padding else samples:
         for name, view in views.of(performed).items():
             for tensor in view.tensors if view.kind.name == "values" and not view.run else ():
                 scales.setdefault(name, Scales()).add(profile_of(tensor))

@@ -1,15 +1,19 @@
 """How a model's answers are read where no task says so, and the budget that follows for each."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any, TypedDict
 
 import torch
 
-from toolchain.catalog.budgets import GATES_OF, Reading
+from toolchain.catalog.budgets import FEWEST_DETECTIONS, GATES_OF, Reading
+from toolchain.catalog.tasks import task_named
+from toolchain.protocol.jobs import Model
 from toolchain.protocol.signatures import FEW_SAMPLES, LATER
-from toolchain.worker.measure.views import View
+from toolchain.worker.measure.views import View, Views
 from toolchain.worker.metrics.regret import are_chances, by_class
+from toolchain.worker.models.boxes import SURE
+from toolchain.worker.models.task import Task
 
 _MANY = 16  # numbers; fewer may as well be coordinates
 _FITTING_LABELS = 0.3  # as a share, which also has to be well above chance
@@ -28,6 +32,20 @@ class Look(TypedDict):
     choice: int
     confidence: float
     agreement: float | None  # with the label
+
+
+def reading_for(
+    model: Model, task: Task, views: Views, answers: Iterable[Mapping[str, Any]], is_driven: bool
+) -> Reading:
+    """Takes the float model's answers."""
+    stated = task_named(model["task"], task.about.layout).reading
+    if is_driven and stated in (None, "detections", "frames"):
+        return "values"  # its calls do not show what the driver makes of them
+    if stated == "detections":
+        found = (task.detections(next(views.calls(it))[1], ()) for it in answers)
+        sure = sum(len(it.at_least(SURE).scores) for it in found if it)
+        return stated if sure >= FEWEST_DETECTIONS else "values"
+    return stated or reading_of([look_of(views.of(it), it["label"]) for it in answers])
 
 
 def class_label(label: Any) -> torch.Tensor | None:
@@ -91,9 +109,11 @@ def budget_of(view: View, reading: Reading) -> tuple[str, ...]:
     if view.run not in ("", LATER) or not view.tensors[0].is_floating_point():
         return ()
     if view.kind.name == "logits" or reading == "tokens":
-        return GATES_OF["tokens"] if view.kind.name == "logits" else ()
+        return GATES_OF[reading] if view.kind.name == "logits" else ()
     if view.kind.name not in ("values", "probabilities"):
         return ()
-    if view.is_first and view.part_of and reading in ("classes", "embedding"):
+    if view.is_first and view.part_of and reading in ("classes", "detections", "embedding"):
         return ()
+    if view.is_first and reading == "classes" and view.tensors[0].numel() == 1:
+        reading = "classes or values"  # regret would see only the sign of a reranker's score
     return GATES_OF[reading if view.is_first and not view.part_of else "values"]

@@ -1,6 +1,7 @@
 """What is judged by itself: each output, each of its parts, and each slice that a recipe names."""
 
 from collections.abc import Iterator, Mapping
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +16,7 @@ from toolchain.worker.graph.ranked_rows import ranked_rows
 from toolchain.worker.measure.parts import cut_out, is_the_slice
 from toolchain.worker.measure.reordering import in_the_order_of
 from toolchain.worker.measure.slices import slices_of
+from toolchain.worker.models.task import PLAINLY, without_padding
 
 
 class View(NamedTuple):
@@ -22,7 +24,7 @@ class View(NamedTuple):
     tensors: list[torch.Tensor]  # one for each of a sample's calls
     run: str = ""  # the tag of a run other than the sample's own
     part_of: str | None = None
-    is_first: bool = False  # of the model's outputs, or a part of that
+    is_first: bool = False  # among the outputs that the task reads, or a part of such a one
 
 
 class Views:
@@ -34,6 +36,7 @@ class Views:
         slices: Mapping[str, Slice] | None = None,
     ) -> None:
         self._parts, self._slices = parts or {}, slices or {}
+        self._read = traced.get("read", PLAINLY)
         self._names = {
             method: [qualified(method, name) for name in program.outputs]
             for method, program in methods.items()
@@ -52,6 +55,9 @@ class Views:
             for size in sizes
             for name in methods[sized_name(method, size)].outputs
         }
+        self._first = [*self.kinds][: self._read["outputs"]]
+        if self._read["are_logits"]:
+            self.kinds |= {it: OutputKind("logits") for it in self.kinds if self._is_first(it)}
 
     def calls(self, performed: Mapping[str, Any]) -> Iterator[tuple[str, Outputs]]:
         """Each judged call's tag and outputs."""
@@ -74,9 +80,11 @@ class Views:
 
     def of(self, performed: Mapping[str, Any]) -> dict[str, View]:
         views: dict[str, View] = {}
-        for tag, outputs in self.calls(performed):
+        masks = performed.get("masks") or repeat(None)
+        for (tag, outputs), mask in zip(self.calls(performed), masks, strict=False):
             for name, tensor in outputs.items():
-                view = View(self.kinds[name], [], tag, is_first=self._is_like(name, None))
+                view = View(self.kinds[name], [], tag, is_first=self._is_first(name))
+                tensor = without_padding(tensor, mask if view.is_first else None)
                 views.setdefault(f"{name}[{tag}]" if tag else name, view).tensors.append(tensor)
         own = {name: view for name, view in views.items() if not view.run}
         for output, view in own.items():
@@ -86,6 +94,9 @@ class Views:
                 # This names the outputs that there are.
                 slices_of({key: it.tensors[0] for key, it in own.items()}, {name: piece})
         return views
+
+    def _is_first(self, output: str) -> bool:
+        return any(self._is_like(output, it) for it in self._first)
 
     def _is_like(self, output: str, other: str | None) -> bool:
         """Whatever their methods' sizes. None stands for the first output."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy
 
+from toolchain.worker.core.calls import Inputs
 from toolchain.worker.core.errors import InputError
 from toolchain.worker.core.trees import leaves, named_tensors
 from toolchain.worker.metrics import intervals
@@ -22,6 +23,7 @@ class Answer(NamedTuple):
     label: Any
     by_float: Any  # the float model's result
     task: Task
+    inputs: Inputs = ()
 
 
 class Unfit(Exception):

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy
 
@@ -26,10 +26,17 @@ def of_a_drop_in_a_share(lost: int, gained: int, count: int) -> list[float]:
 
 def by_resampling(figure: Callable[[numpy.ndarray], float], count: int) -> list[float] | None:
     """`figure` takes the numbers of some samples. None for a single sample."""
-    if count < 2:
-        return None
+    return of_figures(map(figure, resamplings(count))) if count > 1 else None
+
+
+def resamplings(count: int) -> numpy.ndarray:
+    """Each row has the numbers of as many samples, of which some repeat."""
     drawn = numpy.array(random.Random(0).choices(range(count), k=_RESAMPLINGS * count))
-    figures = [it for it in map(figure, drawn.reshape(-1, count)) if math.isfinite(it)]
+    return drawn.reshape(-1, count)
+
+
+def of_figures(each: Iterable[float]) -> list[float] | None:
+    figures = [it for it in each if math.isfinite(it)]
     return _rounded(*numpy.quantile(figures, [0.025, 0.975])) if figures else None
 
 

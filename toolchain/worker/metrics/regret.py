@@ -10,6 +10,7 @@ import torch
 
 from toolchain.worker.core.trees import named_tensors
 from toolchain.worker.metrics.base import Answer, Ratio
+from toolchain.worker.models.task import without_padding
 
 _WIDEST_LEAD = 40  # of the best logit over the median; places in pixels lie farther apart
 
@@ -26,10 +27,14 @@ def classes_in(result: Any, is_a_classifier: bool | None) -> int | None:
 
 class Regret(Ratio):
     def observe(self, answer: Answer) -> Any:
-        """The sum in points over a result's first tensor, and the number of choices in it."""
-        results = answer.by_float, answer.result
-        wanted, got = (next(iter(named_tensors(it).values()), None) for it in results)
-        return None if wanted is None or got is None else regret_of(wanted, got)
+        """The sum in points over the outputs that the task reads, and the number of choices."""
+        read, mask = answer.task.read, answer.task.mask_in(answer.inputs)
+        wanted, got = (
+            [without_padding(it, mask) for it in [*named_tensors(each).values()][: read["outputs"]]]
+            for each in (answer.by_float, answer.result)
+        )
+        found = [*filter(None, map(regret_of, wanted, got))]
+        return [*map(sum, zip(*found, strict=True))] or None
 
 
 def regret_of(wanted: torch.Tensor, got: torch.Tensor) -> list[float] | None:

@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 VOCABULARIES = ("tokenizer.json", "vocab.*", "*.model")
 # Where the others name no class, transformers picks one by config.json.
@@ -39,9 +40,24 @@ def assets_of(repository: Path) -> Iterator[Path]:
                 Path(folder, file.name).write_text(json.dumps(kept, indent=2) + "\n")
                 yield Path(folder, file.name)
         lacks_it = hub.has_a_tokenizer(repository) and not (repository / "tokenizer.json").exists()
-        if lacks_it and (core := getattr(hub.tokenizer(repository), "backend_tokenizer", None)):
+        if lacks_it and (core := _core_of(hub.tokenizer(repository))):
             core.save(str(file := Path(folder, "tokenizer.json")))
             yield file
+
+
+def _core_of(tokenizer: Any) -> Any:
+    """The same in the `tokenizers` library, which apps have. A CTC model's only has to decode."""
+    if not (delimiter := getattr(tokenizer, "word_delimiter_token", None)):
+        return getattr(tokenizer, "backend_tokenizer", None)
+    import tokenizers
+
+    core = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel(tokenizer.get_vocab(), tokenizer.unk_token)
+    )
+    core.normalizer = tokenizers.normalizers.Replace(" ", str(delimiter))
+    core.pre_tokenizer = tokenizers.pre_tokenizers.Split(tokenizers.Regex("."), "isolated")
+    core.decoder = tokenizers.decoders.CTC(tokenizer.pad_token, str(delimiter))
+    return core
 
 
 def _without_places(value: object) -> object:

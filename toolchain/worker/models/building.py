@@ -2,12 +2,10 @@
 
 import inspect
 from dataclasses import dataclass, field, replace
-from pkgutil import resolve_name
 from typing import Any
 
 import torch
 
-from toolchain.catalog.tasks import TASKS, UNSTATED
 from toolchain.protocol.jobs import Method, Model
 from toolchain.protocol.signatures import FORWARD
 from toolchain.worker.core.calls import Inputs
@@ -18,7 +16,7 @@ from toolchain.worker.core.user_code import arguments, find
 from toolchain.worker.core.work_folder import WorkFolder
 from toolchain.worker.models import camera
 from toolchain.worker.models.checkpoints import load_weights
-from toolchain.worker.models.task import Task
+from toolchain.worker.models.task import Task, task_for
 from toolchain.worker.process.system import trim_heap
 
 Bounds = dict[int, list[int | None]]  # by axis; a .pt2 may leave the most open
@@ -112,7 +110,9 @@ def build_model(spec: Model, seed: int, work: WorkFolder) -> Built:
 
 
 def _as_written(spec: Model, seed: int, work: WorkFolder) -> Built:
-    task_of = resolve_name(TASKS.get(spec["task"], UNSTATED).worker)
+    def task_of(model: torch.nn.Module) -> Task:
+        return task_for(model, spec["task"], spec.get("about"), work)
+
     seed_everything(seed, "model")
     if spec["exported"]:
         with (work / spec["exported"]).open("rb") as stream:

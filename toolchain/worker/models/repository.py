@@ -47,6 +47,11 @@ def config(repository: Path) -> Any:
     return transformers.AutoConfig.from_pretrained(repository, **_LOCAL)
 
 
+def config_if_any(repository: Path) -> Any:
+    """The tokenizer of a model of the user's own may come without one."""
+    return config(repository) if (repository / "config.json").is_file() else None
+
+
 def model(repository: Path, auto_class: Any, *, unused: str | None = None, **options: Any) -> Any:
     """`unused` is a part that the task never calls, so the checkpoint may lack it."""
     described = config(repository)
@@ -89,11 +94,14 @@ def has_a_tokenizer(repository: Path) -> bool:
 
 
 def tokenizer(repository: Path) -> Any:
-    config(repository)
+    config_if_any(repository)
     _require_no_own_code(repository, "tokenizer_config.json", "tokenizer_class")
     # transformers would make up a tokenizer that knows no word.
     if not has_a_tokenizer(repository):
-        raise InputError("`model.hub` has no tokenizer. Add its files, such as tokenizer.json.")
+        raise InputError(
+            "`model.hub` or `data.files.tokenizer` has no tokenizer. Name a folder with its files, "
+            "such as tokenizer.json."
+        )
     return transformers.AutoTokenizer.from_pretrained(repository, **_LOCAL)
 
 
@@ -107,7 +115,7 @@ def preprocessor_file(repository: Path) -> str:
 
 
 def preprocessor(repository: Path, auto_class: Any) -> Any:
-    config(repository)
+    config_if_any(repository)
     for key in ("image_processor_type", "feature_extractor_type"):
         _require_no_own_code(repository, "preprocessor_config.json", key)
     return auto_class.from_pretrained(repository, **_LOCAL)

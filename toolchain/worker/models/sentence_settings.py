@@ -35,6 +35,14 @@ class SentenceSettings:
             dimensions=whole.get("truncate_dim"),
         )
 
+    @staticmethod
+    def as_described(steps: dict[str, Any]) -> "SentenceSettings":
+        return SentenceSettings(
+            prompt=steps.get("prompt", ""),
+            lowers_case=steps.get("lower_case", False),
+            most_tokens=steps.get("truncate_to"),
+        )
+
     def cased(self, text: str) -> str:
         return Lowercase().normalize_str(text) if self.lowers_case else text
 

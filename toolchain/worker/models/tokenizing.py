@@ -3,11 +3,14 @@
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from toolchain.worker.core.errors import RecipeMismatch
 from toolchain.worker.models import repository
 from toolchain.worker.models.sentence_settings import SentenceSettings
 
 Texts = tuple[str, ...]  # one text, or a pair
+Offsets = tuple[int, int] | None
 
 # These number their positions from after the padding id, so not all of them are usable.
 POSITIONS_AFTER_PADDING = frozenset({
@@ -18,9 +21,16 @@ POSITIONS_AFTER_PADDING = frozenset({
 
 class Tokenizing:
     def __init__(
-        self, folder: Path, tokens: int, settings: SentenceSettings, *, takes_pairs: bool
+        self,
+        folder: Path,
+        tokens: int,
+        settings: SentenceSettings,
+        *,
+        takes_pairs: bool,
+        truncation: str = "longest_first",
     ) -> None:
-        config = repository.config(folder).get_text_config()
+        config = (it := repository.config_if_any(folder)) and it.get_text_config()
+        self._truncation = truncation
         self._tokenizer, self._settings = repository.tokenizer(folder), settings
         self._tokens, self._takes_pairs = tokens, takes_pairs
         self._kept = min(tokens, settings.most_tokens or tokens)
@@ -49,7 +59,7 @@ class Tokenizing:
         if self._kept < self._tokens:
             stated["truncate_to"] = self._kept
         if self._takes_pairs:
-            stated |= {"pairs": True, "truncation": "longest_first", "inputs": list(self._padding)}
+            stated |= {"pairs": True, "truncation": self._truncation, "inputs": list(self._padding)}
         if "token_type_ids" in self._padding:
             stated["padding_type_id"] = self._padding["token_type_ids"]
         return stated | self._settings.described()
@@ -59,19 +69,54 @@ class Tokenizing:
 
     def padded(self, texts: Texts) -> list[list[int]]:
         """One row for each input of the model."""
-        encoded = self._at_most(self._kept, texts)
-        missing = self._tokens - len(encoded["input_ids"])
-        before, after = (missing, 0) if self._tokenizer.padding_side == "left" else (0, missing)
-        return [[it] * before + encoded[name] + [it] * after for name, it in self._padding.items()]
+        return self._rows(self._at_most(self._kept, texts))
+
+    def located(self, texts: Texts) -> tuple[list[list[int]], list[Offsets]]:
+        """Also the characters that each token of the last text stands for."""
+        if not self._tokenizer.is_fast:
+            raise RecipeMismatch(
+                f"this task needs a tokenizer.json, and transformers cannot make one for "
+                f"{type(self._tokenizer).__name__}. Choose another repository, or write a loader."
+            )
+        encoded = self._at_most(self._kept, texts, return_offsets_mapping=True)
+        tokens = zip(encoded.sequence_ids(), encoded["offset_mapping"], strict=True)
+        offsets = [
+            _stripped(texts[-1], *it) if side == len(texts) - 1 else None for side, it in tokens
+        ]
+        return self._rows(encoded), self._filled(offsets, None)
+
+    def leaves_room(self, first: str) -> bool:
+        """For a second text."""
+        return len(self._tokenizer(first, "a")["input_ids"]) <= self._kept
+
+    def _rows(self, encoded: Any) -> list[list[int]]:
+        return [self._filled(encoded[name], it) for name, it in self._padding.items()]
+
+    def _filled(self, row: list[Any], padding: Any) -> list[Any]:
+        missing = [padding] * (self._tokens - len(row))
+        return missing + row if self._tokenizer.padding_side == "left" else row + missing
 
     def truncates(self, texts: Texts) -> bool:
         return len(self._at_most(self._kept + 1, texts)["input_ids"]) > self._kept
 
-    def _at_most(self, tokens: int, texts: Texts) -> Any:
+    def _at_most(self, tokens: int, texts: Texts, **options: bool) -> Any:
         cased = map(self._settings.cased, (self._settings.prompt + texts[0], *texts[1:]))
         return self._tokenizer(
-            *cased, truncation=True, max_length=tokens, return_attention_mask=True
+            *cased,
+            truncation=self._truncation,
+            max_length=tokens,
+            return_attention_mask=True,
+            **options,
         )
+
+
+def _stripped(text: str, start: int, end: int) -> tuple[int, int]:
+    """Many tokenizers count the space before a word as a part of it."""
+    return end - len(text[start:end].lstrip()), end
+
+
+def as_inputs(rows: list[list[int]]) -> tuple[torch.Tensor, ...]:
+    return tuple(torch.tensor([row], dtype=torch.int64) for row in rows)
 
 
 def padding_id(tokenizer: Any, config: Any) -> int:

@@ -6,14 +6,15 @@ from pkgutil import resolve_name
 from typing import Any
 
 from toolchain.catalog.metrics import METRICS, OF_THE_USER
-from toolchain.catalog.tasks import TASKS, UNSTATED
+from toolchain.catalog.tasks import UNSTATED, task_named
 from toolchain.protocol.jobs import CompareJob, Plan, Sample
 from toolchain.protocol.results import Layer, ReferenceResult, Texts
 from toolchain.worker.backends.base import Backend
-from toolchain.worker.core.calls import Call, signature
+from toolchain.worker.core.calls import Call, Inputs, signature
 from toolchain.worker.core.errors import BackendFault, InputError
 from toolchain.worker.core.trees import load_tree
 from toolchain.worker.core.user_code import find
+from toolchain.worker.data.samples import Loaded
 from toolchain.worker.driving.runs import Evaluation, Scripted, judged_answers
 from toolchain.worker.export import data_dependence
 from toolchain.worker.export.stored import Exported
@@ -23,8 +24,10 @@ from toolchain.worker.measure.comparisons import Form, Scored
 from toolchain.worker.measure.drift import driven_db
 from toolchain.worker.measure.views import View, Views
 from toolchain.worker.metrics.base import Answer, Metric, OfTheUser
+from toolchain.worker.metrics.boxes import Agreement, strays
 from toolchain.worker.metrics.regret import Regret, classes_in
 from toolchain.worker.metrics.totals import score
+from toolchain.worker.models.boxes import Detections
 from toolchain.worker.passes.applying import Quantizing
 from toolchain.worker.process.context import Context
 from toolchain.worker.runners.graph import MethodsRunner
@@ -41,7 +44,7 @@ class Forms:
         self._task = exported.built.task
         self.reference: ReferenceResult = json.loads((context.work / job["reference"]).read_text())
         self._views = Views(methods, script["traced"], self.reference["parts"], job["slices"])
-        self._described = TASKS.get(job["graphs"]["model"]["task"], UNSTATED)
+        self._described = task_named(job["graphs"]["model"]["task"], self._task.about.layout)
         # Without a task the metrics are guesses, which a stated one replaces.
         names = () if job["metric"] and self._described is UNSTATED else self._described.metrics
         self.metrics = {it: self._metric(it) for it in filter(None, (job["metric"], *names))}
@@ -75,19 +78,16 @@ class Forms:
 
     def score(self, share: Sequence[Sample]) -> Iterator[dict[Form, Scored]]:
         for sample, scripted in zip(share, self.evaluation.each(share), strict=True):
-            yield self._scored(self._read(sample), scripted.loaded.label)
+            yield self._scored(self._read(sample), scripted.loaded)
 
-    def _scored(self, performed: dict[Form, Any], label: Any) -> dict[Form, Scored]:
+    def _scored(self, performed: dict[Form, Any], loaded: Loaded) -> dict[Form, Scored]:
         if not all("result" in it for it in performed.values()):
-            is_missed = bool(self._job["metric"]) or label is not None
+            is_missed = bool(self._job["metric"]) or loaded.label is not None
             return dict.fromkeys(performed, Scored(lacks_a_result=is_missed))
-        results = {
-            form: it["result"] if self._has_a_driver else next(self._views.calls(it))[1]
-            for form, it in performed.items()
-        }
+        results = {form: self._result(it) for form, it in performed.items()}
         scored = {}
         for form, result in results.items():
-            answer = Answer(result, label, results["float"], self._task)
+            answer = Answer(result, loaded.label, results["float"], self._task, loaded.inputs)
             scored[form] = own = Scored(score(self.metrics, answer))
             if self._task.token_outputs:  # KL stands for the rest
                 continue
@@ -99,8 +99,22 @@ class Forms:
                 drift = (
                     driven_db(performed["float"], performed[form]) if self._has_a_driver else None
                 )
-                scored[form] = Scored(own.score, Regret().observe(answer), drift)
+                if photo := Agreement().observe(answer):
+                    scored[form] = own._replace(
+                        driven_db=drift, agreement=photo, strays=strays(answer)
+                    )
+                else:
+                    scored[form] = Scored(own.score, Regret().observe(answer), drift)
         return scored
+
+    def _result(self, performed: dict[str, Any]) -> Any:
+        return performed["result"] if self._has_a_driver else next(self._views.calls(performed))[1]
+
+    def detections(self, sample: Sample, inputs: Inputs) -> list[Detections]:
+        """The module's, and those of the last form that has answered."""
+        forms = [*self._read(sample).values()] if self._described.reading == "detections" else []
+        results = (self._result(it) for it in (*forms[:1], *forms[-1:]) if "result" in it)
+        return [*filter(None, (self._task.detections(it, inputs) for it in results))]
 
     def views(self, sample: Sample) -> dict[Form, dict[str, View]]:
         performed = self._read(sample)
@@ -126,15 +140,15 @@ class Forms:
                     )
 
     def texts(self, sample: Sample) -> list[Texts]:
-        if not self._task.token_outputs or "pte" not in self._files:
+        if not self._described.gives_text or "pte" not in self._files:
             return []
         floats, files = (load_tree(self._files[it][sample["index"]]) for it in ("float", "pte"))
-        if floats.keys() - {"label"} != files.keys():  # a device wrote no text of its own
-            return []
+        if floats.keys() - {"label"} != files.keys() or "result" not in files:
+            return []  # a device wrote no text of its own, or no method has the sample's size
         floats, files = (
-            self._task.text_of(it.get("shown", it["result"])) for it in (floats, files)
+            self._task.text_of(it.get("shown", self._result(it))) for it in (floats, files)
         )
-        return [Texts(id=sample["id"], float=str(floats), pte=str(files))]
+        return [] if floats is None else [Texts(id=sample["id"], float=floats, pte=str(files))]
 
     def export_db(self, sample: Sample, scripted: Scripted) -> float:
         """The exported graph, still in float, against the module."""

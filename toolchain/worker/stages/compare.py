@@ -1,6 +1,7 @@
 """Compare the answers of the quantized graph and of the file with the module's."""
 
 import json
+from typing import Literal
 
 from toolchain.protocol.jobs import CompareJob, Plan, Sample
 from toolchain.protocol.results import FAITHFUL_DB, CompareResult, Texts, WorstSample
@@ -32,7 +33,8 @@ def run(job: CompareJob, context: Context) -> CompareResult:
         # One sample may differ by a tie, which two kernels break differently.
         if not faithful or (len(faithful) == 1 and faithful[0] < FAITHFUL_DB):
             faithful.append(forms.export_db(sample, scripted))
-        picture = thumbnail(scripted.loaded.inputs)
+        inputs = scripted.loaded.inputs
+        picture = thumbnail(inputs, forms.detections(sample, inputs))
         result["worst_samples"].append(
             WorstSample(id=sample["id"], sqnr_db=figure, picture=picture)
         )
@@ -43,7 +45,7 @@ def run(job: CompareJob, context: Context) -> CompareResult:
 
 def compared(job: CompareJob, context: Context) -> tuple[CompareResult, Forms, Worst]:
     """The worst samples are the file's, or without one the quantized graph's."""
-    samples, figures, texts = job["samples"], Worst(), list[Texts]()
+    samples, figures, texts = job["samples"], list[tuple[int, float, Sample]](), list[Texts]()
     forms = Forms(job, context)
     drawn, picked = (Comparisons(forms.reference, forms.metrics, job["metric"]) for _ in range(2))
     # Helpers score the samples. The outputs are summed here, in the order of the samples.
@@ -54,7 +56,8 @@ def compared(job: CompareJob, context: Context) -> tuple[CompareResult, Forms, W
         if not is_drawn and sample in forms.reference["unusual"]:
             drawn.add_peaks(views)
         if least:
-            figures.append((least["pte" if "pte" in least else "quantized"], sample))
+            form: Literal["pte", "quantized"] = "pte" if "pte" in least else "quantized"
+            figures.append((-scored[form].strays, least[form], sample))
         if position < min(SAMPLES_TO_SHOW, job["drawn"]):
             texts += forms.texts(sample)
     floats, why = drawn.totals("float"), _NO_METHOD_FOR_A_SIZE if drawn.lacks_results else None
@@ -73,4 +76,4 @@ def compared(job: CompareJob, context: Context) -> tuple[CompareResult, Forms, W
         result["texts"] = texts
     if result["pte"] and "driven_db" in result["pte"]:
         result["driven_db"] = result["pte"]["driven_db"]
-    return result, forms, sorted(figures, key=lambda it: it[0])[:WORST_SAMPLES]
+    return result, forms, [it[1:] for it in sorted(figures, key=lambda it: it[:2])[:WORST_SAMPLES]]

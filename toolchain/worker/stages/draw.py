@@ -61,6 +61,7 @@ def run(job: DrawJob, context: Context) -> DrawResult:
         "preprocessing": samples.preprocessing(),
         "normalization": samples.normalization(),
         "labels": samples.class_names(),
+        "label_ids": samples.class_ids(),
     }
 
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-from toolchain.catalog.tasks import TASKS, UNSTATED
 from toolchain.protocol import answers_file, calls_file
 from toolchain.protocol.jobs import ReferenceJob, Sample
 from toolchain.protocol.results import Part, ReferenceResult
@@ -25,7 +24,7 @@ from toolchain.worker.driving.runs import Evaluation, judged_answers, save_runs
 from toolchain.worker.export.stored import Exported
 from toolchain.worker.measure.output_parts import parts_of
 from toolchain.worker.measure.rarity import Usual, usual_of
-from toolchain.worker.measure.readings import class_label, look_of, reading_of
+from toolchain.worker.measure.readings import class_label, reading_for
 from toolchain.worker.measure.views import Views
 from toolchain.worker.models.building import Built
 from toolchain.worker.process.context import Context
@@ -42,18 +41,18 @@ def run(job: ReferenceJob, context: Context) -> ReferenceResult:
     exported = Exported(job["graphs"], context.work)
     module = _Module(job, context, built := exported.built)
     evaluated = module.keep_answers(job["samples"], job["most_bytes"])
-    stated = TASKS.get(job["graphs"]["model"]["task"], UNSTATED).reading
     result = ReferenceResult(
-        evaluated=len(evaluated), unusual=[], usual={}, parts={}, reading=stated or "values"
+        evaluated=len(evaluated), unusual=[], usual={}, parts={}, reading="tokens"
     )
     if built.task.token_outputs:  # its scores have one scale, and KL weighs each token
         return result
     methods = exported.methods()
     result["parts"] = parts_of(methods, module.traced, module.onednn, map(module.read, evaluated))
     views = Views(methods, module.traced, result["parts"])
-    if not (stated or job["script"]["driver"]):
-        answers = map(module.read, evaluated)
-        result["reading"] = reading_of([look_of(views.of(it), it["label"]) for it in answers])
+    answers, is_driven = map(module.read, evaluated), bool(job["script"]["driver"])
+    result["reading"] = reading_for(job["graphs"]["model"], built.task, views, answers, is_driven)
+    if result["reading"] == "frames":
+        return result
 
     def ends_of_spare(share: Sequence[Sample]) -> Iterator[Ends]:
         return (_ends(views, performed) for performed in module.perform(share))

@@ -1,14 +1,18 @@
 """Run the model as the app will, record its calls, and export its methods for all later stages."""
 
+from collections.abc import Iterator
+
 from toolchain.protocol import GRAPHS_FILE, calls_file
-from toolchain.protocol.jobs import Traced, TraceJob
+from toolchain.protocol.jobs import Read, Traced, TraceJob
 from toolchain.protocol.results import MethodRecord, TraceResult
 from toolchain.protocol.signatures import (
+    FEW_SAMPLES,
+    FORWARD,
     SAMPLES_WITH_EXTRA_RUNS,
     bounds_by_method,
     sizes_by_method,
 )
-from toolchain.worker.core.calls import Call, Run, plain, qualified
+from toolchain.worker.core.calls import Call, Outputs, Run, plain, qualified
 from toolchain.worker.core.determinism import quick_kernels, seed_everything
 from toolchain.worker.core.errors import RecipeMismatch
 from toolchain.worker.data.samples import Samples
@@ -46,7 +50,9 @@ def run(job: TraceJob, context: Context) -> TraceResult:
         sizes=sizes,
         constants=built.task.constants,
         keeps_state=False,
+        read=_settled(job, context, built, rehearsal),
     )
+    built.task.read = traced["read"]
     rehearsal.runner.reset()
     seed_everything(job["seed"], "export")
     examples = {name: tuple(map(plain, it.inputs)) for name, it in first_calls.items()}
@@ -66,7 +72,26 @@ def run(job: TraceJob, context: Context) -> TraceResult:
         outputs=[qualified(it["name"], name) for it in records for name in it["outputs"]],
         unused_weights=built.unused_weights,
         is_a_transformer=any(is_a_transformer(it.program.module) for it in exports.values()),
+        labels=built.task.labels,
     )
+
+
+def _settled(job: TraceJob, context: Context, built: Built, rehearsal: Rehearsal) -> Read:
+    """Most tasks ask for no answer, or for one."""
+
+    def answers() -> Iterator[Outputs]:
+        samples = Samples(job["data"], job["seed"], context)
+        for sample in job["samples"][:FEW_SAMPLES]:
+            rehearsal.runner.reset()
+            with quick_kernels(job["onednn"]):
+                outputs = rehearsal.runner.examine(samples.load(sample["index"]).call)[0]
+            context.messenger.sample(None)
+            yield outputs
+
+    if job["driver"]:
+        return built.task.settled([], iter(()))
+    inputs = [it["name"] for it in rehearsal.signatures[FORWARD]["inputs"]]
+    return built.task.settled(inputs, answers())
 
 
 def _rehearse(

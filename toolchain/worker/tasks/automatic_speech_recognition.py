@@ -10,18 +10,18 @@ from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from toolchain.worker.core.errors import RecipeMismatch
 from toolchain.worker.models import repository as hub
-from toolchain.worker.tasks.base import TokenTask, unsupported
+from toolchain.worker.tasks.base import TokenTask, unsupported, written_greedily
 
 
 class Transcription(TokenTask):
     token_outputs = ("decode/logits",)
 
     def text_of(self, result: Any) -> str:
-        return str(self.model.tokenizer.decode(result, skip_special_tokens=True)).strip()
+        return str(self.tokenizer.decode(result, skip_special_tokens=True)).strip()
 
     def words_in(self, text: str) -> list[str] | None:
         """English as Whisper's own evaluation has it, which also evens out British spellings."""
-        tokenizer = self.model.tokenizer
+        tokenizer = self.tokenizer
         if self.model.writes_english and getattr(tokenizer, "english_spelling_normalizer", None):
             return list(tokenizer.normalize(text).split())
         return None
@@ -39,7 +39,6 @@ class Whisper(torch.nn.Module):
         self._context = min(context, config.max_target_positions)
         language, task = _language_and_task(repository, generation, language)
         self.writes_english = language == "en" or task == "translate"
-        self.tokenizer = hub.tokenizer(repository)
         for layer in self.hub.model.decoder.layers:
             shape = (1, self._context, layer.self_attn.num_heads, layer.self_attn.head_dim)
             for name in ("key_cache", "value_cache"):
@@ -131,22 +130,7 @@ def _prompt(generation: Any, language: str, task: str) -> list[int]:
 
 
 def drive(model: Any, input_features: torch.Tensor) -> list[int]:
-    """Always takes the likeliest token, as transformers does without timestamps."""
-    heard, tokens = model.encode(input_features), model.get_prompt_ids()[:]
-    prompt, constants = len(tokens), vars(model)
-    never, not_first = (
-        constants.get(name, list)() for name in ("get_suppressed_ids", "get_suppressed_first_ids")
-    )
-    for position in range(model.get_max_context_len()):
-        token = torch.tensor([[tokens[position]]])
-        scores = model.decode(token, torch.tensor([position]), **heard)["logits"].flatten()
-        if position >= prompt - 1:
-            barred = [*never, *(not_first if position == prompt - 1 else [])]
-            scores[[it for it in barred if it < len(scores)]] = -torch.inf
-            if (best := int(scores.argmax())) in model.get_eos_ids():
-                break
-            tokens.append(best)
-    return tokens[prompt:]
+    return written_greedily(model, model.encode(input_features))
 
 
 build = Whisper

@@ -1,6 +1,7 @@
 """One score for each class of a picture."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
@@ -9,9 +10,11 @@ from toolchain.worker.models import repository as hub
 
 
 class Classifier(torch.nn.Module):
-    def __init__(self, repository: Path) -> None:
+    def __init__(
+        self, repository: Path, kind: Any = transformers.AutoModelForImageClassification
+    ) -> None:
         super().__init__()
-        self.hub = hub.model(repository, transformers.AutoModelForImageClassification)
+        self.hub = hub.model(repository, kind)
 
     def forward(self, pixel_values: torch.Tensor) -> object:
         return {"logits": self.hub(pixel_values=pixel_values).logits}

@@ -1,7 +1,6 @@
 """A language model as ExecuTorch's TextLLMRunner calls it: forward(tokens, position)."""
 
 from dataclasses import dataclass
-from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -15,8 +14,7 @@ from toolchain.worker.tasks.base import TokenTask, unsupported
 
 _ATTENTION = "ptebuild"
 _SINGLE_STEPS = 2  # at the end of each sample, as in generation
-_SHOWN_PROMPT, _SHOWN_TOKENS = 12, 24
-_tokenizer = cache(hub.tokenizer)
+_SHOWN_PROMPT, _SHOWN_TOKENS, _WRITTEN_TOKENS = 12, 24, 64
 
 
 @dataclass
@@ -51,14 +49,14 @@ class Generation(TokenTask):
     token_outputs = ("0",)
 
     def text_of(self, result: Any) -> str:
-        return str(_tokenizer(self.model.repository).decode(result))
+        return str(self.tokenizer.decode(result))
 
 
 class LanguageModel(torch.nn.Module):
     def __init__(self, repository: Path, context: int, chunk: int, kv_cache: str) -> None:
         super().__init__()
         self.hub = hub.model(repository, transformers.AutoModelForCausalLM).requires_grad_(False)
-        self.repository, self._context, self._chunk = repository, context, chunk
+        self._context, self._chunk = context, chunk
         self._place = _Place(import_module(kv_cache), context)
         config = self.hub.config.get_text_config()
         if context > (most := getattr(config, "max_position_embeddings", context)):
@@ -132,13 +130,27 @@ def drive(model: Any, tokens: torch.Tensor) -> dict[str, torch.Tensor]:
 
 
 def show(model: Any, tokens: torch.Tensor) -> list[int]:
-    """Goes on from the start of a text, always with the likeliest token."""
-    written = tokens[0, : min(_SHOWN_PROMPT, model.get_max_seq_len())].tolist()
-    start, most = 0, min(len(written) + _SHOWN_TOKENS, model.get_max_context_len())
+    """Goes on from the start of a text."""
+    prompt = tokens[0, : min(_SHOWN_PROMPT, model.get_max_seq_len())].tolist()
+    return _continued(model, prompt, _SHOWN_TOKENS, ends=[])
+
+
+def go_on(model: Any, tokens: torch.Tensor) -> list[int]:
+    """From a whole prompt, for `ptebuild run`."""
+    ends = vars(model).get("get_eos_ids", list)()
+    return _continued(model, tokens[0].tolist(), _WRITTEN_TOKENS, ends)
+
+
+def _continued(model: Any, written: list[int], count: int, ends: list[int]) -> list[int]:
+    """Always with the likeliest token."""
+    start, most = 0, min(len(written) + count, model.get_max_context_len())
     while len(written) < most:
-        logits = model(torch.tensor([written[start:]]), torch.tensor([start]))
-        start = len(written)
-        written.append(int(logits[0, -1].argmax()))
+        piece = written[start : start + model.get_max_seq_len()]
+        logits = model(torch.tensor([piece]), torch.tensor([start]))
+        if (start := start + len(piece)) == len(written):
+            if (best := int(logits[0, -1].argmax())) in ends:
+                break
+            written.append(best)
     return written
 
 

@@ -33,8 +33,8 @@ NARROW, WIDE = 2**8, 2**16  # levels
 _OFFSET_OF_A_SUM = 0.75
 
 Form = tuple[float, int, int, int]  # the scale, the zero, and the least and the greatest code
-Weighed = Callable[[str, list[torch.Tensor]], Iterable[torch.Tensor]]
-"""Takes a method and its results. The squared changes of what it gives add up to the loss."""
+Weighed = Callable[[Call, list[torch.Tensor]], Iterable[torch.Tensor]]
+"""Takes a call and its results. The squared changes of what it gives add up to the loss."""
 
 
 class _Rounding(NamedTuple):
@@ -103,7 +103,7 @@ class Prober:
         graph.gains, graph.weight_shifts, graph.input_shifts = [], {}, {}
         moved = [
             (it * (torch.randint(2, it.shape, generator=generator) * 2 - 1)).sum()
-            for it in self._weighed(call.method, graph.with_gradients(call.inputs))
+            for it in self._weighed(call, graph.with_gradients(call.inputs))
             if it.requires_grad
         ]
         for (part, name, _), slope in zip(graph.gains, _slopes(moved, graph.gains), strict=False):

@@ -5,16 +5,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from toolchain.catalog.tasks import TASKS, UNSTATED
 from toolchain.protocol import answers_file, calls_file
 from toolchain.protocol.jobs import Sample, Search
 from toolchain.worker.core.calls import Call, Run
 from toolchain.worker.core.trees import load_tree, save_tree
 from toolchain.worker.data.samples import Samples
-from toolchain.worker.driving.runs import judged_answers, load_runs, save_runs
+from toolchain.worker.driving.runs import judged_answers, load_runs, outline_of, save_runs
 from toolchain.worker.graph.work import multiply_adds
 from toolchain.worker.measure.output_parts import parts_of
-from toolchain.worker.measure.readings import class_label, look_of, reading_of
+from toolchain.worker.measure.readings import class_label, reading_for
 from toolchain.worker.measure.views import Views
 from toolchain.worker.passes.accuracy.yardstick import Yardstick
 from toolchain.worker.process.context import Context
@@ -48,12 +47,10 @@ class HeldOut:
         list(fan_out(self._keep, every, context))
         parts = parts_of(methods, script["traced"], study.onednn, map(self.answers, every))
         self.views = views = Views(methods, script["traced"], parts, search["slices"])
-        reading = TASKS.get(study.job["graphs"]["model"]["task"], UNSTATED).reading
-        if not (reading or script["driver"]):
-            answers = map(self.answers, every)
-            reading = reading_of([look_of(views.of(it), it["label"]) for it in answers])
+        model, task = study.job["graphs"]["model"], study.exported.built.task
+        reading = reading_for(model, task, views, map(self.answers, every), bool(script["driver"]))
         floats = (views.of(self.answers(it)) for it in every)
-        self.yardstick = Yardstick(floats, reading or "values", search["gates"])
+        self.yardstick = Yardstick(floats, reading, search["gates"], task)
 
     def _keep(self, share: Sequence[Sample]) -> Iterator[None]:
         study, script = self._study, self._study.job["script"]
@@ -61,7 +58,7 @@ class HeldOut:
         for sample, runs in zip(share, study.runs(share, with_extremes=False), strict=True):
             save_runs(runs, self._folder / calls_file(sample["index"]))
             performed = {
-                "judged": [[it.method, run.tag] for run in runs for it in run.calls[run.lead :]],
+                **outline_of(runs, script["traced"]),
                 "answers": list(judged_answers(self.floats, runs)),
                 "label": class_label(samples.load(sample["index"]).label),
             }

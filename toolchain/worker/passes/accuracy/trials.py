@@ -19,9 +19,9 @@ from toolchain.catalog.backends import BACKENDS
 from toolchain.protocol import digest
 from toolchain.protocol.jobs import Plan, Sample
 from toolchain.protocol.results import SearchRecord, Trial
-from toolchain.worker.core.calls import qualified
+from toolchain.worker.core.calls import Call, Run, qualified
 from toolchain.worker.core.errors import BackendFault
-from toolchain.worker.driving.runs import judged_answers
+from toolchain.worker.driving.runs import judged_answers, outline_of
 from toolchain.worker.graph.program import modules_of
 from toolchain.worker.graph.work import wide_share
 from toolchain.worker.passes.accuracy.costs import Costs
@@ -233,10 +233,11 @@ class Trials:
     def _probe(self, plan: Plan, places: list[int] | None = None, levels: int = NARROW) -> Errors:
         samples, methods = self.samples, self.calibrated(plan).methods
 
-        def weighed(method: str, results: list[torch.Tensor]) -> Iterator[torch.Tensor]:
-            count = len(methods[method].outputs)
+        def weighed(call: Call, results: list[torch.Tensor]) -> Iterator[torch.Tensor]:
+            count = len(methods[call.method].outputs)
+            outline = outline_of([Run([call])], self.study.job["script"]["traced"])
             wanted, got = (
-                samples.views.of({"judged": [[method, ""]], "answers": [it[:count]]})
+                samples.views.of(outline | {"answers": [it[:count]]})
                 for it in ([it.detach() for it in results], results)
             )
             yield from (error for _, error in samples.yardstick.errors(wanted, got))

@@ -14,6 +14,8 @@ from toolchain.catalog.budgets import BUDGETS, LEAST_SQNR_DB, Reading
 from toolchain.worker.measure.readings import budget_of
 from toolchain.worker.measure.views import View
 from toolchain.worker.metrics.regret import are_chances, by_class
+from toolchain.worker.models.boxes import SURE, Candidates
+from toolchain.worker.models.task import Task
 
 _RIVALS = 4  # of the best class
 _AFTER_THE_RUNNER_UP = 0.25  # a later rival wins only where the error is large
@@ -21,19 +23,36 @@ _LEAST_RIVALRY = 0.005  # a few confident samples do not show that there are no 
 _LEAST_CHANCE = 0.05  # by which a probability's error is divided, to give a logit's
 _LEAST_PROBABILITY = 0.05  # as a mean size; the verdict lets the errors of tinier ones pass
 _TINY = 1e-30
+_AGREEMENT = "min_agreement"
+# The points of agreement that a squared error costs: of a score, and of a box against its size.
+_FOR_A_SCORE, _FOR_A_BOX = 200, 300
+_LEAST_OBJECTS = 0.05  # in a photo
 
 
 class Yardstick:
     def __init__(
-        self, floats: Iterable[Mapping[str, View]], reading: Reading, stated: Mapping[str, float]
+        self,
+        floats: Iterable[Mapping[str, View]],
+        reading: Reading,
+        stated: Mapping[str, float],
+        task: Task,
     ) -> None:
-        self._limits: dict[str, dict[str, float]] = {}
+        self._task, self._limits = task, dict[str, dict[str, float]]()
+        self._least_agreement = None
+        if reading == "detections" and not task.about.decode:
+            self._least_agreement = (stated or BUDGETS).get(_AGREEMENT)
+        elif reading == "detections" or _AGREEMENT in stated:  # nothing smooth leads to the boxes
+            reading, stated = "values", {key: it for key, it in stated.items() if key != _AGREEMENT}
         signals = defaultdict[str, list[float]](list)
         for views in floats:
             for name, view in views.items():
                 if name not in self._limits:
                     self._limits[name] = _limits(view, reading, stated)
                 signals[name] += (_signal(it, view) for it in view.tensors)
+            if found := self._candidates(views):
+                signals[_AGREEMENT].append(
+                    max(_LEAST_OBJECTS, float(_weights(found).square().sum()))
+                )
         self._signals = {name: max(fmean(it), _TINY) for name, it in signals.items()}
 
     @property
@@ -41,10 +60,19 @@ class Yardstick:
         """As for a model that gives only ids."""
         return not any(self._limits.values())
 
+    def _candidates(self, views: Mapping[str, View]) -> Candidates | None:
+        if self._least_agreement is None:
+            return None
+        whole = ((name, it) for name, it in views.items() if not (it.part_of or it.run))
+        return self._task.candidates({name.rpartition("/")[2]: it.tensors[0] for name, it in whole})
+
     def errors(
         self, wanted: Mapping[str, View], got: Mapping[str, View]
     ) -> Iterator[tuple[str, torch.Tensor]]:
         """For each call and each gate of each view. A gate's share is the mean over the calls."""
+        if (before := self._candidates(wanted)) and (after := self._candidates(got)):
+            allowed = max(100 - (self._least_agreement or 0), 0.1) * self._signals[_AGREEMENT]
+            yield _AGREEMENT, _between_candidates(before, after) / allowed**0.5
         for name, view in wanted.items():
             for gate, limit in self._limits.get(name, {}).items():
                 for reference, actual in zip(view.tensors, got[name].tensors, strict=True):
@@ -60,14 +88,15 @@ class Yardstick:
 
 def _limits(view: View, reading: Reading, stated: Mapping[str, float]) -> dict[str, float]:
     is_float = view.tensors[0].is_floating_point() and view.tensors[0].numel()
-    if not is_float or view.kind.name not in ("values", "probabilities"):
+    if not is_float or view.kind.name not in ("values", "probabilities", "logits"):
         return {}
     is_scores = view.is_first and not (view.run or view.part_of)
     limits = {it: BUDGETS[it] for it in budget_of(view, reading)}
     if stated:
         fit = {"max_regret": is_scores, "min_cosine": not view.run}
         limits = {gate: it for gate, it in stated.items() if fit.get(gate, True)}
-    return {"min_sqnr_db": LEAST_SQNR_DB} | limits
+    own = {gate: it for gate, it in limits.items() if gate not in (_AGREEMENT, "max_kl")}
+    return {"min_sqnr_db": LEAST_SQNR_DB} | own
 
 
 def _signal(values: torch.Tensor, view: View) -> float:
@@ -99,3 +128,19 @@ def _between_rivals(reference: torch.Tensor, error: torch.Tensor) -> torch.Tenso
     rivalry = (first * rivals / (first + rivals).clamp(min=_TINY)).clamp(min=_LEAST_RIVALRY)
     rivalry[..., 1:] *= _AFTER_THE_RUNNER_UP
     return (steps[..., :1] - steps[..., 1:]) * (25 * rivalry / first.numel()).sqrt()
+
+
+def _weights(candidates: Candidates) -> torch.Tensor:
+    """Near 1 for a confident one, and 0 for the background."""
+    return ((candidates.chances.amax(1, keepdim=True) - SURE / 2) / SURE).nan_to_num(0).clamp(0, 1)
+
+
+def _between_candidates(wanted: Candidates, got: Candidates) -> torch.Tensor:
+    """Its squared length is the agreement to lose, in points, times the number of objects."""
+    sizes = wanted.boxes[:, 2:].abs().repeat(1, 2).clamp(min=_TINY**0.25)
+    # A box that has left its object is lost just once, however far it went.
+    moved = ((got.boxes - wanted.boxes) / sizes * 2).tanh() / 2 * _weights(wanted)
+    scored = got.chances - wanted.chances
+    # The smallest errors are thousands, and change no detection.
+    scored = scored * (torch.maximum(got.chances.detach(), wanted.chances) >= _LEAST_CHANCE)
+    return torch.cat([moved * _FOR_A_BOX**0.5, scored * _FOR_A_SCORE**0.5], 1)

@@ -1,0 +1,1 @@
+"""Reads labelled boxes, in each format that people save them in."""
