@@ -113,7 +113,7 @@ def hub_recipe(project, tiny):
     def write(name, task, target, evaluation=3, calibration=8, **changes):
         data = DATA[task] | {"source": {"path": str(tiny / DATA[task]["source"])}}
         model = {"factory": None, "hub": {"path": str(tiny / name)}, "task": task}
-        model |= {"args": {"context": 32}} if task == "text-generation" else {}
+        model |= {"args": {"context": 32}} if task.endswith("generation") else {}
         data |= {"calibration": calibration, "evaluation": evaluation}
         project.recipe(model=model, data=data, targets={"one": target}, **changes)
 

@@ -13,7 +13,13 @@ DATA = {
     "feature-extraction": TEXTS,
     "image-classification": PHOTOS,
     "image-feature-extraction": PHOTOS,
+    "image-segmentation": PHOTOS,
+    "object-detection": {"source": "photos", "loader": "detection"},
+    "text-ranking": TEXTS | {"source": "pairs.csv"},
+    "question-answering": TEXTS | {"source": "questions.csv"},
+    "token-classification": TEXTS | {"args": {"tokens": 16, "ignore_columns": "label"}},
     "text-generation": TEXTS,
+    "text2text-generation": TEXTS,
     "automatic-speech-recognition": {"source": "clips", "loader": "audio-folder"},
 }
 

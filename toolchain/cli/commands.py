@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from toolchain import __version__
-from toolchain.cli import build, machine, outputs, phones, recipes, shards
+from toolchain.cli import answers, build, machine, outputs, phones, recipes, shards
 from toolchain.cli.console import say, show_error, tell
 from toolchain.errors import BuildError, PtebuildError, UsageError
 from toolchain.recipe.urls import without_credentials
@@ -26,6 +26,7 @@ for _command in (
     recipes.fetch,
     recipes.init,
     recipes.schema,
+    answers.run,
     outputs.verify,
     outputs.diff,
     outputs.inspect,
