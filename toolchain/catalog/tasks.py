@@ -62,6 +62,11 @@ def _with_a_chunk(args: Args) -> Args:
     return args | {"chunk": args["chunk"] or min(128, args["context"] // 2)}
 
 
+def _lengths(args: Args) -> list[int]:
+    longest = args["seconds"] * _RATE
+    return [longest if args["padded"] else _RATE // 10, longest]
+
+
 UNSTATED = Task(name="", loader="", metrics=("miou", "top1", "top5"), reading=None)
 
 SPEECH, DETECTION = "automatic-speech-recognition", "object-detection"
@@ -198,9 +203,12 @@ CTC = replace(
     reading="frames",
     worker=f"{_WORKER}.scoring:Hearing",
     builder="ctc",
-    args=(Option("seconds", int, 15, "The longest clip that it takes.", {"ge": 1, "le": 120}),),
+    args=(
+        Option("seconds", int, 15, "The longest clip that it takes.", {"ge": 1, "le": 120}),
+        Option("padded", bool, False, "It takes only that length, as an NPU needs."),
+    ),
     methods=(),
-    dynamic=lambda args: {"input_values": {"1": [_RATE // 10, args["seconds"] * _RATE]}},
+    dynamic=lambda args: {"input_values": {"1": _lengths(args)}},
     heads=r"\w+ForCTC",
     needs="a CTC head",
 )

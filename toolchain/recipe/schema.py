@@ -320,7 +320,9 @@ class Recipe(Section):
             self.targets[name].sizes_for(varying | {it: [] for it in self.model.constants})
         except ValueError as error:
             key = "sizes" if self.targets[name].sizes else "backend"
-            raise WrongAt(str(error), "targets", name, key) from None
+            is_ctc = self.model.hub and self.model.layout == "ctc"
+            other = ". Or give it one length, with `model.args: {padded: true}`" if is_ctc else ""
+            raise WrongAt(f"{error}{other}", "targets", name, key) from None
 
     def _check_needs_no_evaluation(self, name: str, target: Target) -> None:
         remedy = "needs samples, but `data.evaluation` is 0; raise that or remove this"
