@@ -32,6 +32,7 @@ HEADINGS = {"Recipe": "The top level", "Source": "A source"}
 GUIDES = {
     "toolchain": "[Toolchains, locks and the cache](../how-to/toolchains.md)",
     "model": "[Your own model](../how-to/models.md) and [Hub models](../how-to/hub.md)",
+    "model.task": "[Detectors](../how-to/detectors.md#bring-your-own-detector)",
     "model.methods.NAME": "[Methods, state and dynamic shapes](../how-to/methods.md)",
     "model.slices.NAME": "[Parts of an output](../explanation/accuracy.md#parts-of-an-output)",
     "data": "[Data](data.md) and [Privacy](../explanation/privacy.md)",

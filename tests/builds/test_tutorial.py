@@ -31,7 +31,7 @@ def test_the_tutorial_leads_to_a_verified_file_that_runs(project):
             command = [prefix / "bin/python", "-B", *arguments]
             done = subprocess.run(command, cwd=project.folder, capture_output=True, text=True)
             assert done.returncode == 0, done.stderr
-        elif arguments[0] == "build" or "--rebuild" in arguments:
+        elif arguments[0] in ("build", "run") or "--rebuild" in arguments:
             done = project.run(*arguments, "--executor", "native")
         else:
             done = project.run(*arguments)
@@ -42,6 +42,7 @@ def test_the_tutorial_leads_to_a_verified_file_that_runs(project):
     verdicts = [it.split() for it in said["ptebuild verify dist/shapes --rebuild"].splitlines()]
     assert verdicts == [["shapes-npu-SM8550.pte", "identical"], ["shapes-cpu.pte", "identical"]]
     assert said["python predict.py"].splitlines()[-1] == "triangle"
+    assert "triangle" in said["ptebuild run dist/shapes pictures/triangle/0.png"].splitlines()[0]
     for artifact in project.artifacts("shapes").values():
         figures = artifact["evaluation"]  # the emulator runs too few samples to show a top-1
         assert figures["quantized"]["metrics"]["top1"] >= 90
