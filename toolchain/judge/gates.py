@@ -174,6 +174,11 @@ def _before_lowering(accuracy: Accuracy, gates: Gates) -> list[GateResult]:
     return _said_of(subject, (it for it in results if it.gate != "floors"))
 
 
+def failed_by_the_graph(graph: Comparison, gates: Gates) -> list[GateResult]:
+    failed = (it for it in _accuracy(graph, gates, None) if not (it.passed or it.lacks_a_metric))
+    return _said_of("in the quantized graph", failed)
+
+
 def _said_of(subject: str, results: Iterable[GateResult]) -> list[GateResult]:
     return [
         it if it.lacks_a_metric else it.model_copy(update={"detail": f"{subject}, {it.detail}"})

@@ -139,8 +139,7 @@ class Artifact(_Part):
 
     @property
     def chosen_trial(self) -> Trial | None:
-        trials = self.search["trials"] if self.search else []
-        return next((it for it in reversed(trials) if it["is_kept"]), None)
+        return chosen_trial(self.search)
 
     @property
     def worst_spill(self) -> tuple[int, str] | None:
@@ -233,6 +232,10 @@ class Manifest(_Part):
 
     def text(self) -> str:
         return json.dumps(self.model_dump(), indent=2) + "\n"
+
+
+def chosen_trial(search: SearchRecord | None) -> Trial | None:
+    return next((it for it in reversed(search["trials"] if search else []) if it["is_kept"]), None)
 
 
 def gated_metric(scores: Scores) -> str | None:

@@ -8,12 +8,13 @@ from toolchain.catalog.budgets import BUDGETS
 from toolchain.judge.advice import advice_on
 from toolchain.judge.gates import (
     blame,
+    failed_by_the_graph,
     falls_short_of_its_graph,
     judge,
     needs_every_sample,
     suspects_an_op,
 )
-from toolchain.output.manifest import CPU_REPAIR, Artifact, Manifest, Rung
+from toolchain.output.manifest import CPU_REPAIR, Artifact, GateResult, Manifest, Rung, chosen_trial
 from toolchain.output.pte import inspect_pte
 from toolchain.output.pte_facts import delegates_of, libraries_of
 from toolchain.pipeline.inputs import Inputs
@@ -22,7 +23,17 @@ from toolchain.pipeline.scheduler import Failed
 from toolchain.pipeline.searching import AIMS, can_search
 from toolchain.pipeline.stage import Attempt, Results
 from toolchain.pipeline.stage_store import StageResult
-from toolchain.pipeline.stages import COMPARE, DRAW, LOCATE, LOWER, PLAN, SHARE, TRACE, accuracy_of
+from toolchain.pipeline.stages import (
+    COMPARE,
+    DRAW,
+    LOCATE,
+    LOWER,
+    PLAN,
+    SHARE,
+    SURVEY,
+    TRACE,
+    accuracy_of,
+)
 from toolchain.pipeline.units import Unit
 from toolchain.pipeline.walk import Obtain, Walk, take, walk_stages
 from toolchain.protocol import PLAN_FILE, PTE_FILE, RANGES_FILE
@@ -94,7 +105,8 @@ def _climb(
             attempt = replace(first, precision=precision, aim=aims[0])
         for aim in [*aims[1:], None]:
             if attempt:
-                yield (built := _build_around_faults(attempt, obtain, baseline))
+                built = _build_around_faults(attempt, obtain, baseline, has_a_retry=bool(aim))
+                yield built
                 attempt = _tighter(built, attempt, aim)
         is_too_large = any(it.gate == "max_size" and not it.passed for it in built.artifact.gates)
         smallest = target.described.smallest
@@ -126,8 +138,20 @@ def _tighter(built: Built, attempt: Attempt, aim: float | None) -> Attempt | Non
     return replace(attempt, aim=min(aim, float(f"{chosen['share'] / 2:.2g}")))
 
 
-def _build_around_faults(attempt: Attempt, obtain: Obtain, baseline: Manifest | None) -> Built:
-    built = build_attempt(attempt, obtain, baseline)
+def _lost_in_the_survey(attempt: Attempt, results: Results) -> list[GateResult]:
+    """The gates by which a tighter attempt is sure to follow. The emulator can then be spared."""
+    if not (attempt.aim and SURVEY in results and (graph := results[SURVEY].values["quantized"])):
+        return []
+    failed = failed_by_the_graph(graph, attempt.recipe.gates_for(attempt.unit.name))
+    chosen = chosen_trial(results[PLAN].values["search"])
+    has_met_its_aim = chosen and 0 < chosen["share"] <= attempt.aim
+    return failed if has_met_its_aim and {it.gate for it in failed} <= _HELPED_BY_A_MARGIN else []
+
+
+def _build_around_faults(
+    attempt: Attempt, obtain: Obtain, baseline: Manifest | None, *, has_a_retry: bool = False
+) -> Built:
+    built = build_attempt(attempt, obtain, baseline, has_a_retry=has_a_retry)
     walk, artifact = built.walk, built.artifact
     if not (_is_the_backends(walk.failed) if walk.failed else suspects_an_op(artifact)):
         return built
@@ -158,10 +182,17 @@ def _as_repair(culprit: Culprit) -> Repair:
     return Repair(repair=CPU_REPAIR, module=culprit["module"], node=culprit["node"], detail=detail)
 
 
-def build_attempt(attempt: Attempt, obtain: Obtain, baseline: Manifest | None = None) -> Built:
-    walk = walk_stages(attempt, obtain)
+def build_attempt(
+    attempt: Attempt, obtain: Obtain, baseline: Manifest | None = None, *, has_a_retry: bool = False
+) -> Built:
+    def lost(results: Results) -> list[GateResult]:
+        return _lost_in_the_survey(attempt, results) if has_a_retry else []
+
+    walk = walk_stages(attempt, obtain, lost)
     artifact = _artifact(walk)
-    if not (walk.failed or walk.missing):
+    if not (walk.failed or walk.missing) and (failed := lost(walk.results)):
+        artifact.gates, artifact.lost_in, artifact.status = failed, "quantization", "gate-failed"
+    elif not (walk.failed or walk.missing):
         gates = attempt.recipe.gates_for(attempt.unit.name)
         artifact.gates = judge(artifact, gates, baseline)
         artifact.lost_in = blame(artifact, gates)

@@ -25,11 +25,13 @@ class Walk:
     waiting: list[Stage[Any]] = field(default_factory=list)  # these need a missing result
 
 
-def walk_stages(attempt: Attempt, obtain: Obtain) -> Walk:
+def walk_stages(
+    attempt: Attempt, obtain: Obtain, is_lost: Callable[[Results], object] = lambda _: False
+) -> Walk:
     walk = Walk(attempt)
     for lanes in ROUTE:
         _take_side_by_side(walk, lanes, obtain)
-        if walk.failed:
+        if walk.failed or is_lost(walk.results):
             break
         if DRAW in lanes[0] and DRAW in walk.results:
             _require_samples_for_gates(attempt, walk.results[DRAW].values)
