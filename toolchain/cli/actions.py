@@ -41,6 +41,8 @@ def group(title: str) -> Iterator[None]:
 
 
 def annotate(message: str, file: Path | None = None, line: int = 1) -> None:
+    if not is_running():  # and then the current folder may even be gone
+        return
     # The runner copies the message into the log, whose viewer obeys colour codes and `##[`.
     shown = (it if it.isprintable() or it == "\n" else ascii(it)[1:-1] for it in message)
     message = without_commands("".join(shown))
