@@ -223,6 +223,14 @@ def test_same_padding_with_an_even_kernel(name, precision):
     require_repaired(UNEVEN[name][0], precision, "padding", "padding", UNEVEN[name][1])
 
 
+@pytest.mark.parametrize("precision", ["8a8w", pytest.param("fp16", marks=slow)])
+def test_padding_that_replicates(precision):
+    def make():
+        return nn.Sequential(nn.ReplicationPad2d((2, 0, 1, 1)), nn.Conv2d(3, 6, 3))
+
+    require_repaired(make, precision, "padding", "padding")
+
+
 def joined(channels, plane):
     def step(net, x):
         return net.last(torch.cat([net.first(x), net.plane], 1).relu())
