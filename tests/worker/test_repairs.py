@@ -223,6 +223,19 @@ def test_same_padding_with_an_even_kernel(name, precision):
     require_repaired(UNEVEN[name][0], precision, "padding", "padding", UNEVEN[name][1])
 
 
+@pytest.mark.parametrize("precision", ["int8", pytest.param("8a8w", marks=slow)])
+def test_position_codes_are_stored(precision):
+    def step(net, x):
+        angles = torch.ones(1, 6, 1).cumsum(1) * torch.arange(1.0, 17) ** 3
+        heads = net.q(x + angles.sin())[:, None]
+        mask = torch.ones(6, 6, dtype=torch.bool)
+        return functional.scaled_dot_product_attention(heads, heads, heads, mask)
+
+    require_repaired(
+        lambda: attention(step), precision, "positions", "positions", lambda: torch.randn(1, 6, 16)
+    )
+
+
 @pytest.mark.parametrize("precision", ["8a8w", pytest.param("fp16", marks=slow)])
 def test_padding_that_replicates(precision):
     def make():

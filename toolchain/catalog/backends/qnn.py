@@ -163,6 +163,7 @@ QNN = Backend(
     devices=tuple(_device(name, soc) for name, soc in SOCS.items()),
     example_device="SM8550",
     passes=(
+        Pass("passes.positions", ALWAYS, passes.POSITIONS),
         Pass(f"{_OWN}.masks", STATIC, passes.MASKS),
         Pass("passes.scales", ALWAYS, passes.SCALES),
         Pass(f"{_OWN}.rewrites", ALWAYS, passes.REWRITES),

@@ -35,6 +35,7 @@ XNNPACK = Backend(
     smallest="8da4w",
     byte_cost=4,
     passes=(
+        Pass("passes.positions", ALWAYS, passes.POSITIONS),
         Pass(f"{_OWN}.masks", STATIC, passes.MASKS),
         Pass(f"{_OWN}.integers", STATIC, passes.INTEGERS),
         Pass(f"{_OWN}.scales", QUANTIZED, passes.SCALES),

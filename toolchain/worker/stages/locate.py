@@ -168,7 +168,7 @@ def _like(whole: Finding) -> Callable[[Finding], bool]:
 def _crash_at(node: Node) -> BackendCrash:
     return BackendCrash(
         f"{_CRASH} on the part of the model that ends with {described(node)}\nWrite that step in "
-        "another way, or choose another precision."
+        "another way, change the size of its input a little, or choose another precision."
     )
 
 
