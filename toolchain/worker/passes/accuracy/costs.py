@@ -89,7 +89,12 @@ class Costs:
 
 
 def _activations(precision: Precision) -> tuple[int, bool]:
-    return precision.bits[0], precision.kind == "float"
+    """Between layers. A dynamic one takes and gives floats, and its cost covers its rounding."""
+    return (
+        (32, True)
+        if precision.kind == "dynamic"
+        else (precision.bits[0], precision.kind == "float")
+    )
 
 
 def _sources(node: Node) -> list[Node]:

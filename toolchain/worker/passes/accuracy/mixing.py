@@ -10,6 +10,7 @@ from itertools import islice
 
 from toolchain.catalog.backends import BACKENDS
 from toolchain.catalog.backends.description import Precision
+from toolchain.catalog.tasks import DETECTION
 from toolchain.protocol.results import Trial
 from toolchain.worker.core.calls import qualified
 from toolchain.worker.graph.nodes import op_name
@@ -30,6 +31,7 @@ Chosen = dict[str, str]  # a precision, by the node's name
 _MOST_TRIALS = 6
 _SURPRISE = 1.3  # times the aim, from which a first trial shows that the ranking has missed errors
 _NOT_WORTH_A_TRIAL = 0.03  # of the cost
+_NEARLY_FREE = 0.1  # of the cost
 _CLOSE = 0.8  # of the aim; trials are too noisy to come nearer
 _SHORT_OF_THE_AIM = 0.85  # so that the next trial is more likely to meet it than not
 _WORTH_THE_CPU = 0.5  # of the aim, that the tensors with 16 bits have to use up
@@ -39,20 +41,37 @@ _HEADROOM = 2  # for a value beyond those of calibration
 def _search(study: Study, use: Use) -> Chosen | None:
     trials, backend = study.trials, BACKENDS[study.plan["backend"]]
     ladder = [*map(backend.precision, (use.quantization["precision"], *trials.search["wider"]))]
-    if not (trials.aim and trials.aim < trials.share < HOPELESS and ladder[1:] and trials.left > 1):
+    if not (trials.aim and trials.share < HOPELESS and ladder[1:] and trials.left > 1):
         return None
+    if trials.share <= trials.aim:
+        gives_boxes = study.job["graphs"]["model"]["task"] == DETECTION
+        return _nearly_free(trials, ladder) if gives_boxes and trials.share else None
     costs = trials.costs_of(study.observed())
     if not (tried := [*_attempts(trials, trials.aim, costs, ladder, use)]):
         return None
     chosen, best = _best(tried, trials.aim)
-    if dynamic := _with_dynamic_layers(chosen, costs, ladder) if trials.left > 0 else None:
-        other = trials.trial("mixing", trials.with_found(mixing=dynamic))
-        if other["share"] <= max(trials.aim, best["share"]):
-            chosen, best = dynamic, other
+    chosen, best = next(_smaller(trials, tried, best, costs, ladder), (chosen, best))
     if best["share"] >= trials.share:
         return None
     trials.keep(best)
     return chosen
+
+
+def _nearly_free(trials: Trials, ladder: list[Precision]) -> Chosen | None:
+    """Agreement does not mind a box that is a pixel off, but mAP does.
+
+    That error mostly comes from the last few steps, which turn distances into pixels.
+    """
+    costs, own = trials.costs_of(trials.study.observed()), [it for it in ladder if it.is_mixable]
+    errors = [*of_eight_bits(costs, trials.errors(trials.study.plan), own)]
+    first, *steps = ranking(costs, errors, own, math.inf)
+    if not (cheap := [it for it in steps if it.cost <= first.cost * (1 + _NEARLY_FREE)]):
+        return None
+    trial = trials.trial("mixing", trials.with_found(mixing=cheap[-1].by_node))
+    if trial["share"] >= trials.share:
+        return None
+    trials.keep(trial)
+    return cheap[-1].by_node
 
 
 def _attempts(
@@ -130,6 +149,25 @@ def _best(tried: list[tuple[Chosen, Trial]], aim: float) -> tuple[Chosen, Trial]
     least = min(trial["share"] for _, trial in tried)
     enough = aim if least <= aim else least / _SHORT_OF_THE_AIM
     return min((it for it in tried if it[1]["share"] <= enough), key=lambda it: it[1]["cost"])
+
+
+def _smaller(
+    trials: Trials,
+    tried: list[tuple[Chosen, Trial]],
+    best: Trial,
+    costs: Costs,
+    ladder: list[Precision],
+) -> Iterator[tuple[Chosen, Trial]]:
+    """Plans with 8-bit weights in their wide linear layers, and about the cost of the best."""
+    as_good = sorted(
+        (it for it in tried if it[1]["share"] <= best["share"]), key=lambda it: it[1]["cost"]
+    )
+    for chosen, _ in as_good[: max(0, min(trials.left, 2))]:
+        if dynamic := _with_dynamic_layers(chosen, costs, ladder):
+            trial = trials.trial("mixing", trials.with_found(mixing=dynamic))
+            is_cheap = trial["cost"] <= best["cost"] * (1 + _NEARLY_FREE)
+            if is_cheap and trial["share"] <= max(trials.aim or 0, best["share"]):
+                yield dynamic, trial
 
 
 def _with_dynamic_layers(chosen: Chosen, costs: Costs, ladder: list[Precision]) -> Chosen | None:

@@ -25,7 +25,8 @@ _LEAST_PROBABILITY = 0.05  # as a mean size; the verdict lets the errors of tini
 _TINY = 1e-30
 _AGREEMENT = "min_agreement"
 # The points of agreement that a squared error costs: of a score, and of a box against its size.
-_FOR_A_SCORE, _FOR_A_BOX = 200, 300
+# They were fitted to DETR on COCO photos, at 6 to 16 bits.
+_FOR_A_SCORE, _FOR_A_BOX = 150, 30
 _LEAST_OBJECTS = 0.05  # in a photo
 
 
