@@ -7,6 +7,7 @@ FRESH is a folder of photos or of clips. This shares no code with ptebuild.
 
 import json
 import sys
+from difflib import SequenceMatcher
 from pathlib import Path
 
 import executorch.extension.llm.custom_ops.custom_ops
@@ -122,13 +123,15 @@ class Beside:
         import soundfile
 
         model, processor = loaded("ModelForCTC", self.original), loaded("Processor", self.assets)
-        same = []
+        same = total = 0
         for file in self.files:
             sound, rate = soundfile.read(file)
             values = processor(sound, sampling_rate=rate, return_tensors="pt").input_values
             sides = model(values).logits, self.methods["forward"].execute([values])[0]
-            same.append(len({processor.decode(it[0].argmax(-1)) for it in sides}) == 1)
-        return f"{sum(same)} of {len(same)} transcripts are the same"
+            wanted, got = (processor.decode(it[0].argmax(-1)).split() for it in sides)
+            same += sum(it.size for it in SequenceMatcher(None, wanted, got).get_matching_blocks())
+            total += len(wanted)
+        return f"{same} of {total} words are the same"
 
     def detr(self):
         model, processor = (

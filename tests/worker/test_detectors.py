@@ -201,7 +201,5 @@ def test_the_search_minds_the_objects_and_not_the_background():
     rows = yolo_rows(objectness=False)
     yardstick = Yardstick([views(rows)], "detections", {}, settled({"0": rows}, layout="yolo"))
     assert share((9, 0), 50) == share((9, 5), 0.01) == 0
-    assert (
-        share((0, 0), 0.2) < 0.01
-        and min(share((0, 0), 15), share((1, 4), -0.5), share((9, 5), 0.9)) > 1
-    )
+    assert 0 < 1000 * share((0, 0), 0.2) < share((0, 0), 15)
+    assert min(share((1, 4), -0.5), share((9, 5), 0.9)) > 1

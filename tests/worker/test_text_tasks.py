@@ -19,6 +19,9 @@ from toolchain.worker.core.errors import InputError
 from toolchain.worker.data.questions import Questions
 from toolchain.worker.data.tagged_text import TaggedText
 from toolchain.worker.data.text import Text
+from toolchain.worker.graph.output_kinds import OutputKind
+from toolchain.worker.measure.closeness import Tally
+from toolchain.worker.measure.views import View
 from toolchain.worker.metrics.base import Answer
 from toolchain.worker.metrics.characters import ChrF
 from toolchain.worker.metrics.entities import EntityF1, entities_in
@@ -27,6 +30,7 @@ from toolchain.worker.metrics.regret import Regret
 from toolchain.worker.metrics.spans import AnswerF1, ExactMatch
 from toolchain.worker.models.assets import assets_of
 from toolchain.worker.models.task import PLAINLY, About, Task
+from toolchain.worker.passes.accuracy.yardstick import Yardstick
 from toolchain.worker.tasks import text2text_generation
 from toolchain.worker.tasks.scoring import Hearing
 
@@ -232,6 +236,19 @@ def test_t5_with_a_cache_answers_as_transformers_does(tmp_path, family, options)
     torch.testing.assert_close(*model.without_and_with_a_cache(), atol=1e-4, rtol=1e-4)
 
 
+def test_silence_does_not_dilute_what_a_ctc_model_loses():
+    def lost(silent):
+        wanted = 20 * torch.eye(4)[[1, 2, *[0] * silent]][None]
+        (got := wanted.clone())[0, 0, 3] = 19.5
+        (tally := Tally(kind := OutputKind("logits", blank=0))).add([wanted], [got])
+        views = [{"0": View(kind, [it], is_first=True)} for it in (wanted, got)]
+        errors = dict(Yardstick(views[:1], "frames", {}, Task(None)).errors(*views))
+        return tally.summary()["kl"], float(errors["0 max_kl"].square().sum())
+
+    assert lost(0)[0] > 0.2 and lost(500) == pytest.approx(lost(0), rel=1e-3)
+    assert 0.2 * lost(0)[1] == pytest.approx(lost(0)[0], rel=0.01)
+
+
 def test_a_ctc_models_assets_load_and_decode_without_transformers(tmp_path):
     import tokenizers
 
@@ -248,5 +265,5 @@ def test_a_ctc_models_assets_load_and_decode_without_transformers(tmp_path):
     ids = [5, 5, 6, 0, 6, 4, 4, 0, 5]
     assert tokenizers.Tokenizer.from_file(str(assets / "tokenizer.json")).decode(ids) == "ALL A"
     assert transformers.AutoProcessor.from_pretrained(assets).decode(ids) == "ALL A"
-    task = Hearing(None, About(tokenizer=assets), PLAINLY | {"are_logits": True})
+    task = Hearing(None, About(tokenizer=assets), PLAINLY | {"blank": 0})
     assert task.text_of(torch.eye(7)[ids][None]) == "ALL A"

@@ -19,7 +19,7 @@ GATES_OF: dict[Reading, tuple[str, ...]] = {
     "classes or values": ("max_regret", "min_sqnr_db"),
     "detections": ("min_agreement",),
     "embedding": ("min_cosine",),
-    "frames": ("max_kl", "max_regret"),  # most frames of speech are blank, and dilute the first
+    "frames": ("max_kl",),
     "tokens": ("max_kl",),
     "values": ("min_sqnr_db",),
 }

@@ -110,11 +110,9 @@ def _job(
 ) -> jobs.AnswerJob:
     made, model, backend = Jobs(inputs), inputs.recipe.model, BACKENDS[file["backend"]]
     pte, task = f"results/{file['sha256']}", model.described_task
+    decoding = interface["decoding"]
     read = jobs.Read(
-        outputs=1,
-        mask=None,
-        are_logits=model.layout == "ctc" and not model.driver,
-        decoding=interface["decoding"],
+        outputs=1, mask=None, blank=(decoding or {}).get("blank_id"), decoding=decoding
     )
     # A file gives a list of one as that value alone.
     constants: dict[str, Any] = {

@@ -2,7 +2,7 @@
 
 import math
 
-from toolchain.catalog.budgets import agreement_for, regret_for
+from toolchain.catalog.budgets import BUDGETS, agreement_for, regret_for
 from toolchain.catalog.metrics import metric_named
 from toolchain.pipeline.units import Unit
 from toolchain.protocol.jobs import Search, Slice
@@ -37,7 +37,7 @@ def search_for(recipe: Recipe, unit: Unit, precision: str, *, has_an_aim: bool) 
 
 def _limits(gates: Gates, recipe: Recipe) -> dict[str, float]:
     """The search knows no labels. For a gate on a metric it takes what stands in for one."""
-    known = {"max_regret", "min_agreement", "min_cosine", "min_sqnr_db"}
+    known = set(BUDGETS)
     limits = gates.model_dump(include=known, exclude_none=True)
     if (drop := gates.max_metric_drop) is None:
         return limits

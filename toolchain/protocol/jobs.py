@@ -48,7 +48,7 @@ class Read(TypedDict):
 
     outputs: int  # how many of the first
     mask: int | None  # the input that tells a text's tokens from its padding
-    are_logits: bool  # of the symbols of a text
+    blank: int | None  # where they score frames of speech, the symbol that stands for none
     decoding: dict[str, Any] | None  # what an app has to know
 
 

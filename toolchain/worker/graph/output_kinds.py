@@ -30,6 +30,7 @@ class OutputKind:
     name: OutputKindName
     axis: int = -1  # of a ranking
     candidates: int = 0  # how many were ranked
+    blank: int | None = None  # among the logits of frames
 
 
 def output_kinds(module: GraphModule) -> list[OutputKind]:

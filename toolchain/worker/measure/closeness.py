@@ -94,14 +94,18 @@ class _Spread:
 class _Tokens:
     """How far the choice of each next token lies from the reference's."""
 
+    blank: int | None
     count: int = 0
+    written: int = 0  # without blank frames, so that silence does not dilute the divergence
     agreed: int = 0
     divergence: float = 0.0
 
     def add(self, reference: torch.Tensor, actual: torch.Tensor) -> None:
         wanted, got = (it.log_softmax(-1) for it in (reference, actual))
         self.count += len(wanted)
-        self.agreed += int((best_of(wanted) == best_of(got)).sum())
+        best = best_of(wanted)
+        self.written += len(best) if self.blank is None else int((best != self.blank).sum())
+        self.agreed += int((best == best_of(got)).sum())
         self.divergence += float((wanted.exp() * (wanted - got)).sum(dtype=torch.float64))
 
 
@@ -111,7 +115,7 @@ class Tally:
         self._samples: list[_Sums] = []
         self._signal, self._noise = _Spread(), _Spread()
         self._decisions = Decisions()
-        self._tokens = _Tokens()
+        self._tokens = _Tokens(kind.blank)
         self._nan = self._inf = self._reference_nan = 0
 
     @property
@@ -191,7 +195,7 @@ class Tally:
             other_decisions=decisions.differing,
         )
         if count := self._tokens.count:
-            kl = self._tokens.divergence / count
+            kl = self._tokens.divergence / max(1, self._tokens.written)
             summary["kl"] = round(max(0.0, kl), 6) if math.isfinite(kl) else _KL_LIMIT
             summary["top1_agreement"] = round(100 * self._tokens.agreed / count, 2)
             summary["tokens"] = count

@@ -56,8 +56,10 @@ class Views:
             for name in methods[sized_name(method, size)].outputs
         }
         self._first = [*self.kinds][: self._read["outputs"]]
-        if self._read["are_logits"]:
-            self.kinds |= {it: OutputKind("logits") for it in self.kinds if self._is_first(it)}
+        if (blank := self._read["blank"]) is not None:
+            self.kinds |= {
+                it: OutputKind("logits", blank=blank) for it in self.kinds if self._is_first(it)
+            }
 
     def calls(self, performed: Mapping[str, Any]) -> Iterator[tuple[str, Outputs]]:
         """Each judged call's tag and outputs."""

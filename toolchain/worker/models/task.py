@@ -17,7 +17,7 @@ from toolchain.worker.core.user_code import find
 from toolchain.worker.core.work_folder import WorkFolder
 from toolchain.worker.models.boxes import Candidates, Detections
 
-PLAINLY = jobs.Read(outputs=1, mask=None, are_logits=False, decoding=None)
+PLAINLY = jobs.Read(outputs=1, mask=None, blank=None, decoding=None)
 
 
 @dataclass(frozen=True, kw_only=True)

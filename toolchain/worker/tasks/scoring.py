@@ -65,14 +65,14 @@ class Hearing(Task):
     def settled(self, inputs: list[str], answers: Iterator[Outputs]) -> Read:
         if not _fits(answers, "scores of [1, frames, symbols]", lambda it: len(it) == 3):
             return PLAINLY
-        decoding: dict[str, Any] = {"layout": "ctc"}
+        decoding: dict[str, Any] = {"layout": "ctc", "blank_id": 0}
         if tokenizer := self.tokenizer:
-            decoding["blank_id"] = tokenizer.pad_token_id
+            decoding["blank_id"] = tokenizer.pad_token_id or 0
             decoding["word_delimiter"] = getattr(tokenizer, "word_delimiter_token", None)
-        return PLAINLY | {"are_logits": True, "decoding": decoding}
+        return PLAINLY | {"blank": decoding["blank_id"], "decoding": decoding}
 
     def text_of(self, result: Any) -> str | None:
         scores = first_tensor(result)
-        if scores is None or not (self.tokenizer and self.read["are_logits"]):
+        if scores is None or self.read["blank"] is None or not self.tokenizer:
             return super().text_of(result)
         return " ".join(self.tokenizer.decode(scores[0].argmax(-1).tolist()).split())

@@ -80,6 +80,8 @@ class Yardstick:
                     error = (actual - reference).where(reference.isfinite(), 0)
                     if gate == "min_sqnr_db":
                         error = error * (10 ** (limit / 10) / self._signals[name]) ** 0.5
+                    elif gate == "max_kl":
+                        error = _diverging(reference, error, view) / max(limit, 1e-6) ** 0.5
                     elif gate == "min_cosine":
                         error = _across(reference, error) / max(2 * (1 - limit), _TINY) ** 0.5
                     else:
@@ -95,8 +97,9 @@ def _limits(view: View, reading: Reading, stated: Mapping[str, float]) -> dict[s
     limits = {it: BUDGETS[it] for it in budget_of(view, reading)}
     if stated:
         fit = {"max_regret": is_scores, "min_cosine": not view.run}
+        fit["max_kl"] = view.kind.name == "logits" and not view.run
         limits = {gate: it for gate, it in stated.items() if fit.get(gate, True)}
-    own = {gate: it for gate, it in limits.items() if gate not in (_AGREEMENT, "max_kl")}
+    own = {gate: it for gate, it in limits.items() if gate != _AGREEMENT}
     return {"min_sqnr_db": LEAST_SQNR_DB} | own
 
 
@@ -111,6 +114,18 @@ def _across(reference: torch.Tensor, error: torch.Tensor) -> torch.Tensor:
     length = float(reference.double().norm()) or 1.0
     direction = reference / length
     return (error - direction * (direction * error).sum()) / length
+
+
+def _diverging(reference: torch.Tensor, error: torch.Tensor, view: View) -> torch.Tensor:
+    """Its squared length is the KL divergence for each frame that is not blank."""
+    chances = reference.softmax(-1)
+    steps = (reference + error).log_softmax(-1) - reference.log_softmax(-1)
+    # The square of a small step is its divergence, with a gradient that does not vanish.
+    small = steps.abs() < 0.01
+    safe = steps.where(~small, 1.0).clamp(max=50)
+    exact = safe.sign() * (safe.expm1() - safe).sqrt()
+    written = max(1, int((reference.argmax(-1) != view.kind.blank).sum()))
+    return (steps / 2**0.5).where(small, exact) * (chances / written).sqrt()
 
 
 def _between_rivals(reference: torch.Tensor, error: torch.Tensor) -> torch.Tensor:
