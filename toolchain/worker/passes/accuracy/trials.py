@@ -23,7 +23,7 @@ from toolchain.worker.core.calls import Call, Run, qualified
 from toolchain.worker.core.errors import BackendFault
 from toolchain.worker.driving.runs import judged_answers, outline_of
 from toolchain.worker.graph.program import modules_of
-from toolchain.worker.graph.work import wide_share
+from toolchain.worker.graph.work import multiply_adds, wide_share
 from toolchain.worker.passes.accuracy.costs import Costs
 from toolchain.worker.passes.accuracy.errors import NARROW, WIDE, Errors, Prober, mean_of, total_of
 from toolchain.worker.passes.accuracy.held_out import HeldOut
@@ -202,7 +202,8 @@ class Trials:
                 costs.unit_of[qualified(method, node.name)]: precision
                 for method, program in prepared.methods.items()
                 for overrides in [prepared.overrides(method)]
-                for node in program.module.graph.nodes
+                # A dynamic layer shares its unit with views in float, and has the last word.
+                for node in sorted(program.module.graph.nodes, key=multiply_adds)
                 if node.op == "call_function" and (precision := overrides.precision_of(node))
             }
             cost, methods = costs.of(precisions), prepared.convert().methods
