@@ -2,6 +2,7 @@
 
 import subprocess
 
+from tests.docs import ROOT, blocks
 from tests.in_environment import locked_environment
 
 EIGHT = {"backend": "xnnpack", "precision": "8da8w", "embeddings": "int8"}
@@ -28,3 +29,9 @@ def in_python(folder, *arguments):
     with locked_environment("distilbert-sst2") as (python, variables, _):
         command = [*python, *map(str, arguments)]
         return subprocess.check_output(command, cwd=folder, env=variables, text=True).splitlines()
+
+
+def loaded_as_the_manual_says(project, output):
+    """The methods that its Python could call."""
+    (script,) = blocks(ROOT / "docs/how-to/run.md", "python")
+    return [it.split()[0] for it in in_python(project.folder, "-c", script, output) if " [" in it]

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.builds.hub_recipes import DATA, EIGHT, FOUR, TEXTS, in_python
+from tests.builds.hub_recipes import DATA, EIGHT, FOUR, TEXTS, in_python, loaded_as_the_manual_says
 from tests.project import FP32, NPU
 
 GENERATE = """
@@ -123,6 +123,7 @@ def test_remote_code_is_refused_and_never_runs(project, hub_recipe, tiny):
 @pytest.mark.parametrize("name", ["distilbert-sst2", "whisper-tiny", "smollm2-135m"])
 def test_a_shipped_recipe_meets_its_gates(project, name):
     project.run("build", name, "--locked", "--executor", "native")
+    assert {"forward", "decode"} & {*loaded_as_the_manual_says(project, f"dist/{name}")}
     if name == "smollm2-135m":
         output = project.folder / "dist" / name
         files = (output / f"{name}-cpu.pte", output / "assets/tokenizer.json")

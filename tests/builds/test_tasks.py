@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.builds.hub_recipes import EIGHT, TEXTS, in_python
+from tests.builds.hub_recipes import EIGHT, TEXTS, in_python, loaded_as_the_manual_says
 from tests.project import FP32, NPU
 
 SPEECH, WIDE = "automatic-speech-recognition", NPU | {"precision": "16a8w"}
@@ -62,6 +62,7 @@ def test_the_earlier_tasks_run_too(project, hub_recipe, tiny, name, task, inputs
     hub_recipe(name, task, FP32, evaluation=0, calibration=1)
     project.build()
     assert key in answers(project, tiny, inputs)[0]
+    assert loaded_as_the_manual_says(project, "dist/small")[-1] in ("forward", "decode", "encode")
 
 
 def test_a_tagger_of_the_users_own(project, tiny):
@@ -82,7 +83,9 @@ def test_a_tagger_of_the_users_own(project, tiny):
     assert [(it["label"], it["text"]) for it in answer["entities"]] == [("ODD", "w7")]
 
 
-@pytest.mark.parametrize("name", ["detr-resnet-50", "ms-marco-minilm-l6-v2"])
-def test_a_shipped_recipe_meets_its_gates(project, name):
+@pytest.mark.parametrize(
+    "name", ["detr-resnet-50", "ms-marco-minilm-l6-v2", "all-minilm-l6-v2", "silero-vad"]
+)
+def test_a_shipped_recipe_meets_its_gates_and_loads(project, name):
     project.run("build", name, "--locked", "--executor", "native", "--target", "cpu")
-    assert project.artifacts(name)["cpu"]["status"] == "passed"
+    assert {"forward", "listen"} & {*loaded_as_the_manual_says(project, f"dist/{name}")}

@@ -153,6 +153,7 @@ def test_each_format_gives_the_same_boxes(tmp_path, files):
             "x.json, line 2 (entry 2 of `images`): the data has no photo 'b.png'",
         ),
         (photos("") | {"x.json": coco(), "y.json": coco()}, "both x.json and y.json hold boxes"),
+        (photos("1/") | {"x.json": coco("1/").replace("1/b", "2/a")}, "the only photo for both"),
         (
             photos("") | {"a.xml": voc(PETS[0], ("cat", 1, 2, "x", 4))},
             "a.xml, line 3: 'x' is not a number",
@@ -179,6 +180,10 @@ def test_crowds_and_difficult_objects_are_marked(tmp_path):
     assert loaded(tmp_path / "coco", crowd)[0][1]["iscrowd"].tolist() == [1, 0]
     hard = photos("") | {"a.xml": voc(PETS[0], more="<difficult>1</difficult>")}
     assert loaded(tmp_path / "voc", hard)[0][1]["iscrowd"].tolist() == [1]
+
+
+def test_a_photos_own_name_makes_no_split(tmp_path):
+    assert len(loaded(tmp_path, SAVED["yolo from labelimg"] | {"valid ticket.png": None})) == 3
 
 
 def test_photos_need_no_labels(tmp_path):

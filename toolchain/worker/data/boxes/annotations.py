@@ -61,9 +61,11 @@ def is_in_split(path: str, split: str | None) -> bool:
     )
 
 
-def of_the_split(files: list[File], split: str | None) -> list[File]:
-    """All of them, if no split is asked for and none is for validation."""
-    if (chosen := [it for it in files if is_in_split(it.id, split)]) or not (split and files):
+def of_the_split(files: list[File], split: str | None, *, by_name_too: bool = False) -> list[File]:
+    """By their folders. All of them, if no split is asked for and none is for validation."""
+    paths = (it.id if by_name_too else posixpath.dirname(it.id) for it in files)
+    chosen = [it for it, path in zip(files, paths, strict=True) if is_in_split(path, split)]
+    if chosen or not (split and files):
         return chosen or files
     raise RecipeMismatch(
         f"data.args.split: no path such as {files[0].id} names the split {split!r}. Correct or "

@@ -24,7 +24,7 @@ _PARTS = ("images", "annotations", "categories")
 
 def find_coco(files: list[File], split: str | None) -> File | None:
     others = [it for it in files if not _OF_OTHER_TASKS.match(it.name)]
-    found = of_the_split([it for it in others or files if _has_boxes(it)], split)
+    found = of_the_split([it for it in others or files if _has_boxes(it)], split, by_name_too=True)
     if len(found) > 1:
         raise RecipeMismatch(
             f"both {found[0].id} and {found[1].id} hold boxes. Name one under data.args.labels."
@@ -60,13 +60,18 @@ def read_coco(file: File, photos: Photos) -> Annotations:
                 raise InputError(f"{where}: there is no `{lacking[0]}`. Add it, or remove this.")
             yield where, entry
 
-    by_id, missing = dict[str, Photo | None](), []
+    by_id, missing, meant = dict[str, Photo | None](), [], dict[File, object]()
     for where, image in entries("images", "file_name", "id"):
         if str(image["id"]) in by_id:
             raise InputError(f"{where}: another image has the id {image['id']}. Change one.")
         size = numbers_in((image.get(it) or 0 for it in ("width", "height")), where)
         if not (found := photos.find(str(image["file_name"]), file, where)):
             missing.append((where, str(image["file_name"])))
+        elif (earlier := meant.setdefault(found, image["file_name"])) != image["file_name"]:
+            raise InputError(
+                f"{where}: {found.id} is the only photo for both {earlier!r} and "
+                f"{image['file_name']!r}. Add the other, or remove its entry."
+            )
         by_id[str(image["id"])] = found and Photo(
             found, [], (size[0], size[1]) if all(size) else None
         )
