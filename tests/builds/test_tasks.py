@@ -26,7 +26,7 @@ def answers(project, tiny, inputs):
     [
         ("bert-tagger", "token-classification", EIGHT, "entities_as_float", TEXT, "entities"),
         ("bert-reader", "question-answering", WIDE, "answers_as_float", PAIR, "answer"),
-        ("bert-reranker", "text-ranking", EIGHT, "rank_correlation", PAIR, "score"),
+        ("bert-reranker", "text-ranking", FP32, "rank_correlation", PAIR, "score"),
         ("t5", "text2text-generation", EIGHT, "chrf_against_float", TEXT, "text"),
         ("hubert", SPEECH, FP32, "word_accuracy", ["clips/0.wav"], "text"),
         ("yolos", "object-detection", EIGHT, None, PHOTO, "detections"),

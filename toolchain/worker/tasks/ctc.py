@@ -11,7 +11,8 @@ from toolchain.worker.tasks.base import unsupported
 
 
 class Listener(torch.nn.Module):
-    def __init__(self, repository: Path, seconds: int) -> None:
+    def __init__(self, repository: Path, **lengths: object) -> None:
+        """The lengths bound only its export."""
         super().__init__()
         self.hub = hub.model(repository, transformers.AutoModelForCTC, unused="masked_spec_embed")
         if self.hub.main_input_name != "input_values":
