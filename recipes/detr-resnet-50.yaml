@@ -18,7 +18,7 @@ data:
     size: 1677112
   loader: detection
   args: {glob: foolbox/data/imagenet_*, size: 320}
-  calibration: 8
+  calibration: 12
   private: false # these samples are public
 
 targets:

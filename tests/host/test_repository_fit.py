@@ -148,6 +148,7 @@ def test_a_reranker_starts_with_pairs(hub, project):
         ("token-classification", "BertForTokenClassification", None, "sentences.txt"),
         ("question-answering", "BertForQuestionAnswering", None, "questions.csv"),
         ("translation", "T5ForConditionalGeneration", "text2text-generation", "sentences.txt"),
+        (None, "T5ForConditionalGeneration", "text2text-generation", "sentences.txt"),
         (SPEECH, "Wav2Vec2ForCTC", None, "metadata.csv"),
         ("object-detection", "DetrForObjectDetection", None, None),
         ("image-segmentation", "SegformerForSemanticSegmentation", None, None),

@@ -162,7 +162,7 @@ TASKS = {
             methods=("forward",),
             dynamic=lambda args: {"tokens": {"1": [1, args["chunk"]]}},
             has_a_demonstration=True,
-            heads=r"(?!Whisper)\w+(ForCausalLM|LMHead\w*|ForConditionalGeneration)",
+            heads=r"(?!Whisper|U?M?T5)\w+(ForCausalLM|LMHead\w*|ForConditionalGeneration)",
             needs="a head that scores the next token",
         ),
         Task(

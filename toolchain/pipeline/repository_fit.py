@@ -23,6 +23,11 @@ def require_task(task: Task, config: dict[str, Any], name: str) -> None:
         raise UsageError(f"{name}: {why}. {_advice(task, config)}")
 
 
+def tasks_of_its_head(config: dict[str, Any]) -> list[Task]:
+    has_one = _architectures(config)
+    return [it for it in TASKS.values() if has_one and it.heads and not _why_unfit(it, config)]
+
+
 def layout_of(config: dict[str, Any]) -> str:
     """Of a model that hears speech."""
     is_ctc = any(re.fullmatch(str(CTC.heads), it) for it in _architectures(config))
@@ -105,15 +110,7 @@ def _names_tags(config: dict[str, Any]) -> bool:
 
 
 def _advice(task: Task, config: dict[str, Any]) -> str:
-    stated = _architectures(config)
-    fitting = [
-        it.name
-        for it in TASKS.values()
-        if it is not task
-        and it.heads
-        and not (it.name == "text-generation" and config.get("is_encoder_decoder"))
-        and any(re.fullmatch(str(it.heads), name) for name in stated)
-    ]
+    fitting = [it.name for it in tasks_of_its_head(config)]
     is_for_pictures = config.keys() & {"pretrained_cfg", "num_channels"}
     embeds = "image-feature-extraction" if is_for_pictures else "feature-extraction"
     other = f"the task {fitting[0]}" if fitting else f"the task {embeds} for its embeddings"

@@ -3,12 +3,13 @@
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from toolchain.catalog.tasks import TASKS, Task, packages_for, usual_name
 from toolchain.errors import UsageError
-from toolchain.pipeline.repository_fit import require_task
+from toolchain.pipeline.repository_fit import require_task, tasks_of_its_head
 from toolchain.pipeline.starter_samples import starter_for
 from toolchain.progress import Progress
 from toolchain.recipe.model import Repository
@@ -62,7 +63,7 @@ def write_hub_recipe(path: Path, given: str, chosen: str | None, progress: Progr
         raise UsageError(f"--task: {unknown('task', chosen, TASKS)}")
     store = SourceStore(Cache.default(), progress)
     listing = describe(repository, "main", store)
-    task, config = _task(listing, chosen), listing.config(store)
+    task = _task(listing, chosen, config := listing.config(store))
     require_task(task, config, repository)
     packages, starter = ", ".join(packages_for(config)), starter_for(task, listing.task, config)
     data = path.with_name(f"{path.stem}-data")
@@ -84,10 +85,12 @@ def write_hub_recipe(path: Path, given: str, chosen: str | None, progress: Progr
         write_new(data / name, content)
 
 
-def _task(listing: Listing, chosen: str | None) -> Task:
+def _task(listing: Listing, chosen: str | None, config: dict[str, Any]) -> Task:
     stated = chosen or listing.task
     if task := TASKS.get(usual_name(stated or "")):
         return task
+    if not stated and (fitting := tasks_of_its_head(config)):
+        return fitting[0]
     says = f"its task is {stated}" if stated else "it states no task"
     raise UsageError(
         f"{listing.repository}: {says}. If it can do one of these, name that with --task: "

@@ -25,7 +25,7 @@ def starter_for(task: Task, hubs_name: str | None, config: dict[str, Any]) -> St
         photos = load_recipe("resnet18").recipe.data
         args = {"glob": photos.args["glob"]} | ({"size": 320} if task.loader == "detection" else {})
         source = photos.source.model_dump(exclude_none=True)
-        return Starter({}, args, 8 if task.loader == "detection" else 12, source)
+        return Starter({}, args, 12, source)
     _, *pairs = csv.reader((RECIPES / "reranker/pairs.csv").read_text("utf-8").splitlines())
     answered = [it for it in pairs if it[2]]
     if task.name == "question-answering":
