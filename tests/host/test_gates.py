@@ -1,13 +1,15 @@
 """Which gates and floors a file's figures fail, and what is blamed."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from tests.host.records import evaluation
 from tests.project import NPU
 from toolchain.judge.gates import blame, judge, needs_every_sample, suspects_an_op
 from toolchain.output.manifest import Artifact
-from toolchain.pipeline.attempts import Built, _tighter
-from toolchain.pipeline.stage import Attempt
+from toolchain.pipeline.attempts import Built, _lost_in_the_survey, _tighter
+from toolchain.pipeline.stage import Attempt, Results
 from toolchain.recipe.targets import Gates, Target
 
 SOUND = {"cosine": 1, "nan": 0, "inf": 0, "kind": "values", "reference_nan": 0, "median_db": 30}
@@ -176,6 +178,29 @@ def test_a_tighter_aim_is_not_tried_for_a_file_that_is_far_worse_than_its_graph(
     attempt = Attempt(recipe=None, jobs=None, unit=None, precision="8a8w", aim=0.6)
     again = _tighter(Built(None, artifact), attempt, 0.25)
     assert artifact.lost_in == FILE and (again and again.aim) == next_aim
+
+
+@pytest.mark.parametrize(
+    ("graph", "share", "failed"),
+    [
+        (figures(18), 0.4, ["min_sqnr_db"]),
+        (figures(20), 0.4, []),
+        (figures(18), 0.9, []),  # the search missed its aim, so no tighter one follows
+        (figures(18, varying_db=0), 0.4, []),  # the file has to show what is wrong
+    ],
+)
+def test_the_emulator_is_spared_only_before_a_tighter_attempt(graph, share, failed):
+    values = {
+        "plan": {"search": {"trials": [{"share": share, "is_kept": True}]}},
+        "survey": {"quantized": graph},
+    }
+    results = Results({name: SimpleNamespace(values=it) for name, it in values.items()})
+    recipe, unit = (
+        SimpleNamespace(gates_for=lambda _: Gates(min_sqnr_db=19)),
+        SimpleNamespace(name="t"),
+    )
+    attempt = Attempt(recipe=recipe, jobs=None, unit=unit, precision="8a8w", aim=0.6)
+    assert [it.gate for it in _lost_in_the_survey(attempt, results)] == failed
 
 
 def test_a_near_miss_starts_no_search_for_an_op():

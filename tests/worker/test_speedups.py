@@ -160,6 +160,7 @@ def test_the_xnnpack_patterns_that_are_left_out_could_change_nothing():
 def weights_from(folder, is_sped_up):
     from toolchain.worker.models import repository
 
+    torch.set_num_threads(1)  # as a stage does; the loader's threads would race to mend the pool
     transformers.modeling_utils.safe_open = safetensors.safe_open  # other tests load models too
     if not is_sped_up:
         speedups.FOR_HUB_MODELS = {}
