@@ -45,6 +45,7 @@ def keys_of(inputs):
     traced = {"signatures": {}, "sizes": {}, "constants": {}, "keeps_state": False}
     values = {"calibration": samples, "evaluation": samples, "traced": traced}
     values |= {"normalization": None, "evaluated": 4, "unusual": [], "worst": []}
+    values |= {"label_ids": None}
 
     def obtain(step):
         keys[step.stage] = stage_key(inputs.environment, step.stage, step.job)
