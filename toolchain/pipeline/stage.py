@@ -93,7 +93,7 @@ class Stage(Generic[Values]):
             return f"{self.name} {subject}"
         again = f"with {len(attempt.on_cpu)} on the CPU" if attempt.on_cpu else None
         is_tighter = precision and attempt.aim and attempt.aim < AIMS[0]
-        aim = f"at {attempt.aim:.0%} of the budget" if is_tighter else None
+        aim = f"at {100 * attempt.aim:.2g}% of the budget" if is_tighter and attempt.aim else None
         return " ".join(filter(None, (self.name, subject, precision, aim, again)))
 
 
