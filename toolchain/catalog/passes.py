@@ -35,6 +35,7 @@ PADDING = switch("padding", "Rewrite padding that a backend cannot take as it st
 PARTS = switch("parts", "Keep the parts of a tensor that differ in scale from sharing one range.")
 POSITIONS = switch("positions", "Store the position codes that follow from the sizes alone.")
 REWRITES = switch("rewrites", "Write an op that a backend cannot take in an equal form.")
+ROTATION = switch("rotation", "Spread a language model's outliers over all of its channels.")
 SCALES = switch("scales", "Fold a constant scale and shift into the layer before it.")
 SHARED = switch("shared_layers", "Give each call of a layer its own parameters, if sharing fails.")
 SATURATION = switch("saturation", "Cut the range before an activation to what it lets through.")

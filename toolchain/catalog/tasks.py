@@ -1,18 +1,21 @@
 """The tasks: what each one loads, how its answers are read and scored, and its Hub models."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from toolchain.catalog.backends.description import Backend
 from toolchain.catalog.budgets import Reading
 from toolchain.catalog.options import Option
 
 Args = dict[str, Any]
+InputsOfMethods = dict[str, tuple[str, ...]]
 _WORKER = "toolchain.worker.tasks"
 
 # One tested layer serves every task that has a tokenizer or a processor.
 PACKAGES = ("transformers==5.27.1", "soundfile==0.14.0")
 _TIMM = "timm==1.0.32"
+_STEP = ("tokens", "position")
 _RATE = 16_000  # of the models that hear a waveform
 
 
@@ -36,7 +39,12 @@ class Task:
     hub_packages: tuple[str, ...] = ()
     args: tuple[Option, ...] = ()
     completed: Callable[[Args], Args] = dict  # raises ValueError for arguments that clash
-    methods: tuple[str, ...] = ()  # with any, it has a driver and a KV cache
+    methods: InputsOfMethods = field(
+        default_factory=dict
+    )  # with any, it has a driver and a KV cache
+    # As its driver calls them where the app holds the cache. Without any, it needs another backend.
+    methods_for_an_app_cache: InputsOfMethods = field(default_factory=dict)
+    drivers: str = ""  # their module, if not the one that builds the models
     dynamic: Callable[[Args], Args] = lambda args: {}  # the bounds of each method's axes
     has_a_demonstration: bool = False
     heads: str | None = None  # a pattern for the `architectures` that do it; None takes any
@@ -55,11 +63,20 @@ class Task:
     def module(self) -> str:
         return f"{_WORKER}.{self.builder or self.name.replace('-', '_')}"
 
+    @property
+    def module_of_the_drivers(self) -> str:
+        return f"{_WORKER}.{self.drivers}" if self.drivers else self.module
+
+    def methods_on(self, backend: Backend) -> InputsOfMethods:
+        if not backend.kv_cache:
+            return {}
+        return self.methods_for_an_app_cache if backend.app_holds_the_cache else self.methods
+
 
 def _with_a_chunk(args: Args) -> Args:
     if args["chunk"] and args["chunk"] >= args["context"]:
         raise ValueError("`chunk` has to be less than `context`")
-    return args | {"chunk": args["chunk"] or min(128, args["context"] // 2)}
+    return args
 
 
 def _lengths(args: Args) -> list[int]:
@@ -156,11 +173,13 @@ TASKS = {
             worker=f"{_WORKER}.text_generation:Generation",
             args=(
                 Option("context", int, 512, "The tokens that it holds.", {"ge": 4, "le": 2**20}),
-                Option("chunk", int, None, "The most tokens in one call.", {"ge": 2}),
+                Option("chunk", int, None, "The most tokens that one call scores.", {"ge": 2}),
             ),
             completed=_with_a_chunk,
-            methods=("forward",),
-            dynamic=lambda args: {"tokens": {"1": [1, args["chunk"]]}},
+            methods={"forward": _STEP},
+            methods_for_an_app_cache={"prefill_forward": _STEP, "kv_forward": _STEP},
+            drivers="text_drivers",
+            dynamic=lambda args: {"tokens": {"1": [1, args["context"]]}},
             has_a_demonstration=True,
             heads=r"(?!Whisper|U?M?T5)\w+(ForCausalLM|LMHead\w*|ForConditionalGeneration)",
             needs="a head that scores the next token",
@@ -177,7 +196,10 @@ TASKS = {
                     "context", int, 128, "The most tokens that it writes.", {"ge": 4, "le": 4096}
                 ),
             ),
-            methods=("encode", "decode"),
+            methods={
+                "encode": ("input_ids", "attention_mask"),
+                "decode": ("token", "position", "keys", "values", "mask"),
+            },
             heads=r"(M|UM)?T5(ForConditionalGeneration|WithLMHeadModel)",
             needs="a model of the T5 family",
         ),
@@ -192,7 +214,11 @@ TASKS = {
                 Option("language", str, None, "The language that is spoken."),
                 Option("context", int, 224, "The most tokens that it writes.", {"ge": 8}),
             ),
-            methods=("encode", "decode"),
+            methods={
+                "encode": ("input_features",),
+                "decode": ("token", "position", "keys", "values"),
+            },
+            methods_for_an_app_cache={"encode": ("input_features",), "decode": _STEP},
             heads=r"WhisperForConditionalGeneration|WhisperModel|\w+ForCTC",
             needs="a Whisper model or a CTC head",
         ),
@@ -207,7 +233,8 @@ CTC = replace(
         Option("seconds", int, 15, "The longest clip that it takes.", {"ge": 1, "le": 120}),
         Option("padded", bool, False, "It takes only that length, as an NPU needs."),
     ),
-    methods=(),
+    methods={},
+    methods_for_an_app_cache={},
     dynamic=lambda args: {"input_values": {"1": _lengths(args)}},
     heads=r"\w+ForCTC",
     needs="a CTC head",

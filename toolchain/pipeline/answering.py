@@ -134,7 +134,8 @@ def _job(
         preprocessing=interface["preprocessing"],
         methods=dict(file["methods"]),
         constants=constants | model.constants,
-        driver=made.driver("go_on" if task.has_a_demonstration else "drive"),
+        app_holds_the_cache=bool(task.methods) and backend.app_holds_the_cache,
+        driver=made.driver(backend, "go_on" if task.has_a_demonstration else "drive"),
         loader=made.invocation("data", "loader"),
         questions=questions,
     )

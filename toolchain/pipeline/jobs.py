@@ -10,6 +10,7 @@ from toolchain.catalog.metrics import metric_named
 from toolchain.pipeline.inputs import Inputs
 from toolchain.protocol import jobs
 from toolchain.protocol.results import DrawResult
+from toolchain.protocol.signatures import SAMPLES_TO_SHOW
 from toolchain.recipe.loaders import HUB_LOADER_ARGS, TOKENIZER
 from toolchain.recipe.targets import Target
 
@@ -21,6 +22,7 @@ _HUB_LOADERS = {
     "detection": "toolchain.worker.data.hub_detection:HubDetection",
 }
 _TEXT_LOADERS = {
+    "text-generation": "toolchain.worker.data.language:Language",
     "token-classification": "toolchain.worker.data.tagged_text:TaggedText",
     "question-answering": "toolchain.worker.data.questions:Questions",
 }
@@ -94,6 +96,8 @@ class Jobs:
             if model.layout == "ctc":
                 axes = (it for each in model.all_methods.values() for it in each.dynamic.values())
                 told["lengths"] = next((bounds for it in axes for bounds in it.values()), None)
+            if model.hub and told["task"] == "text-generation":
+                told["tokens"] = min(args["tokens"], model.hub_args["context"])
             loader["args"] = json.dumps(args | told)
             loader["files"].pop(TOKENIZER, None)
             loader["files"]["repository"] = self.inputs.name(role)
@@ -146,7 +150,7 @@ class Jobs:
             weights=self.inputs.name("weights") if model.weights else None,
             methods={
                 name: jobs.Method(inputs=it.inputs, dynamic=it.dynamic, outputs=it.outputs)
-                for name, it in model.all_methods.items()
+                for name, it in model.methods_on(backend).items()
             },
             task=model.described_task.name,
             about=jobs.About(
@@ -161,19 +165,20 @@ class Jobs:
             normalization=drawn["normalization"],
         )
 
-    def driver(self, of_the_task: str = "drive") -> jobs.Driver | None:
+    def driver(self, backend: Backend, of_the_task: str = "drive") -> jobs.Driver | None:
         recipe = self.inputs.recipe
         model, task = recipe.model, recipe.model.hub_task
         if not model.has_a_driver:
             return None
-        reference = f"{task.module}:{of_the_task}" if task else str(model.driver)
+        reference = f"{task.module_of_the_drivers}:{of_the_task}" if task else str(model.driver)
         driver = jobs.Driver(
             code=self._code(("model", "driver"), reference),
             constants=model.constants,
             most_calls=recipe.limits.calls,
         )
         if task and task.has_a_demonstration:
-            driver["demonstration"] = _from_the_toolchain(f"{task.module}:show")
+            driver["demonstration"] = _from_the_toolchain(f"{task.module_of_the_drivers}:show")
+            driver["demonstrations"] = 1 if backend.is_emulated else SAMPLES_TO_SHOW
         return driver
 
     def metric(self) -> tuple[str | None, jobs.Code | None]:

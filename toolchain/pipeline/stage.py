@@ -9,7 +9,7 @@ from toolchain.pipeline.scheduler import Spread
 from toolchain.pipeline.searching import AIMS, can_search, search_for
 from toolchain.pipeline.stage_store import StageResult
 from toolchain.pipeline.units import Unit
-from toolchain.protocol.jobs import Job, LockedSdk, OnADevice, Plan, Search, StageName
+from toolchain.protocol.jobs import Driver, Job, LockedSdk, OnADevice, Plan, Search, StageName
 from toolchain.protocol.signatures import FEW_SAMPLES
 from toolchain.recipe.schema import Recipe
 
@@ -62,6 +62,10 @@ class Attempt:
         if not (self.is_static and can_search(self.recipe, self.unit)):
             return None
         return search_for(self.recipe, self.unit, self.precision, has_an_aim=bool(self.aim))
+
+    @property
+    def driver(self) -> Driver | None:
+        return self.jobs.driver(self.unit.target.described)
 
     @property
     def sdk(self) -> LockedSdk | None:

@@ -28,7 +28,7 @@ from toolchain.protocol.signatures import (
 )
 from toolchain.recipe.schema import Recipe
 
-_SAMPLES_TO_LOCATE, _TEXTS_WITH_EXTRA_RUNS = 3, 2
+_SAMPLES_TO_LOCATE, _TEXTS_WITH_EXTRA_RUNS = 3, 1
 
 
 def _to_evaluate(recipe: Recipe, drawn: results.DrawResult) -> list[Sample]:
@@ -71,7 +71,7 @@ def _trace_job(attempt: Attempt, earlier: Results) -> Job:
         seed=recipe.seed,
         onednn=recipe.toolchain.onednn,
         model=attempt.jobs.model(target.described, drawn),
-        driver=attempt.jobs.driver(),
+        driver=attempt.driver,
         data=attempt.jobs.data(),
         samples=[first, *drawn["evaluation"], *others],
         recorded=[it["index"] for it in recorded[:SAMPLES_WITH_EXTRA_RUNS]],
@@ -95,7 +95,7 @@ def _graphs(attempt: Attempt, earlier: Results) -> jobs.Graphs:
 
 
 def _script(attempt: Attempt, earlier: Results) -> jobs.Script:
-    traced, driver = earlier[TRACE].values["traced"], attempt.jobs.driver()
+    traced, driver = earlier[TRACE].values["traced"], attempt.driver
     row = _judged_first(earlier)[: SAMPLES_WITH_EXTRA_RUNS + CALLS_WITHOUT_A_DRIVER]
     return jobs.Script(
         seed=attempt.recipe.seed,
@@ -208,7 +208,7 @@ def _locate_job(attempt: Attempt, earlier: Results) -> Job:
         sdk=attempt.sdk,
         draft=attempt.draft,
         script=_script(attempt, earlier),
-        samples=samples[: len(_recorded(earlier))] if attempt.jobs.driver() else samples,
+        samples=samples[: len(_recorded(earlier))] if attempt.driver else samples,
         soc=attempt.unit.soc,
         enough_db=max(CLOSE_ENOUGH_DB, precision.least_sqnr_db or 0),
     )
@@ -216,6 +216,13 @@ def _locate_job(attempt: Attempt, earlier: Results) -> Job:
 
 def _evaluates(attempt: Attempt) -> bool:
     return attempt.recipe.evaluation_count > 0
+
+
+def _subject_of_a_trace(attempt: Attempt) -> str | None:
+    """Targets share one, unless they have methods of their own."""
+    target, model = attempt.unit.target, attempt.recipe.model
+    is_its_own = target.sizes or model.methods_on(target.described) != model.all_methods
+    return attempt.unit.name if is_its_own else None
 
 
 def _spread_of_a_plan(attempt: Attempt) -> Spread:
@@ -238,7 +245,7 @@ TRACE: Stage[results.TraceResult] = Stage(
     name="trace",
     after=(DRAW,),
     job=_trace_job,
-    subject=lambda attempt: attempt.unit.name if attempt.unit.target.sizes else None,
+    subject=_subject_of_a_trace,
     is_of_the_float_model=True,
 )
 PLAN: Stage[results.PlanResult] = Stage(

@@ -79,6 +79,7 @@ class Driver(TypedDict):
     constants: dict[str, Any]
     most_calls: int
     demonstration: NotRequired[Code]  # another driver, whose result is shown as text
+    demonstrations: NotRequired[int]  # on how many samples
 
 
 class Traced(TypedDict):
@@ -89,6 +90,7 @@ class Traced(TypedDict):
     constants: dict[str, Any]  # that the model brings itself
     keeps_state: bool
     read: NotRequired[Read]
+    app_holds_the_cache: NotRequired[bool]
 
 
 class Data(TypedDict):
@@ -284,6 +286,7 @@ class AnswerJob(TypedDict):
     preprocessing: dict[str, Any] | None
     methods: dict[str, Any]  # as interface.json has them
     constants: dict[str, Any]
+    app_holds_the_cache: bool
     driver: Driver | None
     loader: Invocation  # it is called only where `preprocessing` is not ours
     questions: list[Question]

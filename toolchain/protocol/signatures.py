@@ -8,6 +8,7 @@ FORWARD = "forward"
 LEAST, MOST, LATER = "least", "most", "later"
 CALLS_WITHOUT_A_DRIVER = 8  # in a row, for a model with state
 SAMPLES_WITH_EXTRA_RUNS = 4
+SAMPLES_TO_SHOW = 3  # as the text that a model writes
 FEW_SAMPLES = 8  # where each is slow to run, or its answers are large
 
 

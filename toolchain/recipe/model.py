@@ -11,6 +11,7 @@ from pydantic import (
     model_validator,
 )
 
+from toolchain.catalog.backends.description import Backend
 from toolchain.catalog.tasks import CTC, DETECTION, SPEECH, TASKS, UNSTATED, Task, task_named
 from toolchain.protocol.signatures import FORWARD
 from toolchain.recipe.fields import (
@@ -129,13 +130,21 @@ class Model(CallSection):
     @property
     def all_methods(self) -> dict[str, Method]:
         if (task := self.described_task).methods:
-            return dict.fromkeys(task.methods, Method(dynamic=task.dynamic(self.hub_args)))
+            dynamic = task.dynamic(self.hub_args)
+            return {
+                name: Method(inputs=[*it], dynamic=dynamic) for name, it in task.methods.items()
+            }
         methods = self.methods or {FORWARD: Method()}
         if self.hub and (dynamic := task.dynamic(self.hub_args)):
             methods = self.methods or {FORWARD: Method(dynamic=dynamic)}
         if self.outputs:
             return {FORWARD: methods[FORWARD].model_copy(update={"outputs": self.outputs})}
         return methods
+
+    def methods_on(self, backend: Backend) -> dict[str, Method]:
+        if backend.app_holds_the_cache and (own := self.described_task.methods_on(backend)):
+            return {name: Method(inputs=[*it]) for name, it in own.items()}
+        return self.all_methods
 
     @property
     def has_a_driver(self) -> bool:
@@ -190,6 +199,7 @@ class Model(CallSection):
 
     @model_validator(mode="after")
     def _can_call_each_method(self) -> Self:
+        task = self.described_task
         for name, method in (self.methods or {}).items():
             if name != FORWARD and self.exported:
                 raise WrongAt("a .pt2 holds `forward` alone; use a `factory`", "methods", name)
@@ -198,6 +208,6 @@ class Model(CallSection):
                 raise WrongAt(message, "methods", name)
             if self.outputs and (name != FORWARD or method.outputs):
                 raise WrongAt("move this under its method, in `methods`", "outputs")
-        for name in self.constants.keys() & self.all_methods.keys():
+        for name in self.constants.keys() & {*self.all_methods, *task.methods_for_an_app_cache}:
             raise WrongAt("a method has this name; rename the constant", "constants", name)
         return self

@@ -300,7 +300,7 @@ class Recipe(Section):
             "min_agreement": task.name != DETECTION and f"the task {DETECTION}",
         }
         for name, target in self.targets.items():
-            if task.methods and not (target.described.kv_cache or self.model.awaits_its_layout):
+            if task.methods and not task.methods_on(target.described):
                 message = f"{task.name} does not work on {target.backend} yet; use xnnpack"
                 raise WrongAt(message, "targets", name, "backend")
             for gate, use in misplaced.items():
@@ -313,7 +313,8 @@ class Recipe(Section):
                 raise WrongAt(message, "data", "metric")
 
     def _check_sizes(self, name: str) -> None:
-        varying = {method: it.varying for method, it in self.model.all_methods.items()}
+        methods = self.model.methods_on(self.targets[name].described)
+        varying = {method: it.varying for method, it in methods.items()}
         if self.model.exported and not any(varying.values()):
             return  # its own bounds are known only once it is loaded
         try:

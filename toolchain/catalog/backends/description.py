@@ -94,6 +94,8 @@ class Backend:
     """The keys of a target that its lowering reads."""
     kv_cache: str | None = None
     """The module with its attention over a cache, which the tasks that write tokens need."""
+    app_holds_the_cache: bool = False
+    """The app hands that cache to each call. Otherwise it stays in the file's own memory."""
     sdk: Sdk | None = None
     is_emulated: bool = False
     """Its files run slowly on the host, so without evaluation they are only loaded."""

@@ -16,7 +16,6 @@ from toolchain.protocol.results import Traffic
 from toolchain.worker.graph.on_cpu import can_hide, hide
 from toolchain.worker.graph.overrides import Overrides
 from toolchain.worker.graph.program import Methods
-from toolchain.worker.runners import Runner
 from toolchain.worker.runners.host import HostRunner
 
 
@@ -51,7 +50,7 @@ class Backend(ABC):
         if can_hide(node):
             hide(node)
 
-    def runner(self, file: Path) -> Runner:
+    def runner(self, file: Path) -> HostRunner:
         return HostRunner(file)
 
 

@@ -13,7 +13,7 @@ from toolchain.worker.data.listing import File
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl")
 DELIMITERS = (",", ";", "\t", "|")
-_HEADER_WITHIN_LINES = 20
+HEADER_WITHIN_LINES = 20
 _ITEM = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d++"""
 _Row = tuple[int, list[str]]  # the line that it starts on, and its cells
 
@@ -203,7 +203,7 @@ def _json_record(file: File, line: int, text: str, columns: Sequence[Column]) ->
 def _from_its_header(file: File, columns: Sequence[Column]) -> Table:
     """Whatever stands above the header is a title."""
     lines = numbered_lines(file)
-    top = lines[:_HEADER_WITHIN_LINES]
+    top = lines[:HEADER_WITHIN_LINES]
     headers = [(at, text, it) for at, text in top if (it := header_delimiter(text, columns))]
     if not headers:
         required = [it.names[0] for it in columns if it.is_required]

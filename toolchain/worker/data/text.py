@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -30,8 +30,6 @@ _TEXT = Column(("text",))
 _PAIR = Column(("text_pair",), is_required=False)
 _LABEL = Column(("label", "labels"), is_required=False, is_text=False)
 _TARGET = Column(("target", "summary", "translation", "reference"), is_required=False)
-# One token to predict, and one to predict it from.
-_FEWEST_TO_GENERATE = 2
 
 
 class _Sample(NamedTuple):
@@ -57,9 +55,6 @@ class Text:
         ignore_columns: Collection[str] = (),
         classes: str | Path | None = None,
     ) -> None:
-        self._is_generation = task == "text-generation"
-        if self._is_generation and tokens < _FEWEST_TO_GENERATE:
-            raise RecipeMismatch(f"data.args.tokens is {tokens}, but {task} needs 2. Raise it.")
         self._task, self.app_labels = task, None
         column, read_label = _LABEL, cast(_ReadLabel | None, None)
         if task == "text-classification":
@@ -77,13 +72,10 @@ class Text:
         embeds = task == "feature-extraction"
         steps = SentenceSettings.of(repository) if embeds else SentenceSettings()
         self._tokenizing = Tokenizing(repository, tokens, steps, takes_pairs=self._are_pairs())
-        self.app_preprocessing = self._tokenizing.described(is_padded=not self._is_generation)
-        if self._is_generation:
-            self._samples = [it for it in self._samples if self._is_long_enough(it.texts)]
+        self.app_preprocessing = self._tokenizing.described(is_padded=True)
         if not self._samples:
-            what = "text of two tokens or more" if self._is_generation else "text"
             raise InputError(
-                f"The data holds no {what}, in {files[0].id} or elsewhere. Write one sample on "
+                f"The data holds no text, in {files[0].id} or elsewhere. Write one sample on "
                 "each line, or check data.source."
             )
 
@@ -92,19 +84,13 @@ class Text:
 
     def __getitem__(self, index: int) -> tuple[tuple[torch.Tensor, ...], float | str | None]:
         _, texts, label = self._samples[index]
-        rows = (
-            [self._tokenizing.ids(texts)] if self._is_generation else self._tokenizing.padded(texts)
-        )
-        return as_inputs(rows), label
+        return as_inputs(self._tokenizing.padded(texts)), label
 
     def sample_id(self, index: int) -> str:
         return self._samples[index].id
 
     def is_truncated(self, index: int) -> bool:
         return self._tokenizing.truncates(self._samples[index].texts)
-
-    def _is_long_enough(self, texts: Texts) -> bool:
-        return len(self._tokenizing.ids(texts)) >= _FEWEST_TO_GENERATE
 
     def _are_pairs(self) -> bool:
         first = {len(it.texts): it.id for it in reversed(self._samples)}
@@ -114,16 +100,28 @@ class Text:
                 "Give a table with the columns `text` and `text_pair`."
             )
         if 2 in first and self._task.endswith("generation"):
-            raise RecipeMismatch(
-                f"{first[2]} has a `text_pair`, and {self._task} reads one text. Join it into "
-                "`text`, or name it under `data.args.ignore_columns`."
-            )
+            raise _one_text_only(first[2], self._task)
         if len(first) > 1:
             raise InputError(
                 f"{first[1]} has no `text_pair`, though {first[2]} has one. A file takes either "
                 "pairs or single texts, so add it, or leave out the samples of one kind."
             )
         return 2 in first
+
+
+def _one_text_only(sample: str, task: str) -> RecipeMismatch:
+    return RecipeMismatch(
+        f"{sample} has a `text_pair`, and {task} reads one text. Join it into `text`, or name it "
+        "under `data.args.ignore_columns`."
+    )
+
+
+def single_texts(file: File, task: str, ignored: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Each with its name."""
+    for name, (text, *pair), _ in _samples(file, _LABEL, None, ignored):
+        if pair:
+            raise _one_text_only(name, task)
+        yield name, text
 
 
 def text_files(

@@ -15,8 +15,6 @@ from toolchain.worker.driving.shapes import for_the_target, is_listed, misfit
 from toolchain.worker.process.context import Context
 from toolchain.worker.runners import Runner
 
-SAMPLES_TO_SHOW = 3
-
 
 class _Unanswerable(BaseException):
     """No method has the call's size, or the file is elsewhere. A driver must not swallow this."""
@@ -32,6 +30,7 @@ class Performer:
             self._driving = Driving(driver, names, script["seed"], context)
             if code := driver.get("demonstration"):
                 self._showing = Driving({**driver, "code": code}, names, script["seed"], context)
+                self._shown = driver["demonstrations"]
 
     def perform(self, runner: Runner, sample: Scripted, *, shows: bool = True) -> dict[str, Any]:
         """`answers` to the judged calls, and the `result` that the metric sees, if there is one."""
@@ -50,7 +49,7 @@ class Performer:
             performed |= self._free_run(self._driving, runner, sample, answers)
         except _Unanswerable:
             return performed
-        if self._showing and shows and sample.position < SAMPLES_TO_SHOW:
+        if self._showing and shows and sample.position < self._shown:
             shown = self._free_run(self._showing, runner, sample, answers)
             performed["shown"] = shown["result"]
         return performed

@@ -9,6 +9,7 @@ from torch.export import ExportedProgram
 
 from toolchain.protocol.jobs import Traced
 from toolchain.protocol.signatures import FORWARD, varying_axes
+from toolchain.worker.core.app_cache import MASKS, CacheForm
 from toolchain.worker.core.calls import Call, Inputs, plain, qualified
 from toolchain.worker.core.errors import InputError, lacked_memory
 from toolchain.worker.driving.shapes import at_size, resized
@@ -41,8 +42,10 @@ def export_methods(
 ) -> dict[str, Export]:
     """`orders` are those in which the samples first call the methods."""
     buffers, exports, origins, written = Buffers(built.module), dict[str, Export](), {}, set[str]()
-    for method in examples:
-        for name, (example, dynamic) in _forms(Call(method, examples[method]), traced).items():
+    cache = built.task.cache_form
+    for method, inputs in examples.items():
+        first = cache.empty().whole(Call(method, inputs)) if cache else Call(method, inputs)
+        for name, (example, dynamic) in _forms(first, traced).items():
             exports[name], seen = _export(built, buffers, method, example, dynamic, [])
             used = state.used_buffers(exports[name].program.module, buffers)
             origins[name] = method, seen.written | used
@@ -54,6 +57,8 @@ def export_methods(
             tokens = [it for it in program.outputs if qualified(method, it) in task.token_outputs]
             caches = sorted(used & written)
             methods[name] = replace(program, caches=caches, token_outputs=tokens)
+            if cache:
+                methods[name] = _with_an_app_cache(methods[name], method, cache)
         elif kept := sorted(used & written):
             again, _ = _export(built, buffers, method, program.example, program.dynamic, kept)
             exports[name], methods[name] = again, again.program
@@ -62,6 +67,18 @@ def export_methods(
             raise InputError(f"{subject} returns no tensor, and writes no buffer")
     methods = _with_initializers(methods, {name: it[0] for name, it in origins.items()}, orders)
     return {name: it._replace(program=methods[name]) for name, it in exports.items()}
+
+
+def _with_an_app_cache(program: Program, method: str, cache: CacheForm) -> Program:
+    inputs = [*cache.steps.get(method, program.inputs)]
+    return replace(
+        program,
+        inputs=inputs,
+        outputs=program.token_outputs,
+        held=program.outputs[len(program.token_outputs) :],
+        masks=[it for it in inputs if it in MASKS],
+        window=cache.window,
+    )
 
 
 def _forms(first: Call, traced: Traced) -> dict[str, tuple[Inputs, Dynamic]]:

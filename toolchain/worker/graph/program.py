@@ -25,11 +25,26 @@ class Program:
     initializes: list[str] = field(default_factory=list)  # as it is loaded
     caches: list[str] = field(default_factory=list)  # buffers that stay in, as in a TokenTask
     token_outputs: list[str] = field(default_factory=list)
+    # Where the app holds the cache: the outputs that it keeps, which follow the others,
+    held: list[str] = field(default_factory=list)
+    masks: list[str] = field(default_factory=list)  # the inputs that say what a token attends to,
+    window: int | None = None  # and how far the second of those lets it look back
+
+    @property
+    def carried(self) -> list[str]:
+        """The graph's further results, which go to later calls."""
+        return [*self.writes, *self.held]
 
     @property
     def initial_state(self) -> dict[str, torch.Tensor]:
         values = self.example[len(self.example) - len(self.state) :]
         return dict(zip(self.state, values, strict=True))
+
+    def input(self, name: str) -> torch.fx.Node:
+        return self.module.graph.find_nodes(op="placeholder")[self.inputs.index(name)]
+
+    def result(self, name: str) -> torch.fx.Node:
+        return self.module.graph.output_node().args[0][[*self.outputs, *self.carried].index(name)]
 
     def exported(self) -> ExportedProgram:
         return export(self.module, self.example, self.dynamic)

@@ -33,7 +33,7 @@ def output_forms(methods: Methods) -> Forms:
     """Before the methods are quantized, since a quantizer's own passes may change them."""
     forms = Forms()
     for method, program in methods.items():
-        names = [qualified(method, it) for it in (*program.outputs, *program.writes)]
+        names = [qualified(method, it) for it in (*program.outputs, *program.carried)]
         results = program.module.graph.output_node().args[0]
         forms[method] = list(zip(names, map(_form_of, results), strict=True))
     return forms

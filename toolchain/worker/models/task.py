@@ -11,6 +11,7 @@ import torch
 
 from toolchain.catalog.tasks import task_named
 from toolchain.protocol import jobs
+from toolchain.worker.core.app_cache import CacheForm
 from toolchain.worker.core.calls import Inputs, Outputs
 from toolchain.worker.core.trees import named_tensors
 from toolchain.worker.core.user_code import find
@@ -37,7 +38,7 @@ class Task:
     """Those that score the next token. A model with any keeps a KV cache.
 
     No call reads a part of the cache that the same sequence has not written. So the cache needs
-    neither an initial value nor a reset, and stays a buffer that is written in place.
+    neither an initial value nor a reset, and may stay a buffer that is written in place.
     """
 
     def __init__(
@@ -50,6 +51,11 @@ class Task:
     def constants(self) -> dict[str, Any]:
         """Further methods of the file, which return these values."""
         return {}
+
+    @property
+    def cache_form(self) -> CacheForm | None:
+        """Where the backend leaves the KV cache to the app."""
+        return None
 
     @property
     def labels(self) -> list[str] | None:

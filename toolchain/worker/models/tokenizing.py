@@ -31,20 +31,20 @@ class Tokenizing:
     ) -> None:
         config = (it := repository.config_if_any(folder)) and it.get_text_config()
         self._truncation = truncation
-        self._tokenizer, self._settings = repository.tokenizer(folder), settings
+        self.tokenizer, self._settings = repository.tokenizer(folder), settings
         self._tokens, self._takes_pairs = tokens, takes_pairs
         self._kept = min(tokens, settings.most_tokens or tokens)
-        self._padding = {"input_ids": padding_id(self._tokenizer, config), "attention_mask": 0}
+        self._padding = {"input_ids": padding_id(self.tokenizer, config), "attention_mask": 0}
         # Without them, the model cannot tell which of the two texts a token is from.
-        if takes_pairs and "token_type_ids" in self._tokenizer("a", "b"):
-            self._padding["token_type_ids"] = self._tokenizer.pad_token_type_id
+        if takes_pairs and "token_type_ids" in self.tokenizer("a", "b"):
+            self._padding["token_type_ids"] = self.tokenizer.pad_token_type_id
         if (most := _most_tokens(config)) and tokens > most:
             raise RecipeMismatch(
                 f"data.args.tokens is {tokens}, but the model takes at most {most}. Lower it."
             )
         if (
             tokens
-            <= (special := self._tokenizer.num_special_tokens_to_add(takes_pairs)) + takes_pairs
+            <= (special := self.tokenizer.num_special_tokens_to_add(takes_pairs)) + takes_pairs
         ):
             raise RecipeMismatch(
                 f"data.args.tokens is {tokens}, which leaves no room for text beside the "
@@ -55,7 +55,7 @@ class Tokenizing:
         stated: dict[str, Any] = {"kind": "text", "tokenizer": "assets"}
         if is_padded:
             stated["tokens"], stated["padding_id"] = self._tokens, self._padding["input_ids"]
-            stated["padding_side"] = self._tokenizer.padding_side
+            stated["padding_side"] = self.tokenizer.padding_side
         if self._kept < self._tokens:
             stated["truncate_to"] = self._kept
         if self._takes_pairs:
@@ -73,10 +73,10 @@ class Tokenizing:
 
     def located(self, texts: Texts) -> tuple[list[list[int]], list[Offsets]]:
         """Also the characters that each token of the last text stands for."""
-        if not self._tokenizer.is_fast:
+        if not self.tokenizer.is_fast:
             raise RecipeMismatch(
                 f"this task needs a tokenizer.json, and transformers cannot make one for "
-                f"{type(self._tokenizer).__name__}. Choose another repository, or write a loader."
+                f"{type(self.tokenizer).__name__}. Choose another repository, or write a loader."
             )
         encoded = self._at_most(self._kept, texts, return_offsets_mapping=True)
         tokens = zip(encoded.sequence_ids(), encoded["offset_mapping"], strict=True)
@@ -87,21 +87,21 @@ class Tokenizing:
 
     def leaves_room(self, first: str) -> bool:
         """For a second text."""
-        return len(self._tokenizer(first, "a")["input_ids"]) <= self._kept
+        return len(self.tokenizer(first, "a")["input_ids"]) <= self._kept
 
     def _rows(self, encoded: Any) -> list[list[int]]:
         return [self._filled(encoded[name], it) for name, it in self._padding.items()]
 
     def _filled(self, row: list[Any], padding: Any) -> list[Any]:
         missing = [padding] * (self._tokens - len(row))
-        return missing + row if self._tokenizer.padding_side == "left" else row + missing
+        return missing + row if self.tokenizer.padding_side == "left" else row + missing
 
     def truncates(self, texts: Texts) -> bool:
         return len(self._at_most(self._kept + 1, texts)["input_ids"]) > self._kept
 
     def _at_most(self, tokens: int, texts: Texts, **options: bool) -> Any:
         cased = map(self._settings.cased, (self._settings.prompt + texts[0], *texts[1:]))
-        return self._tokenizer(
+        return self.tokenizer(
             *cased,
             truncation=self._truncation,
             max_length=tokens,

@@ -44,6 +44,8 @@ def is_huge(value: object) -> bool:
 def find_masks(program: Program) -> list[Mask]:
     module = program.module
     examples = dict(zip(module.graph.find_nodes(op="placeholder"), program.example, strict=True))
+    # The app makes these masks, and the pass for caches gives them their depth.
+    examples = {n: it for n, it in examples.items() if n not in map(program.input, program.masks)}
     masks = []
     for node in module.graph.nodes:
         stored = attrgetter(node.target)(module) if node.op == "get_attr" else examples.get(node)

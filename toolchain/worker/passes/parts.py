@@ -137,6 +137,7 @@ def _search(study: Study, _: Use) -> Apart:
     return {
         qualified(method, name): factors
         for method, program in calibration.methods.items()
+        if not program.held  # the app reads only scores, which have one scale
         for name, factors in where_scales_meet(program.module, seen).items()
     }
 

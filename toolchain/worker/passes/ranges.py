@@ -86,7 +86,20 @@ class Calibration:
             found |= self.sightings.whole_ranges(of_the_tail=True)
             if self._costs_a_peak(found):
                 found |= self.sightings.whole_ranges(of_the_tail=False)
-        return _joined((name, found[id(observer)]) for name, observer in calls)
+        elif self._observer is MinMaxObserver:
+            # A concat's observer also overwrites one that its input shares with a larger tensor.
+            whole = self.sightings.whole_ranges(of_the_tail=False)
+            found = _joined([*found.items(), *whole.items()])
+        return self._alike_in_all_steps(_joined((name, found[id(it)]) for name, it in calls))
+
+    def _alike_in_all_steps(self, ranges: dict[str, list[float]]) -> dict[str, list[float]]:
+        """A language model's steps are one graph at two sizes, and one of them sees few tokens."""
+        steps = [f"{name}/" for name, it in self.methods.items() if it.masks]
+        nodes = {
+            it: it.removeprefix(step) for it in ranges for step in steps if it.startswith(step)
+        }
+        joined = _joined((node, ranges[name]) for name, node in nodes.items())
+        return ranges | {name: joined[node] for name, node in nodes.items()}
 
     def _costs_a_peak(self, ranges: dict[int, list[float]]) -> bool:
         def clip(node: Node, tensor: torch.Tensor) -> torch.Tensor:

@@ -6,8 +6,11 @@ from pathlib import Path
 
 import executorch.kernels.quantized  # noqa: F401
 import torch
+from executorch.exir.schema import ScalarType
+from executorch.exir.tensor import get_scalar_type
 from executorch.runtime import Runtime
 
+from toolchain.worker.core.app_cache import AppCache, Slot
 from toolchain.worker.core.calls import Call
 
 
@@ -40,3 +43,14 @@ class HostRunner:
 
     def answer(self, call: Call) -> list[torch.Tensor]:
         return [it.clone() for it in self._methods[call.method].execute(list(call.inputs))]
+
+    def empty_cache(self) -> AppCache:
+        """For a file that leaves its KV cache to the app. The file's own inputs give its form."""
+        steps = {}
+        for name, method in self._methods.items():
+            inputs = map(method.metadata.input_tensor_meta, range(method.metadata.num_inputs()))
+            slots = [Slot(get_scalar_type(ScalarType(it.dtype())), it.sizes()) for it in inputs]
+            if slots and slots[0].dtype == torch.int32:
+                steps[name] = slots
+        window = self._methods.get("get_sliding_window")
+        return AppCache(steps, window and window.execute([])[0])

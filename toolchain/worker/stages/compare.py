@@ -5,7 +5,7 @@ from typing import Literal
 
 from toolchain.protocol.jobs import CompareJob, Plan, Sample
 from toolchain.protocol.results import FAITHFUL_DB, CompareResult, Texts, WorstSample
-from toolchain.worker.driving.free_run import SAMPLES_TO_SHOW
+from toolchain.protocol.signatures import SAMPLES_TO_SHOW
 from toolchain.worker.measure.comparisons import Comparisons, Scored
 from toolchain.worker.measure.pictures import thumbnail
 from toolchain.worker.process.context import Context

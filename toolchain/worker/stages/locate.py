@@ -48,8 +48,8 @@ def run(job: LocateJob, context: Context) -> LocateResult:
     culprits: list[Culprit] = []
     for name, program in methods.items():
         if calls := by_method.get(name):
-            outputs = [*program.outputs, *program.writes]
-            alone = replace(program, outputs=outputs, state=[], writes=[], initializes=[])
+            outputs = [*program.outputs, *program.carried]
+            alone = replace(program, outputs=outputs, state=[], writes=[], initializes=[], held=[])
             found, is_cured = _Search(job, context, probe, name, alone, calls).culprits()
             culprits += found
             if not is_cured:

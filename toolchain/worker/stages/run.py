@@ -26,6 +26,7 @@ from toolchain.worker.process.fan_out import fan_out
 from toolchain.worker.runners import Runner
 from toolchain.worker.runners.device import read_answers, write_calls
 from toolchain.worker.runners.graph import MethodsRunner
+from toolchain.worker.runners.with_a_cache import WithACache
 from toolchain.worker.stages.set_up import backend_named, set_up_backend
 
 
@@ -75,7 +76,10 @@ def _performing(
     assert runner["kind"] == "host"
     with backend_faults(DOES_NOT_LOAD):
         loaded = backend_named(runner["backend"]).runner(context.work / runner["pte"])
-    return partial(performer.perform, _Guarded(loaded, job["script"]["traced"]["keeps_state"]))
+    guarded = _Guarded(loaded, (traced := job["script"]["traced"])["keeps_state"])
+    if traced.get("app_holds_the_cache"):
+        return partial(performer.perform, WithACache(guarded, loaded.empty_cache()))
+    return partial(performer.perform, guarded)
 
 
 @dataclass

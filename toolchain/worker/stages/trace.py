@@ -52,6 +52,8 @@ def run(job: TraceJob, context: Context) -> TraceResult:
         keeps_state=False,
         read=_settled(job, context, built, rehearsal),
     )
+    if built.task.cache_form:
+        traced["app_holds_the_cache"] = True
     built.task.read = traced["read"]
     rehearsal.runner.reset()
     seed_everything(job["seed"], "export")
@@ -69,7 +71,7 @@ def run(job: TraceJob, context: Context) -> TraceResult:
     return TraceResult(
         traced=traced,
         methods=records,
-        outputs=[qualified(it["name"], name) for it in records for name in it["outputs"]],
+        outputs=[qualified(name, each) for name, it in exports.items() for each in it[0].outputs],
         unused_weights=built.unused_weights,
         is_a_transformer=any(is_a_transformer(it.program.module) for it in exports.values()),
         labels=built.task.labels,
@@ -157,7 +159,7 @@ def _record(name: str, program: Program) -> MethodRecord:
     return MethodRecord(
         name=name,
         inputs=program.inputs,
-        outputs=program.outputs,
+        outputs=program.outputs + program.held,
         dynamic=dynamic,
         state=program.state + program.caches,
         has_layers=any(op_name(node) in BIASED_OPS for node in program.module.graph.nodes),

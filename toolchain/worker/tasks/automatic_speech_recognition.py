@@ -10,7 +10,7 @@ from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from toolchain.worker.core.errors import RecipeMismatch
 from toolchain.worker.models import repository as hub
-from toolchain.worker.tasks.base import TokenTask, unsupported, written_greedily
+from toolchain.worker.tasks.base import Cache, TokenTask, unsupported, written_greedily
 
 
 class Transcription(TokenTask):
@@ -30,19 +30,22 @@ class Transcription(TokenTask):
 class Whisper(torch.nn.Module):
     def __init__(self, repository: Path, language: str | None, context: int, kv_cache: str) -> None:
         super().__init__()
-        self._cache = import_module(kv_cache)
         if (architecture := hub.config(repository).model_type) != "whisper":
             raise unsupported(architecture, "only Whisper is")
         self.hub = hub.model(repository, transformers.AutoModelForSpeechSeq2Seq)
         self.requires_grad_(False)
         config, generation = self.hub.config, self.hub.generation_config
         self._context = min(context, config.max_target_positions)
+        self.cache: Cache = import_module(kv_cache).Cache(self._context)
+        self.cache.adapt(self.hub)
         language, task = _language_and_task(repository, generation, language)
         self.writes_english = language == "en" or task == "translate"
-        for layer in self.hub.model.decoder.layers:
-            shape = (1, self._context, layer.self_attn.num_heads, layer.self_attn.head_dim)
-            for name in ("key_cache", "value_cache"):
-                layer.self_attn.register_buffer(name, torch.zeros(shape), persistent=False)
+        heard = self._source(torch.zeros(1, config.max_source_positions, config.d_model))
+        self.decode(torch.tensor([[0]]), *self.cache.trial_inputs(), *heard.values())
+        for name, buffer in self.named_buffers():
+            if name.endswith("_cache"):
+                buffer.zero_()
+        self.cache.settle({"decode": 1})
         ends = generation.eos_token_id
         listed = {
             "get_prompt_ids": _prompt(generation, language, task),
@@ -55,45 +58,39 @@ class Whisper(torch.nn.Module):
         }
 
     def encode(self, input_features: torch.Tensor) -> dict[str, torch.Tensor]:
-        """What each of the decoder's layers attends to."""
-        heard = self.hub.model.encoder(input_features).last_hidden_state
-        cross = [layer.encoder_attn for layer in self.hub.model.decoder.layers]
-        return {
-            "keys": torch.cat([_by_head(it, it.k_proj(heard)) for it in cross]),
-            "values": torch.cat([_by_head(it, it.v_proj(heard)) for it in cross]),
-        }
+        return self._source(self.hub.model.encoder(input_features).last_hidden_state)
 
-    def decode(
-        self, token: torch.Tensor, position: torch.Tensor, keys: torch.Tensor, values: torch.Tensor
-    ) -> dict[str, torch.Tensor]:
-        decoder, start = self.hub.model.decoder, self._cache.start_of(position, 1, self._context)
-        places = torch.nn.functional.embedding(position, decoder.embed_positions.weight)
+    def _source(self, heard: torch.Tensor) -> dict[str, torch.Tensor]:
+        """What each of the decoder's layers attends to."""
+        cross = [layer.encoder_attn for layer in self.hub.model.decoder.layers]
+        return self.cache.source(
+            [_by_head(it, it.k_proj(heard)) for it in cross],
+            [_by_head(it, it.v_proj(heard)) for it in cross],
+        )
+
+    def decode(self, token: torch.Tensor, *given: torch.Tensor) -> dict[str, torch.Tensor]:
+        decoder, step = self.hub.model.decoder, self.cache.step(token, *given)
+        places = torch.nn.functional.embedding(step.positions, decoder.embed_positions.weight)
         state = decoder.embed_tokens(token) + places
         for number, layer in enumerate(decoder.layers):
             own, cross = layer.self_attn, layer.encoder_attn
             normed = layer.self_attn_layer_norm(state)
-            query, key, value = (
-                _by_head(own, it(normed)) for it in (own.q_proj, own.k_proj, own.v_proj)
-            )
-            state = state + own.out_proj(
-                self._cache.attend(own, (query, key, value), start, self._context).flatten(2)
-            )
+            new = [_by_head(own, it(normed)) for it in (own.q_proj, own.k_proj, own.v_proj)]
+            state = state + own.out_proj(step.attend(own, new).flatten(2))
             query = _by_head(cross, cross.q_proj(layer.encoder_attn_layer_norm(state)))
-            heard = self._cache.attend_to_all(
-                query, keys[number : number + 1], values[number : number + 1]
-            )
-            state = state + cross.out_proj(heard.flatten(2))
+            state = state + cross.out_proj(step.attend_to_the_source(number, query).flatten(2))
             state = state + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(state))))
-        return {"logits": self.hub.proj_out(decoder.layer_norm(state))}
+        return {"logits": self.hub.proj_out(decoder.layer_norm(state))} | step.new
 
-    def without_and_with_a_cache(self) -> tuple[torch.Tensor, torch.Tensor]:
+    def without_and_with_a_cache(self, model: Any) -> tuple[torch.Tensor, torch.Tensor]:
         config, tokens = self.hub.config, torch.tensor([self.constants["get_prompt_ids"] * 2])
         shape = (1, config.num_mel_bins, 2 * config.max_source_positions)
         features = torch.randn(shape, generator=torch.Generator().manual_seed(0))
-        tokens, heard = tokens[:, : self._context], self.encode(features)
-        wanted = self.hub(features, decoder_input_ids=tokens, use_cache=False).logits[:, -1:]
+        tokens, heard = tokens[:, : self._context], model.encode(features)
+        with self.cache.unadapted():
+            wanted = self.hub(features, decoder_input_ids=tokens, use_cache=False).logits[:, -1:]
         for position in range(tokens.shape[1]):
-            got = self.decode(tokens[:, position, None], torch.tensor([position]), **heard)
+            got = model.decode(tokens[:, position, None], torch.tensor([position]), **heard)
         return wanted, got["logits"]
 
 

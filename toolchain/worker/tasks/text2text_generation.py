@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from toolchain.worker.models import repository as hub
-from toolchain.worker.tasks.base import TokenTask, unsupported, written_greedily
+from toolchain.worker.tasks.base import Cache, TokenTask, unsupported, written_greedily
 
 _FAMILY = ("t5", "mt5", "umt5")
 
@@ -23,7 +23,8 @@ class Rewriting(TokenTask):
 class T5(torch.nn.Module):
     def __init__(self, repository: Path, context: int, kv_cache: str) -> None:
         super().__init__()
-        self._cache, self._context = import_module(kv_cache), context
+        self.cache: Cache = import_module(kv_cache).Cache(context)
+        self._context = context
         if (architecture := hub.config(repository).model_type) not in _FAMILY:
             raise unsupported(architecture, f"only {', '.join(_FAMILY)} are")
         self.hub = hub.model(repository, transformers.AutoModelForSeq2SeqLM).requires_grad_(False)
@@ -53,11 +54,8 @@ class T5(torch.nn.Module):
         mask = torch.where(attention_mask > 0, 1.0, 0.0)
         read = read * mask[..., None]
         cross = [it.layer[1].EncDecAttention for it in self.hub.decoder.block]
-        return {
-            "keys": torch.cat([_by_head(it, it.k(read)) for it in cross]),
-            "values": torch.cat([_by_head(it, it.v(read)) for it in cross]),
-            "mask": mask,
-        }
+        keys, values = ([_by_head(it, getattr(it, name)(read)) for it in cross] for name in "kv")
+        return self.cache.source(keys, values) | {"mask": mask}
 
     def decode(
         self,
@@ -68,7 +66,8 @@ class T5(torch.nn.Module):
         mask: torch.Tensor,
     ) -> dict[str, torch.Tensor]:
         decoder, context = self.hub.decoder, self._context
-        start, state = self._cache.start_of(position, 1, context), decoder.embed_tokens(token)
+        step = self.cache.step(token, position, keys, values, mask)
+        state = decoder.embed_tokens(token)
         ages, bias = (position - torch.arange(context)).clamp(min=0), None
         for number, block in enumerate(decoder.block):
             first, second, feed_forward = block.layer
@@ -80,23 +79,20 @@ class T5(torch.nn.Module):
             if own.has_relative_attention_bias:
                 bias = own.bias_by_age.index_select(1, ages)[:, None]
             new = tuple(_by_head(own, it(normed)) for it in (own.q, own.k, own.v))
-            mixed = self._cache.attend(
-                own, new, start, context, scale=1.0, positions=position, bias=bias
-            )
+            mixed = step.attend(own, new, scale=1.0, bias=bias)
             state = state + own.o(mixed.flatten(2))
             query = _by_head(cross, cross.q(second.layer_norm(state)))
-            read = keys[number : number + 1], values[number : number + 1]
-            mixed = self._cache.attend_to_all(query, *read, scale=1.0, present=mask)
+            mixed = step.attend_to_the_source(number, query, scale=1.0)
             state = feed_forward(state + cross.o(mixed.flatten(2)))
         return {"logits": self.hub.lm_head(decoder.final_layer_norm(state) * self._scale)}
 
-    def without_and_with_a_cache(self) -> tuple[torch.Tensor, torch.Tensor]:
+    def without_and_with_a_cache(self, model: Any) -> tuple[torch.Tensor, torch.Tensor]:
         ids = torch.arange(3, 87, 7)[None] % self.hub.config.vocab_size
         tokens = ids[:, : min(self._context, 5)]
         wanted = self.hub(input_ids=ids[:, :9], decoder_input_ids=tokens, use_cache=False).logits
-        read = self.encode(ids, (torch.arange(ids.shape[1]) < 9).long()[None])
+        read = model.encode(ids, (torch.arange(ids.shape[1]) < 9).long()[None])
         for position in range(tokens.shape[1]):
-            got = self.decode(tokens[:, position, None], torch.tensor([position]), **read)
+            got = model.decode(tokens[:, position, None], torch.tensor([position]), **read)
         return wanted[:, -1:], got["logits"]
 
 

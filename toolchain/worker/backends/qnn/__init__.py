@@ -19,7 +19,7 @@ from torch.fx import GraphModule
 from toolchain.catalog.backends.qnn import PERFORMANCE_MODES, QNN
 from toolchain.protocol.jobs import LockedSdk, Quantization
 from toolchain.worker.backends.base import Backend, Lowered, captured_log
-from toolchain.worker.backends.qnn import speedups, traffic
+from toolchain.worker.backends.qnn import cache_codes, speedups, traffic
 from toolchain.worker.backends.qnn.patches import (
     node_order,
     separate_methods,
@@ -33,7 +33,6 @@ from toolchain.worker.graph.nodes import is_float, op_name
 from toolchain.worker.graph.overrides import Overrides
 from toolchain.worker.graph.program import Methods, modules_of
 from toolchain.worker.process.held_output import held_errors
-from toolchain.worker.runners import Runner
 from toolchain.worker.runners.emulator import EmulatorRunner
 
 _REFUSAL = re.compile(r"\] (\S+) \| (?!True|Forced Passed)(.+)")
@@ -71,13 +70,15 @@ class Qnn(Backend):
         examples = {name: program.example for name, program in methods.items()}
         lack = QNN.why_unsupported(soc, "fp16")
         needs_fp16 = lack and any(_has_float_layers(it.module) for it in methods.values())
+        codes = cache_codes.dtype_of_the_codes(methods)
+        passes = codes and cache_codes.passes_for(methods, codes)
         with (
             backend_faults(f"{lack}, and a layer stays in float") if needs_fp16 else nullcontext(),
             captured_log(qnn_partitioner.__name__) as lines,
             held_errors(traffic.CHATTER) as printed,
         ):
             edge = utils.to_edge_transform_and_lower_to_qnn(
-                modules_of(methods), examples, traffic.talkative(specs)
+                modules_of(methods), examples, traffic.talkative(specs), passes_job=passes
             )
         traffic.put_back(specs, edge)
         finish = partial(stamp.tie_to_the_file, headers=stamp.replace_clock_stamps(edge))
@@ -87,6 +88,8 @@ class Qnn(Backend):
             for match in filter(None, map(_REFUSAL.search, lines))
         }
         config = ExecutorchBackendConfig(segment_alignment=utils.get_qnn_context_binary_alignment())
+        if any(it.held for it in methods.values()):
+            config = cache_codes.in_the_apps_memory(config)
         return Lowered(
             edge=edge,
             config=config,
@@ -95,7 +98,7 @@ class Qnn(Backend):
             finish=finish,
         )
 
-    def runner(self, file: Path) -> Runner:
+    def runner(self, file: Path) -> EmulatorRunner:
         return EmulatorRunner(file)
 
 

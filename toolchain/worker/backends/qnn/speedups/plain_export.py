@@ -12,12 +12,14 @@ from executorch.backends.qualcomm.utils import utils
 _lower = utils.to_edge_transform_and_lower_to_qnn
 
 
-def _lower_exported(modules: dict[str, torch.fx.GraphModule], examples: Any, specs: Any) -> Any:
+def _lower_exported(
+    modules: dict[str, torch.fx.GraphModule], examples: Any, specs: Any, **options: Any
+) -> Any:
     programs = {
         name: torch.export.export(module, examples[name], strict=False)
         for name, module in modules.items()
     }
-    return _lower(programs, None, specs)
+    return _lower(programs, None, specs, **options)
 
 
 def apply() -> None:
