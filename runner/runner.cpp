@@ -6,10 +6,9 @@
 
 #include <executorch/extension/module/module.h>
 #include <executorch/extension/tensor/tensor.h>
-#include <executorch/runtime/backend/interface.h>
-#include <executorch/runtime/backend/options.h>
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <chrono>
 #include <cinttypes>
@@ -19,23 +18,26 @@
 #include <fstream>
 #include <map>
 #include <memory>
-#include <set>
+#include <optional>
 #include <string>
 #include <vector>
+
+#include "decoder.h"
+#include "loading.h"
 
 namespace {
 
 using executorch::aten::ScalarType;
 using executorch::aten::SizesType;
 using executorch::extension::Module;
-using executorch::runtime::Error;
 using executorch::runtime::EValue;
 using Clock = std::chrono::steady_clock;
 
 enum Status { kBadInput = 2, kDoesNotLoad = 10, kDoesNotRun = 11 };
 enum Record : int64_t { kEnd = 0, kReset = 1, kCall = 2, kJudgedCall = 3 };
 
-constexpr int64_t kFormat = 1;
+constexpr int64_t kPlain = 1, kWithAnAppCache = 2;  // the formats
+constexpr int64_t kNoToken = -1;
 constexpr int64_t kAsBefore = -1;  // in place of a dtype
 constexpr size_t kEnoughTimings = 50;
 constexpr auto kEnoughTime = std::chrono::seconds(10);
@@ -45,14 +47,6 @@ constexpr auto kEnoughTime = std::chrono::seconds(10);
   std::_Exit(status);  // a delegate that failed may crash in its destructor
 }
 
-void require(Error error, Status status, const std::string& what) {
-  if (error != Error::Ok) {
-    char code[16];
-    std::snprintf(code, sizeof code, "0x%x", static_cast<unsigned>(error));
-    fail(status, what + " failed with ExecuTorch's error " + code);
-  }
-}
-
 int64_t nanoseconds_since(Clock::time_point start) {
   return std::chrono::duration_cast<std::chrono::nanoseconds>(Clock::now() - start).count();
 }
@@ -60,10 +54,13 @@ int64_t nanoseconds_since(Clock::time_point start) {
 class Reader {
  public:
   explicit Reader(const char* path) : stream_(path, std::ios::binary) {
-    if (number() != kFormat) {
+    format_ = number();
+    if (format_ != kPlain && format_ != kWithAnAppCache) {
       fail(kBadInput, "this runner is from another release of ptebuild; build it again");
     }
   }
+
+  bool app_holds_the_cache() const { return format_ == kWithAnAppCache; }
 
   int64_t number() {
     int64_t value;
@@ -85,6 +82,7 @@ class Reader {
   }
 
   std::ifstream stream_;
+  int64_t format_;
 };
 
 struct Input {
@@ -142,39 +140,34 @@ void write_answer(std::ostream& out, const std::vector<EValue>& outputs) {
   }
 }
 
-// ExecuTorch's Android library has it on, and it changes which packed weights a layer gets.
-void turn_on_the_weight_cache() {
-  executorch::runtime::BackendOptions<1> options;
-  const std::string what = "turning on XNNPACK's weight cache";
-  require(options.set_option("weight_cache_enabled", true), kDoesNotLoad, what);
-  require(executorch::runtime::set_option("XnnpackBackend", options.view()), kDoesNotLoad, what);
-}
-
 class Model {
  public:
-  Model(const char* path, bool shares_state) : path_(path), shares_state_(shares_state) {}
+  Model(const char* path, bool shares_state, bool app_holds_the_cache)
+      : path_(path), shares_state_(shares_state), app_holds_the_cache_(app_holds_the_cache) {}
 
-  // Every method is loaded before any is called, since loading one sets its initial state.
-  void load() {
+  void load() try {
     module_.reset();  // first, or QNN would hand the old delegates to the new module
     module_ = std::make_unique<Module>(
         path_, Module::LoadMode::File, nullptr, nullptr, nullptr, shares_state_);
-    const auto names = module_->method_names();
-    require(names.error(), kDoesNotLoad, "loading the file");
-    for (const std::string& name : std::set<std::string>(names->begin(), names->end())) {
-      require(module_->load_method(name), kDoesNotLoad, "loading " + name);
+    ptebuild::load_methods(*module_);
+    if (app_holds_the_cache_) {
+      cache_.emplace(*module_);
     }
     is_fresh_ = true;
+  } catch (const std::exception& error) {
+    fail(kDoesNotLoad, error.what());
   }
 
   void reset() {
-    if (!is_fresh_) {
+    if (cache_) {
+      cache_->reset();
+    } else if (!is_fresh_) {
       load();
     }
   }
 
   // Takes a copy of the inputs, since a method may change them. Returns the nanoseconds.
-  int64_t call(const std::string& method, std::vector<Input> inputs, std::ostream* answers) {
+  int64_t call(const std::string& method, std::vector<Input> inputs, std::ostream* answers) try {
     std::vector<executorch::extension::TensorPtr> tensors;
     std::vector<EValue> values;
     for (Input& input : inputs) {
@@ -184,20 +177,42 @@ class Model {
     }
     is_fresh_ = false;
     const auto start = Clock::now();
-    const auto outputs = module_->execute(method, values);
+    const std::vector<EValue> outputs = cache_
+        ? with_the_cache(method, values)
+        : ptebuild::required(module_->execute(method, values), "calling " + method);
     const int64_t taken = nanoseconds_since(start);
-    require(outputs.error(), kDoesNotRun, "calling " + method);
     if (answers) {
-      write_answer(*answers, *outputs);
+      write_answer(*answers, outputs);
     }
     return taken;
+  } catch (const std::exception& error) {
+    fail(kDoesNotRun, error.what());
   }
 
  private:
+  std::vector<EValue> with_the_cache(const std::string& method, const std::vector<EValue>& given) {
+    if (!cache_->is_a_step(method)) {
+      cache_->encode(method, given);
+      return {};
+    }
+    const auto &chunk = given.at(0).toTensor(), &position = given.at(1).toTensor();
+    if (chunk.scalar_type() != ScalarType::Long || position.scalar_type() != ScalarType::Long) {
+      fail(kBadInput, "a step's tokens and position have to be int64");
+    }
+    const int64_t* tokens = chunk.const_data_ptr<int64_t>();
+    const size_t count = std::find(tokens, tokens + chunk.numel(), kNoToken) - tokens;
+    const auto scores = cache_->step(method, tokens, count, *position.const_data_ptr<int64_t>());
+    scores_ = executorch::extension::from_blob(
+        scores.data, {1, SizesType(scores.rows), SizesType(scores.vocabulary)});
+    return {*scores_};
+  }
+
   const std::string path_;
-  const bool shares_state_;
+  const bool shares_state_, app_holds_the_cache_;
   bool is_fresh_ = false;
   std::unique_ptr<Module> module_;
+  std::optional<ptebuild::AppCache> cache_;
+  executorch::extension::TensorPtr scores_;
 };
 
 using Timings = std::map<std::string, std::vector<int64_t>>;  // by method and shapes
@@ -234,8 +249,7 @@ int main(int argc, char** argv) {
   if (argc != 4 && !shares_state) {
     fail(kBadInput, "usage: ptebuild_runner FILE.pte CALLS ANSWERS [--share-state]");
   }
-  turn_on_the_weight_cache();
-  Model model(argv[1], shares_state);
+  Model model(argv[1], shares_state, Reader(argv[2]).app_holds_the_cache());
   auto start = Clock::now();
   model.load();
   const int64_t load_time = nanoseconds_since(start);

@@ -72,6 +72,7 @@ def test_both_backends_answer_as_they_did_in_the_build(warm, phone):
         assert min(found["sqnr_db"], 100) == pytest.approx(min(built["sqnr_db"], 100), abs=0.1)
         (latency,) = found["latencies"]
         assert 0 < latency["median_ms"] <= latency["p90_ms"] and latency["calls"] >= 2
+        assert found["tokens_per_second"] is None
         assert found["load_ms"] > 0 and found["peak_memory_bytes"] > 2**20
     assert "whose times say nothing" in said.stderr
     saved = warm.folder / "dist/small.device-Stand-in-SM8550P.json"
@@ -153,6 +154,26 @@ def test_a_model_that_writes_tokens_is_judged_by_them(project, hub_recipe, phone
     found = files_in(device(project, "--runner", "runner", "--json"))["one"]
     assert found["sqnr_db"] == pytest.approx(found["sqnr_db_in_the_build"], abs=0.5)
     assert "same_tokens" in [it["gate"] for it in found["gates"]]
+    rates = found["tokens_per_second"]
+    assert rates["decode"] > 0 and bool(rates["prefill"]) == (name == "gpt2")
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "precision"),
+    [("gemma3", "text-generation", "16a8w"), ("whisper", "automatic-speech-recognition", "fp16")],
+)
+def test_the_runner_holds_a_cache_as_the_build_did(
+    project, hub_recipe, phone, name, task, precision
+):
+    hub_recipe(name, task, {"backend": "qnn", "soc": ["SM8550"], "precision": precision})
+    project.build("--jobs", "1")
+    phone.plug_in()
+    said = device(project).stdout
+    (saved,) = project.folder.glob("dist/small.device-*.json")
+    (found,) = json.loads(saved.read_text())["files"]
+    assert found["sqnr_db"] == pytest.approx(found["sqnr_db_in_the_build"], abs=0.01)
+    assert found["tokens_per_second"]["prefill_chunk"] == (6 if name == "gemma3" else None)
+    assert said.count("tokens/s") == (2 if name == "gemma3" else 1)
 
 
 def recorded_again(project, file, content):

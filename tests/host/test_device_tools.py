@@ -7,7 +7,8 @@ import pytest
 
 from tests.host import records
 from tests.host.test_android import npu
-from toolchain.devices.results import Results
+from toolchain.devices.results import Latency, Results
+from toolchain.devices.token_rates import TokenRates, token_rates
 from toolchain.devices.tools import runner_at, tools_for
 from toolchain.errors import UsageError
 from toolchain.output.manifest import Artifact
@@ -91,3 +92,22 @@ def test_without_adb_the_command_says_so(project):
     assert "There is no adb" in project.run("device", output, status=2).stderr
     said = project.run("device", output, "--max-latency", "fast", status=2).stderr
     assert "write it like 20ms" in said
+
+
+@pytest.mark.parametrize(
+    ("task", "calls", "rates"),
+    [
+        (
+            "text-generation",
+            [("forward", 1, 20), ("forward", 16, 80), ("forward", 5, 1), ("forward", 64, 1)],
+            (200, 16, 50),
+        ),
+        ("text-generation", [("kv_forward", 1, 4), ("prefill_forward", 32, 8)], (4000, 32, 250)),
+        ("text2text-generation", [("decode", 1, 10), ("encode", 64, 30)], (None, None, 100)),
+        ("automatic-speech-recognition", [("forward", 16000, 30)], None),
+        ("text-classification", [("forward", 16, 30)], None),
+    ],
+)
+def test_tokens_a_second_come_from_the_largest_chunk_and_from_one_token(task, calls, rates):
+    latencies = [Latency(method, [[1, count], [1]], 50, ms, 2 * ms) for method, count, ms in calls]
+    assert token_rates(task, latencies, 32) == (rates and TokenRates(*rates))

@@ -25,7 +25,7 @@ def android(
     folder: Output,
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="Where the app's files go.")],
     target: _Targets = None,
-    package: Annotated[str, typer.Option(help="Of the class ModelPicker.")] = "ptebuild",
+    package: Annotated[str, typer.Option(help="Of the Java classes.")] = "ptebuild",
     as_json: Json = False,
 ) -> None:
     """Write what an Android app needs in order to load an output's files."""
@@ -118,6 +118,8 @@ def _show(verdict: "Verdict") -> None:
     say(table([heads, *map(_file_row, verdict.files)]))
     if rows := [row for it in verdict.files for row in _latency_rows(it)]:
         say("\n" + table([["file", "call", "median", "90th percentile", "timed calls"], *rows]))
+    if rows := [row for it in verdict.files for row in _token_rows(it)]:
+        say("\n" + table([["file", "prefill", "decode"], *rows]))
 
 
 def _file_row(file: "Checked") -> list[str]:
@@ -142,3 +144,13 @@ def _latency_rows(file: "Checked") -> Iterator[list[str]]:
             call = f"{it.method}({', '.join(map(str, it.shapes))})"
             times = (f"{each:.2f} ms" for each in (it.median_ms, it.p90_ms))
             yield [file.built.file, call, *times, str(it.calls)]
+
+
+def _token_rows(file: "Checked") -> Iterator[list[str]]:
+    if rates := file.tokens_per_second:
+        prefill, decode = (
+            "-" if it is None else f"{it:,.{1 if it >= 1 else 3}f} tokens/s"
+            for it in (rates.prefill, rates.decode)
+        )
+        chunks = f", {rates.prefill_chunk} at a time" if rates.prefill_chunk else ""
+        yield [file.built.file, prefill + chunks, decode]

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from toolchain.devices import bundle
@@ -10,11 +10,13 @@ from toolchain.devices.adb import find_device
 from toolchain.devices.choice import chosen, fits
 from toolchain.devices.evaluation import DeviceEvaluation
 from toolchain.devices.results import Results, properties_in
+from toolchain.devices.token_rates import token_rates
 from toolchain.devices.tools import EMULATOR, runner_at, tools_for
 from toolchain.devices.verdict import Checked, Verdict, checked
 from toolchain.devices.visit import visit
 from toolchain.errors import UsageError
 from toolchain.executors.choose import ExecutorName
+from toolchain.output.interface import file_of
 from toolchain.output.manifest import Artifact
 from toolchain.output.verify import verify_folder
 from toolchain.pipeline.reopening import reopen
@@ -125,7 +127,11 @@ class DeviceCheck:
         answers = {it.file: results.answers(it) for it in answered}
         judgements = self._evaluation(answered).judge(answers) if answered else []
         for artifact, judgement, timed in zip(answered, judgements, measured, strict=True):
-            files[artifact.file] = checked(artifact, judgement, timed, self._options.max_latency_ms)
+            chunk = file_of(artifact, self._manifest)["constants"].get("get_chunk_len")
+            files[artifact.file] = replace(
+                checked(artifact, judgement, timed, self._options.max_latency_ms),
+                tokens_per_second=token_rates(self._manifest.task, timed.latencies, chunk),
+            )
             if judgement.has_no_metric:
                 self._progress.note(
                     f"{artifact.label}: the driver's calls depend on the answers, and a device "

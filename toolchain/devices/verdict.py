@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from toolchain.devices.evaluation import Judgement
 from toolchain.devices.results import Measured
+from toolchain.devices.token_rates import TokenRates
 from toolchain.errors import GateError, PtebuildError, VerificationError
 from toolchain.output.manifest import Artifact, GateResult
 from toolchain.store.cache import write_whole
@@ -26,6 +27,7 @@ class Checked:
     judged: Artifact | None = None  # with the device's figures in place of the host's
     measured: Measured | None = None
     gates: list[GateResult] = field(default_factory=list)
+    tokens_per_second: TokenRates | None = None
 
     def as_json(self) -> dict[str, Any]:
         accuracy = self.judged and self.judged.evaluation
@@ -38,6 +40,7 @@ class Checked:
             "accuracy": accuracy["pte"] if accuracy else None,
             "gates": [it.model_dump() for it in self.gates],
             **(asdict(self.measured) if self.measured else {}),
+            "tokens_per_second": self.tokens_per_second and asdict(self.tokens_per_second),
         }
 
 

@@ -8,6 +8,9 @@ text or a tensor's content is its length and then its bytes.
     an input: its dtype, rank, sizes and content, or AS_BEFORE if that method had it last time
     answers:  for each judged call, the number of outputs, and each output
     an output: its dtype, rank, sizes, strides and content
+
+The format says whether the app holds the KV cache. The calls and answers are then the driver's, as
+in `core.app_cache`, so the device reads the cache that it has written itself.
 """
 
 import struct
@@ -21,19 +24,22 @@ from executorch.exir.tensor import get_scalar_type, scalar_type_enum
 from toolchain.worker.core.calls import Inputs, Run, plain
 from toolchain.worker.core.errors import InputError
 
-_FORMAT, _AS_BEFORE = 1, -1
+_PLAIN, _WITH_AN_APP_CACHE = 1, 2
+_AS_BEFORE = -1
 _END, _RESET, _CALL, _JUDGED_CALL = range(4)
 
 
-def write_calls(runs: Iterable[Run], keeps_state: bool, stream: BinaryIO) -> None:
+def write_calls(
+    runs: Iterable[Run], keeps_state: bool, stream: BinaryIO, *, app_holds_the_cache: bool = False
+) -> None:
     def write(*numbers: int, content: bytes | None = None) -> None:
         sized = numbers if content is None else (*numbers, len(content))
         stream.write(struct.pack(f"<{len(sized)}q", *sized) + (content or b""))
 
     last: dict[str, Inputs] = {}
-    write(_FORMAT)
+    write(_WITH_AN_APP_CACHE if app_holds_the_cache else _PLAIN)
     for run in runs:
-        if keeps_state:
+        if keeps_state or app_holds_the_cache:
             write(_RESET)
         for position, call in enumerate(run.calls):
             write(_JUDGED_CALL if position >= run.lead else _CALL, content=call.method.encode())

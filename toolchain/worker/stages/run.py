@@ -51,7 +51,8 @@ def run(job: RunJob, context: Context) -> RunResult:
     if runner["kind"] == "device" and not runner["answers"]:
         with (context.out / DEVICE_CALLS_FILE).open("wb") as stream:
             runs = (run for it in evaluation.each(samples) for run in it.runs)
-            write_calls(runs, keeps_state, stream)
+            is_held = bool(script["traced"].get("app_holds_the_cache"))
+            write_calls(runs, keeps_state, stream, app_holds_the_cache=is_held)
         return RunResult(without_a_result=0)
     # Without a sample, the file is still loaded.
     return RunResult(without_a_result=sum(fan_out(answer, samples, context)))
