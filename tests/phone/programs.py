@@ -1,4 +1,7 @@
-"""Debian's adb and adbd, unpacked and not installed, since installing adbd starts it."""
+"""The runner and the chat's library for this machine, and Debian's adb and adbd.
+
+Debian's packages are unpacked and not installed, since installing adbd starts it.
+"""
 
 import platform
 import shutil
@@ -7,9 +10,11 @@ from pathlib import Path
 
 from tests.docs import ROOT
 from tests.in_environment import locked_environment
+from toolchain.store.uv import run_uv
 
 PARTS = ("log", "base", "boringssl", "cutils", "ziparchive")
 BACKPORTS = ("adb", "adbd", *(f"android-lib{it}" for it in PARTS))
+TOKENIZERS = "pytorch-tokenizers==1.5.0"
 NO_VSOCK = """
 #define _GNU_SOURCE
 #include <errno.h>
@@ -35,6 +40,13 @@ def why_not_here():
 
 
 def unpack_adb(folder):
+    backports = (f"{it}/bookworm-backports" for it in BACKPORTS)
+    _unpack([*backports, "libprotobuf32", "libusb-1.0-0"], folder)
+    shim = ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "no_vsock.so"]
+    subprocess.run(shim, input=NO_VSOCK, text=True, check=True)
+
+
+def _unpack(wanted, folder):
     """Through the machine's own mirror, with lists of its own, so the system's stay as they are."""
     listed = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"]
     mirror = subprocess.check_output([*listed, "Release: bookworm"], text=True).split()[0]
@@ -46,16 +58,32 @@ def unpack_adb(folder):
     options |= {"State::lists": state / "lists", "Cache": state}
     apt = ["apt-get", "-qq", *(f"-oDir::{key}={value}" for key, value in options.items())]
     subprocess.run([*apt, "update"], check=True)
-    wanted = [*(f"{it}/bookworm-backports" for it in BACKPORTS), "libprotobuf32", "libusb-1.0-0"]
     subprocess.run([*apt, "download", *wanted], cwd=state, check=True)
     for package in state.glob("*.deb"):
         subprocess.run(["dpkg-deb", "-x", package, folder], check=True)
     shutil.rmtree(state)
-    shim = ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "no_vsock.so"]
-    subprocess.run(shim, input=NO_VSOCK, text=True, check=True)
 
 
 def link_runner(file, with_language_kernels=False):
+    return _link(file, [ROOT / "runner/runner.cpp"], with_language_kernels)
+
+
+def link_chat(sources, folder):
+    """ExecuTorch's tokenizer is published only as a Python extension, which exports its classes."""
+    _unpack(["nlohmann-json3-dev", "libre2-dev"], folder)  # its headers include theirs
+    with locked_environment("resnet18") as (python, _, work):
+        target = ["--python", python[-2], "--target", folder, "--no-deps"]
+        run_uv(["install", *target, TOKENIZERS], work, "install ExecuTorch's tokenizer")
+    (extension,) = folder.glob("pytorch_tokenizers/*.so")
+    jdk = Path(shutil.which("javac")).resolve().parents[1]
+    headers = (extension.with_name("include"), folder / "usr/include")
+    headers += (jdk / "include", jdk / "include/linux")
+    arguments = ["-shared", "-fPIC", *(f"-isystem{it}" for it in headers)]
+    arguments += [sources / "language_model_jni.cpp", extension]
+    _link(folder / "libptebuild_chat.so", arguments, with_language_kernels=True)
+
+
+def _link(file, arguments, with_language_kernels):
     """Against the locked wheel. Returns the environment that holds its libraries."""
     with locked_environment("resnet18") as (_, variables, _):
         prefix = Path(variables["PATH"].partition(":")[0]).parent
@@ -70,7 +98,7 @@ def link_runner(file, with_language_kernels=False):
         [
             *("g++", "-std=c++17", "-Wall", "-Wextra", "-Werror", "-o", file),
             *(f"-isystem{it}" for it in headers),
-            *("-DC10_USING_CUSTOM_GENERATED_MACROS", ROOT / "runner/runner.cpp"),
+            *("-DC10_USING_CUSTOM_GENERATED_MACROS", *arguments),
             *(f"-Wl,-L{it},-rpath,{it}" for it in folders),
             "-Wl,--no-as-needed,--disable-new-dtags,--allow-shlib-undefined",
             *("-lexecutorch", *(f"-lexecutorch_{it}" for it in parts), *for_language),

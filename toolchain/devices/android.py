@@ -9,6 +9,7 @@ from typing import Any
 
 from toolchain.catalog.backends.description import release_of
 from toolchain.catalog.backends.qnn import SDK, SOCS
+from toolchain.devices.chat_kit import ChatKit, chat_kit
 from toolchain.devices.choice import STEM, chosen, names_of
 from toolchain.devices.tools import npu_libraries
 from toolchain.errors import UsageError
@@ -38,12 +39,14 @@ def write_for_android(
     by_soc = _one_for_each_soc(chosen(manifest, targets), progress)
     interface = interface_of(manifest.model_copy(update={"artifacts": [*by_soc.values()]}))
     models = _models(manifest, by_soc, interface)
-    for note in _notes(models, interface):
+    chat = chat_kit(folder, interface, progress)
+    for note in _notes(models, interface, needs_the_aar=not chat):
         progress.note(note)
     copied = [*(it.file for it in by_soc.values()), *interface["assets"]]
     files: dict[str, Path | str] = {name: folder / name for name in copied}
     files[INTERFACE_FILE] = json.dumps(interface, indent=2) + "\n"
-    files |= _rendered(models, package)
+    files |= _rendered(models, package, chat)
+    files |= chat.files if chat else {}
     models["written"] = [*files]
     files = {MODELS_FILE: json.dumps(models, indent=2) + "\n"} | files
     _write(out, files)
@@ -87,8 +90,8 @@ def _plain_version(version: str) -> str:
     return ".".join(map(str, release_of(version)))
 
 
-def _notes(models: Mapping[str, Any], interface: Interface) -> Iterator[str]:
-    if release_of(models["executorch"]) > release_of(_LATEST_KNOWN_AAR):
+def _notes(models: Mapping[str, Any], interface: Interface, needs_the_aar: bool) -> Iterator[str]:
+    if needs_the_aar and release_of(models["executorch"]) > release_of(_LATEST_KNOWN_AAR):
         yield (
             f"The files need ExecuTorch {models['executorch']}, and the latest AAR that ptebuild "
             f"knows of is {_LATEST_KNOWN_AAR}. If Gradle finds none, build it with "
@@ -105,7 +108,7 @@ def _notes(models: Mapping[str, Any], interface: Interface) -> Iterator[str]:
         )
 
 
-def _rendered(models: Mapping[str, Any], package: str) -> dict[str, str]:
+def _rendered(models: Mapping[str, Any], package: str, chat: ChatKit | None) -> dict[str, str]:
     import jinja2  # slow to import, and most commands render nothing
 
     environment = jinja2.Environment(
@@ -114,11 +117,15 @@ def _rendered(models: Mapping[str, Any], package: str) -> dict[str, str]:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
+    environment.filters["java"] = json.dumps  # Java reads JSON's escapes alike
     unused = {name for soc in SOCS for name in npu_libraries(soc)} - {*models["npu_libraries"]}
     names = ["ModelPicker.java", "ptebuild.gradle.kts"]
     if models["socs"]:
         names.append("AndroidManifest.xml")
+    if chat:
+        names.append("Chat.java")
     values = {**models, "package": package, "stem": STEM, "unused_libraries": sorted(unused)}
+    values["chat"] = chat
     return {name: environment.get_template(f"{name}.jinja").render(values) for name in names}
 
 
