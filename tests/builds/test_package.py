@@ -83,7 +83,9 @@ def test_a_wheel_holds_the_code_the_recipes_and_the_toolchains(packaged, kind):
     }
     expected = {it for it in source if it.startswith(("toolchain/", "ptebuild/"))}
     expected |= {
-        f"toolchain/shipped/{it}" for it in source if it.startswith(("recipes/", "images/"))
+        f"toolchain/shipped/{it}"
+        for it in source
+        if it.startswith(("recipes/", "images/", "runner/"))
     }
     assert found == expected
     assert {"toolchain/py.typed", "toolchain/output/report.html.jinja"} <= found

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from toolchain.worker.backends.xnnpack.passes.rounding import rounded
-from toolchain.worker.backends.xnnpack.passes.sensitivity import most_sensitive
 from toolchain.worker.graph.output_kinds import OutputKind
 from toolchain.worker.measure.closeness import Tally
 from toolchain.worker.metrics.words import word_errors
+from toolchain.worker.passes.sensitivity import most_sensitive
 
 quick = settings(derandomize=True, deadline=None, max_examples=20, database=None)
 SEEDS = st.integers(0, 999)

@@ -21,6 +21,9 @@ def run(
         str | None, typer.Option(metavar="NAME[:SOC]", help="By default one for the CPU.")
     ] = None,
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="Where pictures go.")] = Path(),
+    max_tokens: Annotated[
+        int | None, typer.Option(min=1, help="The most that a language model writes for a text.")
+    ] = None,
     executor: ExecutorOption = "auto",
     offline: Offline = False,
     as_json: Json = False,
@@ -28,7 +31,9 @@ def run(
     """Show a built file's answer to a photo, a text or a clip. This runs the output's code."""
     from toolchain.pipeline.answering import RunOptions, answers_to
 
-    options = RunOptions(target=target, out=out, executor=executor, offline=offline)
+    options = RunOptions(
+        target=target, out=out, max_tokens=max_tokens, executor=executor, offline=offline
+    )
     answers = answers_to(inputs, folder, options, Display())
     if as_json:
         return say_json(

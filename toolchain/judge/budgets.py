@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from toolchain.catalog.budgets import BUDGETS
+from toolchain.judge.floors import divergence
 from toolchain.judge.metric_gates import agreement
 from toolchain.output.manifest import GateResult
 from toolchain.protocol.results import Closeness, Comparison
@@ -18,6 +19,12 @@ def budget_gates(figures: Comparison, *, on_all_samples: bool) -> Iterator[GateR
     for gate, limit in BUDGETS.items():
         judged = [it for it in figures["outputs"].items() if gate in it[1].get("budget", ())]
         if not judged or (gate in _OF_MANY_SAMPLES and not on_all_samples):
+            continue
+        if gate == "max_kl":
+            results = divergence(figures, gate, limit)
+            worst_result = min(results, key=lambda it: it.passed)
+            detail = worst_result.detail.replace("the most is", "the budget is")
+            yield worst_result.model_copy(update={"is_budget": True, "detail": detail})
             continue
         if gate == "min_agreement":
             if "agreement" in figures:
@@ -42,8 +49,6 @@ def budgets_for_many_samples(figures: Comparison) -> set[str]:
 def _figure(gate: str, output: Closeness, samples: int) -> tuple[float, str]:
     if gate == "min_cosine":
         return output["cosine"], f"a cosine of {output['cosine']:.4f}"
-    if gate == "max_kl":
-        return output["kl"], f"a KL divergence of {output['kl']:.3g}"
     if gate == "min_sqnr_db":
         return output["sqnr_db"], f"{output['sqnr_db']:.1f} dB"
     regret, words = output["regret"], f"a regret of {output['regret']:.3g} points"

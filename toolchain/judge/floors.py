@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from toolchain.catalog.budgets import LEAST_SQNR_DB
 from toolchain.output.manifest import GateResult
+from toolchain.output.tokens import pooled_tokens, token_outputs
 from toolchain.protocol.results import RUINED_SAMPLE_DB, Closeness, Comparison
 from toolchain.recipe.targets import Gates
 
@@ -18,6 +19,7 @@ SOUND_LOSS_IN_LOWERING_DB = 10.0  # a failed gate with more than this starts a s
 MOST_LOSS_IN_LOWERING_DB = 16.0
 MOST_ERRORS_FOR_ONE_IN_THE_GRAPH = 10  # once the file differs in over a twentieth of its decisions
 MOST_LOST_PEAKS = 1 / 3
+MOST_KL_OF_ONE_METHOD = 3.0  # times the limit for all together, since it may see few tokens
 MOST_KL = 0.7  # the perplexity doubles
 CLOSE_ENOUGH_DB = 40.0  # from here on, a file is not held against its quantized graph
 
@@ -35,15 +37,20 @@ def _is_of_probed_tokens(output: Closeness) -> bool:
 
 
 def divergence(figures: Comparison, gate: str, most: float) -> Iterator[GateResult]:
-    for name, it in figures["outputs"].items():
-        if "kl" in it and not _is_of_probed_tokens(it):
-            detail = (
-                f"output {name} has a KL divergence of {it['kl']:.3g} on {it['tokens']:,} tokens, "
-                f"and the most is {most:g}; top-1 agreement is {it['top1_agreement']:.3g}%"
-            )
-            yield GateResult(
-                gate=gate, passed=it["kl"] <= most, detail=detail, is_floor=gate != "max_kl"
-            )
+    """The methods that score tokens count together, and none may be far worse than the limit."""
+    if not (outputs := token_outputs(figures)):
+        return
+    judged = [(" with ".join(outputs), pooled_tokens(outputs.values()), most)]
+    if len(outputs) > 1:
+        limit = most * MOST_KL_OF_ONE_METHOD if gate == "max_kl" else most
+        singly = ((name, pooled_tokens([it]), limit) for name, it in outputs.items())
+        judged += (it for it in singly if it[1].kl > limit)
+    for name, (kl, agreement, tokens), limit in judged:
+        detail = (
+            f"output {name} has a KL divergence of {kl:.3g} on {tokens:,} tokens, and the most is "
+            f"{limit:g}; top-1 agreement is {agreement:.3g}%"
+        )
+        yield GateResult(gate=gate, passed=kl <= limit, detail=detail, is_floor=gate != "max_kl")
 
 
 def loss_in_lowering(output: Closeness) -> float:

@@ -12,6 +12,7 @@ from toolchain.catalog.metrics import metric_named
 from toolchain.errors import UsageError, VerificationError
 from toolchain.output.pte_facts import PteFacts
 from toolchain.output.run import Run
+from toolchain.output.tokens import pooled_tokens, token_outputs
 from toolchain.protocol.results import (
     Accuracy,
     CpuOp,
@@ -109,6 +110,8 @@ class Artifact(_Part):
     """The share of the weights that are not quantized, from 0 to 1."""
     wide_share: float | None = None
     """The percentage of multiply-accumulates whose input has more than 8 bits."""
+    cache_bytes: int | None = None
+    """The memory that a KV cache needs, whether the file holds it or the app."""
     search: SearchRecord | None = None
     """The plans that were tried on the way to this one."""
     advice: list[str] = []
@@ -161,8 +164,9 @@ class Artifact(_Part):
         if (graph := self.evaluation["quantized"]) and graph["samples"] > figures["samples"]:
             figures, whose = graph, " on the graph"
         name = metric_named(gated := gated_metric(figures)).headline or gated
-        for output in (it for it in figures["outputs"].values() if "kl" in it and name == gated):
-            return f"KL {output['kl']:.3g} ({output['tokens']:,} tokens)"
+        if name == gated and (outputs := token_outputs(self.evaluation["pte"])):
+            kl, _, tokens = pooled_tokens(outputs.values())
+            return f"KL {kl:.3g} ({tokens:,} tokens)"
         if name is None and "agreement" in figures:
             return f"agreement {figures['agreement']:.3g} ({figures['samples']} samples{whose})"
         if name is None:

@@ -157,6 +157,8 @@ def _tables(artifact: Artifact, file: File) -> Iterator[Table]:
     repairs = [[it["repair"], *_place(it), it["detail"]] for it in artifact.repairs]
     yield table("Repairs", "Repair|Module|Node|Fault", repairs)
     yield table("Size and partitions", "Part|>Size|>Bytes", _parts(artifact))
+    if artifact.cache_bytes and artifact.bytes:
+        yield _memory(artifact.bytes, artifact.cache_bytes)
     traffic = [
         [Cell(name, "code"), tables.size(it["read_bytes"]), tables.size(it["spilled_bytes"])]
         for name, it in artifact.traffic.items()
@@ -329,6 +331,13 @@ def _parts(artifact: Artifact) -> Iterator[list[object]]:
             parts.append((Cell(f"Partition {number}: {it['backend']}"), it["bytes"]))
         parts.append((Cell("Weights outside the partitions"), facts["named_data_bytes"]))
     return ([part, tables.size(size), tables.figure(size, ",.0f")] for part, size in parts if size)
+
+
+def _memory(weights: int, cache: int) -> Table:
+    parts = {"Weights": weights, "KV cache": cache, "Together": weights + cache}
+    note = "With every method loaded and the context full. The values within a call come on top."
+    rows = ([name, tables.size(size)] for name, size in parts.items())
+    return table("Memory on the phone", "Part|>Size", rows, note)
 
 
 def _inputs(manifest: Manifest) -> Iterator[list[object]]:

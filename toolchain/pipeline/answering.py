@@ -28,11 +28,14 @@ from toolchain.recipe.spelling import unknown
 from toolchain.store.cache import Cache
 from toolchain.store.sources import SourceStore
 
+_TOKENS, _TOKENS_OF_AN_ANSWER = 64, 512  # that a language model writes by default
+
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
     target: str | None = None
     out: Path = Path()  # for the pictures
+    max_tokens: int | None = None  # that a language model writes for one text
     executor: ExecutorName = "auto"
     offline: bool = False
 
@@ -49,7 +52,7 @@ def answers_to(
     with cache.scratch() as work:
         _copy_checked(folder, manifest, file, work)
         questions = [_question(it, work / "questions" / str(n), work) for n, it in enumerate(given)]
-        job = _job(inputs, interface, file, questions)
+        job = _job(inputs, interface, file, questions, options.max_tokens)
         step = Step(stage="answer", slot="run", label=f"run {file['file']}", job=job, spread="one")
         (work / "stages").mkdir()
         stages = StageStore(work / "stages", work)
@@ -106,7 +109,11 @@ def _question(given: str, place: Path, work: Path) -> jobs.Question:
 
 
 def _job(
-    inputs: Inputs, interface: Interface, file: File, questions: list[jobs.Question]
+    inputs: Inputs,
+    interface: Interface,
+    file: File,
+    questions: list[jobs.Question],
+    max_tokens: int | None,
 ) -> jobs.AnswerJob:
     made, model, backend = Jobs(inputs), inputs.recipe.model, BACKENDS[file["backend"]]
     pte, task = f"results/{file['sha256']}", model.described_task
@@ -119,6 +126,9 @@ def _job(
         name: [it] if isinstance(it, int) and model.hub and name.endswith("_ids") else it
         for name, it in file["constants"].items()
     }
+    is_a_chat = (interface["preprocessing"] or {}).get("chat")
+    default = _TOKENS_OF_AN_ANSWER if is_a_chat and not backend.is_emulated else _TOKENS
+    constants |= {"get_max_new_tokens": max_tokens or default} if task.has_a_demonstration else {}
     return jobs.AnswerJob(
         runner=jobs.OnTheHost(kind="host", pte=pte, backend=backend.name, sdk=made.sdk(backend)),
         task=task.name,

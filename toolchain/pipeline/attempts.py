@@ -238,6 +238,7 @@ def _artifact(walk: Walk) -> Artifact:
             lowered["float_weights"],
             lowered["wide_share"],
         )
+        artifact.cache_bytes = lowered["cache_bytes"]
         artifact.idle_overrides, artifact.traffic = lowered["idle_overrides"], lowered["traffic"]
     if COMPARE in results:
         artifact.evaluation = compared = accuracy_of(results)

@@ -10,7 +10,7 @@ from toolchain.pipeline.searching import AIMS, can_search, search_for
 from toolchain.pipeline.stage_store import StageResult
 from toolchain.pipeline.units import Unit
 from toolchain.protocol.jobs import Driver, Job, LockedSdk, OnADevice, Plan, Search, StageName
-from toolchain.protocol.signatures import FEW_SAMPLES
+from toolchain.protocol.signatures import FEW_SAMPLES, FEW_TEXTS
 from toolchain.recipe.schema import Recipe
 
 Values = TypeVar("Values")
@@ -35,7 +35,13 @@ class Attempt:
         """Of the evaluation samples, for the file. The quantized graph then takes the rest."""
         data = self.recipe.data
         is_slow = self.unit.target.described.is_emulated and data.evaluation is None
-        return data.pte_evaluation or (FEW_SAMPLES if is_slow and not self.runs_on_all else None)
+        few = FEW_TEXTS if self.writes_tokens else FEW_SAMPLES
+        return data.pte_evaluation or (few if is_slow and not self.runs_on_all else None)
+
+    @property
+    def writes_tokens(self) -> bool:
+        """So each sample takes many calls, and holds many answers."""
+        return self.recipe.model.described_task.reading == "tokens"
 
     @property
     def most_simulated(self) -> int | None:

@@ -151,7 +151,8 @@ def _judged(
     drawn = evaluation_samples(attempt.recipe, earlier)[:most]
     hard = earlier[REFERENCE].values["unusual"] if REFERENCE in earlier else []
     if SURVEY in earlier and not attempt.recipe.data.pte_evaluation:
-        hard = [*hard, *(it for it in earlier[SURVEY].values["worst"] if it not in hard)]
+        worst = earlier[SURVEY].values["worst"][: 1 if attempt.writes_tokens else None]
+        hard = [*hard, *(it for it in worst if it not in hard)]
     return drawn, [it for it in hard if it not in drawn]
 
 

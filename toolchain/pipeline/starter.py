@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from toolchain.catalog.tasks import TASKS, Task, packages_for, usual_name
 from toolchain.errors import UsageError
 from toolchain.pipeline.repository_fit import require_task, tasks_of_its_head
-from toolchain.pipeline.starter_samples import starter_for
+from toolchain.pipeline.starter_samples import chat_starter, starter_for
 from toolchain.progress import Progress
 from toolchain.recipe.model import Repository
 from toolchain.recipe.shipped import RECIPES
@@ -65,7 +65,9 @@ def write_hub_recipe(path: Path, given: str, chosen: str | None, progress: Progr
     listing = describe(repository, "main", store)
     task = _task(listing, chosen, config := listing.config(store))
     require_task(task, config, repository)
-    packages, starter = ", ".join(packages_for(config)), starter_for(task, listing.task, config)
+    chats = task.name == "text-generation" and listing.has_a_chat_template(store)
+    starter = chat_starter() if chats else starter_for(task, listing.task, config)
+    packages = ", ".join(packages_for(config))
     data = path.with_name(f"{path.stem}-data")
     if starter.files and data.exists() and not path.exists():
         raise UsageError(f"{data} exists already; give the recipe another name.")
@@ -80,7 +82,8 @@ def write_hub_recipe(path: Path, given: str, chosen: str | None, progress: Progr
         args=f"  args: {{{args}}}\n" if args else "",
         calibration=starter.calibration,
     )
-    write_new(path, (text + ("" if task.methods else _NPU)).encode())
+    has_an_npu_form = task.methods_for_an_app_cache or not task.methods
+    write_new(path, (text + (_NPU if has_an_npu_form else "")).encode())
     for name, content in starter.files.items():
         write_new(data / name, content)
 

@@ -43,6 +43,10 @@ def starter_for(task: Task, hubs_name: str | None, config: dict[str, Any]) -> St
     return Starter(files, {"tokens": 64}, 28)
 
 
+def chat_starter() -> Starter:
+    return Starter({"chats.jsonl": (RECIPES / "smollm2/chats.jsonl").read_bytes()}, {}, 16)
+
+
 def _table(rows: Iterable[Iterable[str]]) -> bytes:
     csv.writer(table := io.StringIO()).writerows(rows)
     return table.getvalue().encode()

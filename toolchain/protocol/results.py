@@ -109,6 +109,7 @@ class LowerResult(TypedDict):
     cpu_ops: list[CpuOp]
     float_weights: float
     wide_share: float
+    cache_bytes: int | None
     idle_overrides: list[str]
     traffic: dict[str, Traffic]
 

@@ -64,6 +64,14 @@ class Listing:
             )
         return _read_json(self.fetched("config.json", store))
 
+    def has_a_chat_template(self, store: SourceStore) -> bool:
+        if "chat_template.jinja" in self.names:
+            return True
+        name = "tokenizer_config.json"
+        return name in self.names and bool(
+            _read_json(self.fetched(name, store)).get("chat_template")
+        )
+
 
 def describe(repository: str, revision: str, store: SourceStore) -> Listing:
     url = f"{HUB}/api/models/{repository}/revision/{quote(revision, safe='')}"

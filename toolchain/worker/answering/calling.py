@@ -11,11 +11,16 @@ from toolchain.worker.core.trees import Fields
 from toolchain.worker.driving.app import Driving
 from toolchain.worker.process.context import Context
 from toolchain.worker.runners import Runner
+from toolchain.worker.runners.host import HostRunner
+from toolchain.worker.runners.with_a_cache import WithACache
 
 
 class Calling:
-    def __init__(self, job: AnswerJob, runner: Runner, context: Context) -> None:
-        self._methods, self._runner, self._is_fresh = job["methods"], runner, True
+    def __init__(self, job: AnswerJob, runner: HostRunner, context: Context) -> None:
+        self._methods, self._is_fresh = job["methods"], True
+        self._runner: Runner = runner
+        if job["app_holds_the_cache"]:
+            self._runner = WithACache(runner, runner.empty_cache())
         names = {
             name: [it["name"] for it in each["inputs"]] for name, each in self._methods.items()
         }
@@ -31,10 +36,16 @@ class Calling:
     def result(self, inputs: Inputs) -> Any:
         if not self._is_fresh and any(it["state"] for it in self._methods.values()):
             self._runner.reset()
+        return self.go_on(inputs)
+
+    def go_on(self, inputs: Inputs) -> Any:
+        """With the state that the last call has left."""
         self._is_fresh = False
         return self._driving.result(self._answer, inputs, 0)
 
     def _answer(self, call: Call) -> Any:
+        if isinstance(self._runner, WithACache):  # only our own drivers call such a file
+            return Fields(zip(["logits"], self._runner.answer(call), strict=False))
         named = [it for it in self._methods if call.method in (it, it.rpartition("_")[0])]
         if not (method := next((it for it in named if self._takes(it, call.inputs)), None)):
             taken = " or ".join(

@@ -34,14 +34,18 @@ class Prepared:
     offsets: list[tuple[int, int] | None] = field(default_factory=list)  # of its tokens
 
 
+def are_ours_to_prepare(job: AnswerJob) -> bool:
+    are_arrays = all(str(it["file"]).lower().endswith(arrays.SUFFIXES) for it in job["questions"])
+    return not are_arrays and job["loader"]["code"]["reference"] in _OUR_LOADERS
+
+
 def prepared(job: AnswerJob, context: Context) -> Iterator[Prepared]:
     questions, steps = job["questions"], job["preprocessing"] or {}
     assets = context.work / (job["about"]["tokenizer"] or "")
-    are_arrays = all(str(it["file"]).lower().endswith(arrays.SUFFIXES) for it in questions)
-    if are_arrays or job["loader"]["code"]["reference"] not in _OUR_LOADERS:
+    if not are_ours_to_prepare(job):
         return (it for each in questions for it in _loaded(each, job, context))
     if steps["kind"] == "text":
-        return _texts([_text_of(it, context) for it in questions], job, assets)
+        return _texts([text_of(it, context) for it in questions], job, assets)
     prepare = _photo if steps["kind"] == "image" else _clip
     return (prepare(_file_of(it, context), job, assets) for it in questions)
 
@@ -52,7 +56,7 @@ def _file_of(question: Question, context: Context) -> File:
     return File(question["name"], str(context.work / question["file"]))
 
 
-def _text_of(question: Question, context: Context) -> str:
+def text_of(question: Question, context: Context) -> str:
     is_in_a_file = str(question["file"]).lower().endswith(".txt")
     text = read_text(_file_of(question, context), "UTF-8") if is_in_a_file else question["name"]
     if question["file"] and not is_in_a_file:

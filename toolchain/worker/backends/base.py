@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
 from executorch.exir import ExecutorchBackendConfig
 from torch.fx import Node
 
@@ -25,6 +26,7 @@ class Lowered:
     config: ExecutorchBackendConfig = field(default_factory=ExecutorchBackendConfig)
     refusals: dict[str, str] = field(default_factory=dict)  # why a node or an op stays on the CPU
     traffic: dict[str, Traffic] = field(default_factory=dict)  # by method
+    held_as: torch.dtype | None = None  # the cache that the app holds, unless that is in floats
     finish: Callable[[bytes], bytes] = bytes  # a last change to the serialized file
 
 

@@ -12,7 +12,7 @@ from toolchain.protocol.results import CpuOp, LowerResult
 from toolchain.worker.core.errors import InputError, backend_faults
 from toolchain.worker.graph.nodes import described, module_of
 from toolchain.worker.graph.on_cpu import IS_KEPT_ON_CPU, with_hidden_ops_back
-from toolchain.worker.graph.program import modules_of
+from toolchain.worker.graph.program import Methods, modules_of
 from toolchain.worker.graph.work import wide_share
 from toolchain.worker.lowering.file_buffers import keep_state_in_buffers
 from toolchain.worker.lowering.output_forms import Forms, restore_forms
@@ -34,6 +34,7 @@ def emit(
     methods, quantization = converted.methods, converted.plan["quantization"]
     release_memory()
     float_weights, wide = float_weight_share(methods), wide_share(modules_of(methods).values())
+    cached = _values_in_the_cache(methods)
     with backend_faults():
         with ExitStack() as stack:
             noted = [stack.enter_context(hook()) for hook, _ in converted.hooks("while_lowering")]
@@ -55,9 +56,21 @@ def emit(
         cpu_ops=cpu_ops,
         float_weights=float_weights,
         wide_share=wide,
+        cache_bytes=cached * (lowered.held_as or torch.float32).itemsize or None,
         idle_overrides=[],
         traffic=lowered.traffic,
     )
+
+
+def _values_in_the_cache(methods: Methods) -> int:
+    held, sizes = {name for it in methods.values() for name in it.held}, dict[str, int]()
+    for program in methods.values():
+        buffers = dict(program.module.named_buffers())
+        sizes |= {name: buffers[f"model.{name}"].numel() for name in program.caches}
+        for name, tensor in zip(program.inputs, program.example, strict=False):
+            if name in held:
+                sizes[name] = max(tensor.numel(), sizes.get(name, 0))
+    return sum(sizes.values())
 
 
 def _left_on_cpu(graph: Graph) -> list[Node]:

@@ -3,8 +3,6 @@
 from datetime import date
 from typing import Any
 
-import jinja2
-
 from toolchain.worker.core.errors import InputError
 
 Messages = list[dict[str, str]]
@@ -26,7 +24,7 @@ def rendered(tokenizer: Any, messages: Messages) -> str:
                 messages, tokenize=False, add_generation_prompt=asks, strftime_now=_TODAY.strftime
             )
         )
-    except jinja2.TemplateError as error:
+    except Exception as error:  # a template is a program, and may raise anything
         raise InputError(f"the model's chat template refuses this chat: {error}") from None
 
 

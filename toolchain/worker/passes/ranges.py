@@ -23,6 +23,7 @@ from toolchain.worker.graph.program import Program
 from toolchain.worker.passes.base import Pass, Use
 from toolchain.worker.passes.sightings import Sighting, Sightings
 from toolchain.worker.passes.study import Study
+from toolchain.worker.passes.token_ranges import for_unseen_tokens
 from toolchain.worker.process.fan_out import fan_out
 from toolchain.worker.runners import Runner
 from toolchain.worker.runners.graph import MethodsRunner
@@ -90,16 +91,7 @@ class Calibration:
             # A concat's observer also overwrites one that its input shares with a larger tensor.
             whole = self.sightings.whole_ranges(of_the_tail=False)
             found = _joined([*found.items(), *whole.items()])
-        return self._alike_in_all_steps(_joined((name, found[id(it)]) for name, it in calls))
-
-    def _alike_in_all_steps(self, ranges: dict[str, list[float]]) -> dict[str, list[float]]:
-        """A language model's steps are one graph at two sizes, and one of them sees few tokens."""
-        steps = [f"{name}/" for name, it in self.methods.items() if it.masks]
-        nodes = {
-            it: it.removeprefix(step) for it in ranges for step in steps if it.startswith(step)
-        }
-        joined = _joined((node, ranges[name]) for name, node in nodes.items())
-        return ranges | {name: joined[node] for name, node in nodes.items()}
+        return for_unseen_tokens(_joined((name, found[id(it)]) for name, it in calls), self.methods)
 
     def _costs_a_peak(self, ranges: dict[int, list[float]]) -> bool:
         def clip(node: Node, tensor: torch.Tensor) -> torch.Tensor:

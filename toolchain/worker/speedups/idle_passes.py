@@ -1,4 +1,4 @@
-"""Four passes on the way to the edge dialect retrace the whole graph to replace a few ops.
+"""Several passes on the way to the edge dialect retrace the whole graph to replace a few ops.
 
 Each is skipped for a graph without those ops. The names and shapes that a retrace would refresh
 are refreshed by the passes after them.
@@ -26,11 +26,31 @@ def _is_symbolic(node: Node) -> bool:
     return isinstance(node.meta.get("val"), torch.SymInt | torch.SymFloat | torch.SymBool)
 
 
+def _takes_a_number_for_a_tensor(node: Node) -> bool:
+    if not hasattr(node.target, "_schema"):
+        return False
+    parameters = node.target._schema.arguments
+    given = dict(zip((it.name for it in parameters), node.args, strict=False)) | dict(node.kwargs)
+    tensors = (given.get(it.name) for it in parameters if isinstance(it.type, torch.TensorType))
+    return any(it is not None and not isinstance(it, Node) for it in tensors)
+
+
+def _may_mix_types(node: Node) -> bool:
+    if getattr(node.target, "_opname", None) not in _PROMOTING:
+        return False
+    values = (it.meta.get("val") for it in (node, *node.all_input_nodes))
+    dtypes = {getattr(it, "dtype", None) for it in values}
+    return dtypes != {torch.float32} or _takes_a_number_for_a_tensor(node)
+
+
+_PROMOTING = ("add", "sub", "mul", "div", "minimum", "cat", "stack")
 _CHANGES: dict[type, Callable[[Node], bool]] = {
     _program.ReplaceViewOpsWithViewCopyOpsPass: _is_view,
     passes.NormalizeTransposePass: _is_view,
     passes.ReplaceBrokenOpsWithFunctionalOpsPass: _is_view,
     passes.SymToTensorPass: _is_symbolic,
+    passes.ScalarToTensorPass: _takes_a_number_for_a_tensor,
+    _program.RemoveMixedTypeOperators: _may_mix_types,
 }
 
 

@@ -9,7 +9,7 @@ from toolchain.worker.core.app_cache import NO_TOKEN
 
 PREFILL, DECODE = "prefill_forward", "kv_forward"
 _SINGLE_STEPS = 3  # at the end of each sample, as in generation
-_SHOWN_PROMPT, _WRITTEN_TOKENS = 12, 64
+_SHOWN_PROMPT = 12
 _SHOWN_TOKENS, _SHOWN_ON_THE_EMULATOR = 24, 8
 
 
@@ -58,12 +58,10 @@ def show(model: Any, tokens: torch.Tensor, asked: torch.Tensor | None = None) ->
     return _continued(model, prompt, 0, count, _ends(model))
 
 
-def go_on(model: Any, tokens: torch.Tensor, known: torch.Tensor | None = None) -> list[int]:
-    """For `ptebuild run`. In a chat, the cache already holds the first `known` tokens."""
-    prompt = tokens[0].tolist()
-    if known is None:
-        return _continued(model, prompt, 0, _WRITTEN_TOKENS, _ends(model))
-    return _continued(model, prompt, int(known), model.get_max_context_len(), _ends(model))
+def go_on(model: Any, tokens: torch.Tensor, known: torch.Tensor | int = 0) -> list[int]:
+    """For `ptebuild run`. The cache already holds the first `known` tokens."""
+    count = model.get_max_new_tokens()
+    return _continued(model, tokens[0].tolist(), int(known), count, _ends(model))
 
 
 def _ends(model: Any) -> list[int]:

@@ -102,7 +102,8 @@ class LanguageModel(torch.nn.Module):
 
     def forward(self, tokens: torch.Tensor, *given: torch.Tensor) -> Any:
         self._place.step = step = self.cache.step(tokens, *given)
-        options = {"position_ids": torch.atleast_2d(step.positions), "use_cache": False}
+        positions = step.positions if step.positions.dim() == 2 else step.positions[None]
+        options = {"position_ids": positions, "use_cache": False}
         if self._scored:  # the scores of a whole context would need too much of a phone's memory
             count = tokens.shape[1]
             last = torch.sym_min(count, self._scored)

@@ -19,9 +19,11 @@ from torch.fx import GraphModule
 from toolchain.catalog.backends.qnn import PERFORMANCE_MODES, QNN
 from toolchain.protocol.jobs import LockedSdk, Quantization
 from toolchain.worker.backends.base import Backend, Lowered, captured_log
-from toolchain.worker.backends.qnn import cache_codes, speedups, traffic
+from toolchain.worker.backends.qnn import speedups, traffic
+from toolchain.worker.backends.qnn.cache_codes import Codes, InTheAppsMemory, dtype_of_the_codes
 from toolchain.worker.backends.qnn.patches import (
     node_order,
+    output_order,
     separate_methods,
     stamp,
     whole_integers,
@@ -48,6 +50,7 @@ class Qnn(Backend):
                 "Correct the version, or point the source at that SDK."
             )
         node_order.apply()
+        output_order.apply()
         whole_integers.apply()
 
     def quantizer(
@@ -70,8 +73,9 @@ class Qnn(Backend):
         examples = {name: program.example for name, program in methods.items()}
         lack = QNN.why_unsupported(soc, "fp16")
         needs_fp16 = lack and any(_has_float_layers(it.module) for it in methods.values())
-        codes = cache_codes.dtype_of_the_codes(methods)
-        passes = codes and cache_codes.passes_for(methods, codes)
+        held_as = dtype_of_the_codes(methods)
+        codes = {name: Codes(it, methods, held_as) for name, it in methods.items() if it.held}
+        passes = {name: it.lowering_passes() for name, it in codes.items()} or None
         with (
             backend_faults(f"{lack}, and a layer stays in float") if needs_fp16 else nullcontext(),
             captured_log(qnn_partitioner.__name__) as lines,
@@ -88,13 +92,14 @@ class Qnn(Backend):
             for match in filter(None, map(_REFUSAL.search, lines))
         }
         config = ExecutorchBackendConfig(segment_alignment=utils.get_qnn_context_binary_alignment())
-        if any(it.held for it in methods.values()):
-            config = cache_codes.in_the_apps_memory(config)
+        if codes:
+            config.memory_planning_pass = {name: InTheAppsMemory(it) for name, it in codes.items()}
         return Lowered(
             edge=edge,
             config=config,
             refusals=refusals,
             traffic=traffic.by_method(printed),
+            held_as=held_as,
             finish=finish,
         )
 

@@ -62,17 +62,22 @@ def _equal_of(layer: Any, context: int) -> nn.Module | None:
 
 
 class _RotaryTables(nn.Module):
-    """An angle of thousands of radians does not fit 16 bits, and its sine and cosine do."""
+    """An angle of thousands of radians does not fit 16 bits, and its sine and cosine do.
+
+    Both lie in one table. Where several layers read a lookup's result as it is, the compiler gives
+    them its first rows again in place of the later ones.
+    """
 
     def __init__(self, rotary: Any, context: int) -> None:
         super().__init__()
         kinds = rotary.rope_type if isinstance(getattr(rotary, "rope_type", ""), dict) else [None]
         for kind in kinds:
-            tables = rotary(torch.zeros(1), torch.arange(context)[None], *filter(None, [kind]))
-            for curve, table in zip(("cos", "sin"), tables, strict=True):
-                self.add_module(f"{curve}_{kind or 'all'}", nn.Embedding.from_pretrained(table[0]))
+            curves = rotary(torch.zeros(1), torch.arange(context)[None], *filter(None, [kind]))
+            self.add_module(kind or "all", nn.Embedding.from_pretrained(torch.cat(curves, -1)[0]))
 
     def forward(
         self, _: torch.Tensor, position_ids: torch.Tensor, layer_type: str = "all"
-    ) -> tuple[torch.Tensor, ...]:
-        return tuple(getattr(self, f"{it}_{layer_type}")(position_ids) for it in ("cos", "sin"))
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        rows = self.get_submodule(layer_type)(position_ids)
+        width = rows.shape[-1] // 2
+        return rows[..., :width], rows[..., width:]

@@ -17,6 +17,7 @@ from toolchain.worker.graph.observers import watched
 from toolchain.worker.graph.program import Program
 from toolchain.worker.passes.base import Pass, Use
 from toolchain.worker.passes.ranges import Calibration
+from toolchain.worker.passes.saturation import LETS_THROUGH
 from toolchain.worker.passes.study import Study
 
 _MARGIN = 20  # a hidden place keeps at most e^-20 of the weight
@@ -35,12 +36,12 @@ def _ranges_of_the_cache(study: Study, use: Use) -> dict[str, list[float]] | Non
 
 
 def _set_ranges(program: Program, use: Use) -> None:
-    for name, ends in (use.found or {}).items():
+    for name, (low, high) in (use.found or {}).items():
         nodes = [watched(program.result(name))] if name in program.held else []
         if name in program.inputs:
             nodes += [given := program.input(name), *_readers(given)]
         for node in nodes:
-            _set(node, *ends)
+            _set(node, low, high)
     for name in program.masks:
         _make_shallow(program.input(name))
 
@@ -49,12 +50,12 @@ def _make_shallow(mask: Node) -> None:
     """Only as deep as the scores need. Their sums saturate a little below the lowest score."""
     path, depth = [mask], _MARGIN
     for reader in (it for node in path for it in _readers(node)):
-        if op_name(reader) != "add":
-            path.append(reader)
-            continue
-        for scores in _observers(watched(reader.args[0])):
+        path += [reader] if op_name(reader) == "repeat" else []
+        for scores in _observers(watched(reader.args[0])) if op_name(reader) == "add" else ():
             low, high = min(0.0, float(scores.min_val)), max(0.0, float(scores.max_val))
             _set(reader, low - _MARGIN, high)
+            for softmax in _readers(reader):
+                softmax.meta[LETS_THROUGH] = (low - _MARGIN, math.inf)
             depth = max(depth, math.ceil(high - low) + _MARGIN)
     for node in path:
         _set(node, -depth, 0)
