@@ -40,10 +40,6 @@ SCALES = switch("scales", "Fold a constant scale and shift into the layer before
 SHARED = switch("shared_layers", "Give each call of a layer its own parameters, if sharing fails.")
 SATURATION = switch("saturation", "Cut the range before an activation to what it lets through.")
 
-GROUP_SIZE = Option(
-    "group_size", int, 32, "How many 4-bit weights share a scale.",
-    {"ge": 32, "le": 1024, "multiple_of": 32},
-)  # fmt: skip
 KEEP_AT_8_BITS = Option(
     "keep_at_8_bits", float, 0.33,
     "The largest share of 4-bit weights that may get 8 bits, where their layers are sensitive.",

@@ -176,7 +176,7 @@ QNN = Backend(
         Pass("passes.parts", STATIC, passes.PARTS),
         Pass(f"{_OWN}.concat_histograms", STATIC),
         Pass("passes.ranges", STATIC),
-        Pass(f"{_OWN}.blocks", STATIC, options=(passes.GROUP_SIZE, passes.KEEP_AT_8_BITS)),
+        Pass(f"{_OWN}.blocks", STATIC, options=(passes.KEEP_AT_8_BITS,)),
         passes.EQUALIZATION,
         passes.GATED_EQUALIZATION,
         passes.CLIPPING,

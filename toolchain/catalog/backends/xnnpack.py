@@ -6,6 +6,10 @@ from toolchain.catalog.options import Option
 from toolchain.catalog.passes import ALWAYS, QUANTIZED, STATIC, Pass
 
 _OWN = "backends.xnnpack.passes"
+_GROUP_SIZE = Option(
+    "group_size", int, 32, "How many 4-bit weights share a scale, on the CPU.",
+    {"ge": 32, "le": 1024, "multiple_of": 32},
+)  # fmt: skip
 _EMBEDDINGS = Option(
     "embeddings", str, None, "Quantize the embedding tables too.",
     choices=("int8", "int4"), elsewhere="cannot quantize embeddings apart",
@@ -33,10 +37,10 @@ XNNPACK = Backend(
         Pass(f"{_OWN}.padding", STATIC, passes.PADDING),
         Pass(f"{_OWN}.shared_layers", QUANTIZED, passes.SHARED),
         Pass(f"{_OWN}.rewrites", STATIC, passes.REWRITES),
-        Pass(f"{_OWN}.rounding", QUANTIZED, options=(passes.GROUP_SIZE, _EMBEDDINGS)),
+        Pass(f"{_OWN}.rounding", QUANTIZED, options=(_GROUP_SIZE, _EMBEDDINGS)),
         Pass("passes.parts", STATIC, passes.PARTS),
         Pass("passes.ranges", STATIC),
-        Pass(f"{_OWN}.sensitivity", QUANTIZED, options=(passes.GROUP_SIZE, passes.KEEP_AT_8_BITS)),
+        Pass(f"{_OWN}.sensitivity", QUANTIZED, options=(_GROUP_SIZE, passes.KEEP_AT_8_BITS)),
         passes.EQUALIZATION,
         passes.CLIPPING,
         Pass("passes.saturation", STATIC, passes.SATURATION),

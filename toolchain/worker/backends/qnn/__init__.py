@@ -20,6 +20,7 @@ from toolchain.catalog.backends.qnn import PERFORMANCE_MODES, QNN
 from toolchain.protocol.jobs import LockedSdk, Quantization
 from toolchain.worker.backends.base import Backend, Lowered, captured_log
 from toolchain.worker.backends.qnn import speedups, traffic
+from toolchain.worker.backends.qnn.block_layers import as_convolutions
 from toolchain.worker.backends.qnn.cache_codes import Codes, InTheAppsMemory, dtype_of_the_codes
 from toolchain.worker.backends.qnn.patches import (
     node_order,
@@ -73,6 +74,8 @@ class Qnn(Backend):
         examples = {name: program.example for name, program in methods.items()}
         lack = QNN.why_unsupported(soc, "fp16")
         needs_fp16 = lack and any(_has_float_layers(it.module) for it in methods.values())
+        for program in methods.values():
+            as_convolutions(program.module)
         held_as = dtype_of_the_codes(methods)
         codes = {name: Codes(it, methods, held_as) for name, it in methods.items() if it.held}
         passes = {name: it.lowering_passes() for name, it in codes.items()} or None

@@ -22,6 +22,7 @@ from toolchain.worker.passes.sensitivity import FourBits, layers_to_keep
 from toolchain.worker.passes.study import Study
 
 _WEIGHT = "weight_by_block"  # a key of a layer's meta: the name of its weight
+_BLOCK = 32  # the emulator crashes on larger ones
 _LEAST, _MOST, _TOP_FACTOR, _TOP_CODE = -8, 7, 16, 127
 _ROWS_AT_A_TIME = 256  # so that each pass stays in the CPU's cache
 
@@ -35,14 +36,14 @@ class Blocks(NamedTuple):
         return (blocks * self.scales[..., None]).flatten(1)
 
 
-def by_block(codes: torch.Tensor, scales: torch.Tensor, size: int) -> Blocks:
+def by_block(codes: torch.Tensor, scales: torch.Tensor) -> Blocks:
     """Takes 8-bit codes, and the scale of each row."""
-    rounded, factors = zip(*(_rows(it, size) for it in codes.split(_ROWS_AT_A_TIME)), strict=True)
+    rounded, factors = zip(*map(_rows, codes.split(_ROWS_AT_A_TIME)), strict=True)
     return Blocks(torch.cat(rounded), torch.cat(factors) * scales.float()[:, None])
 
 
-def _rows(codes: torch.Tensor, size: int) -> tuple[torch.Tensor, torch.Tensor]:
-    blocks = codes.float().unflatten(1, (-1, size))
+def _rows(codes: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    blocks = codes.float().unflatten(1, (-1, _BLOCK))
     reach = torch.maximum(blocks.amax(-1) / _MOST, blocks.amin(-1) / _LEAST)
 
     def rounded(factors: torch.Tensor) -> torch.Tensor:
@@ -69,7 +70,7 @@ def _widen_to_8_bits(program: Program, use: Use) -> None:
         if isinstance(observer, PerChannelMinMaxObserver) and levels_of(observer) <= 2**4:
             observer.quant_min, observer.quant_max = -_TOP_CODE, _TOP_CODE
             stored = watched(layer.args[1])
-            if stored.meta["val"].shape[1] % use.options["group_size"] == 0:
+            if stored.meta["val"].shape[1] % _BLOCK == 0:
                 layer.meta[_WEIGHT] = str(stored.target)
 
 
@@ -82,19 +83,19 @@ def _search(study: Study, use: Use) -> list[str]:
         layers = [it for it in _layers(program) if it.meta.get(_WEIGHT, "") not in {"", *known}]
         known |= {it.meta[_WEIGHT] for it in layers}
         if layers:
-            four_bits[method] = {it: _four_bits(program, it, use) for it in layers}
+            four_bits[method] = {it: _four_bits(program, it) for it in layers}
     return layers_to_keep(study, methods, four_bits, share, {})
 
 
-def _four_bits(program: Program, layer: Node, use: Use) -> FourBits:
+def _four_bits(program: Program, layer: Node) -> FourBits:
     weight = constant_value(program.module, layer.args[1]).detach()
     scales = weight.abs().amax(1).clamp(min=1e-12) / _TOP_CODE
     codes = (weight / scales[:, None]).round_()
-    return FourBits(layer.meta[_WEIGHT], by_block(codes, scales, use.options["group_size"]))
+    return FourBits(layer.meta[_WEIGHT], by_block(codes, scales))
 
 
 def _round_by_block(program: Program, use: Use) -> list[Repair]:
-    module, size, repairs = program.module, use.options["group_size"], []
+    module, repairs = program.module, []
     if not (layers := [it for it in _layers(program) if _WEIGHT in it.meta]):
         return []
     for layer in layers:
@@ -103,12 +104,12 @@ def _round_by_block(program: Program, use: Use) -> list[Repair]:
             continue
         weight = layer.args[1]
         stored, scales = (constant_value(module, it) for it in weight.args[:2])
-        blocks = by_block(stored, scales, size)
+        blocks = by_block(stored, scales)
         setattr(module, weight.args[0].target, blocks.codes)
         zeros = torch.zeros_like(blocks.scales, dtype=torch.int8)
         form = (add_constant(module, weight, it) for it in (blocks.scales, zeros))
         weight.target = torch.ops.torchao.dequantize_affine.default
-        weight.args = (weight.args[0], [1, size], *form, torch.int8, _LEAST, _MOST)
+        weight.args = (weight.args[0], [1, _BLOCK], *form, torch.int8, _LEAST, _MOST)
     module.graph.eliminate_dead_code()
     module.recompile()
     return repairs
