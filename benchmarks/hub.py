@@ -37,7 +37,7 @@ OPTIMUM = [
 def peer(recipe: Path | str):
     """The same wheels of torch and ExecuTorch, without the pins that ptebuild runs them under."""
     with locked_environment(recipe) as (python, ours, _):
-        kept = ("PATH", "HOME", "PYTHONUSERBASE", "LD_LIBRARY_PATH")
+        kept = ("PATH", "HOME", "PYTHONUSERBASE", "LD_LIBRARY_PATH", "QNN_SDK_ROOT")
         yield python, {name: ours[name] for name in kept}
 
 
