@@ -2,6 +2,7 @@
 
 from datetime import date
 from typing import Any
+from unittest.mock import patch
 
 from toolchain.worker.core.errors import InputError
 
@@ -19,11 +20,10 @@ def rendered(tokenizer: Any, messages: Messages) -> str:
     """Unless the last message is the model's own, the text ends where its answer starts."""
     asks = messages[-1]["role"] != "assistant"
     try:
-        return str(
-            tokenizer.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=asks, strftime_now=_TODAY.strftime
+        with patch("transformers.utils.chat_template_utils.datetime", now=lambda: _TODAY):
+            return str(
+                tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=asks)
             )
-        )
     except Exception as error:  # a template is a program, and may raise anything
         raise InputError(f"the model's chat template refuses this chat: {error}") from None
 
