@@ -237,6 +237,19 @@ def test_a_model_that_writes_tokens(name, changes, gates, failed):
 
 
 @pytest.mark.parametrize(
+    ("prefill", "decode", "failed"),
+    [(0.04, 0.1, []), (0.06, 0.01, ["max_kl"]), (0.01, 0.16, ["max_kl"])],
+)
+def test_methods_count_by_their_tokens_and_none_may_stray_far(prefill, decode, failed):
+    logits, pte = SOUND | {"kind": "logits", "sqnr_db": 20, "top1_agreement": 90}, figures(20)
+    pte["outputs"] = {
+        "prefill_forward/logits": logits | {"kl": prefill, "tokens": 95},
+        "kv_forward/logits": logits | {"kl": decode, "tokens": 5},
+    }
+    assert [it.gate for it in judged(None, pte, {"max_kl": 0.05}).gates if not it.passed] == failed
+
+
+@pytest.mark.parametrize(
     ("backend", "spills", "most", "passed"),
     [
         ("qnn", [0], 0, [True]),

@@ -45,6 +45,8 @@ def divergence(figures: Comparison, gate: str, most: float) -> Iterator[GateResu
         limit = most * MOST_KL_OF_ONE_METHOD if gate == "max_kl" else most
         singly = ((name, pooled_tokens([it]), limit) for name, it in outputs.items())
         judged += (it for it in singly if it[1].kl > limit)
+    parts = ((name, it) for name, it in figures["outputs"].items() if "part_of" in it)
+    judged += ((name, pooled_tokens([it]), most) for name, it in parts if "kl" in it)
     for name, (kl, agreement, tokens), limit in judged:
         detail = (
             f"output {name} has a KL divergence of {kl:.3g} on {tokens:,} tokens, and the most is "

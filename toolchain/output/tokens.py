@@ -13,8 +13,9 @@ class Tokens(NamedTuple):
 
 
 def token_outputs(figures: Comparison) -> dict[str, Closeness]:
-    """Without the extra calls at a method's bounds."""
-    return {name: it for name, it in figures["outputs"].items() if "kl" in it and "run" not in it}
+    """Without the extra calls at a method's bounds, and without an output's parts."""
+    outputs = figures["outputs"].items()
+    return {name: it for name, it in outputs if "kl" in it and not it.keys() & {"run", "part_of"}}
 
 
 def pooled_tokens(outputs: Collection[Closeness]) -> Tokens:
