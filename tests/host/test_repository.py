@@ -61,6 +61,30 @@ def test_init_takes_the_task_from_the_repository(hub, project, stated, flags, ta
     project.run("check", "new.yaml")
 
 
+@pytest.mark.parametrize(
+    "files",
+    [{"chat_template.jinja": b"{{ x }}"}, {"tokenizer_config.json": b'{"chat_template": "x"}'}],
+)
+def test_init_starts_an_instruct_model_with_chats(hub, project, files):
+    hub.task, hub.files = "text-generation", hub.files | files
+    project.run("init", "new.yaml", "--hub", "owner/net")
+    (samples,) = (project.folder / "new-data").iterdir()
+    assert all(json.loads(it)["messages"] for it in samples.read_text().splitlines())
+
+
+@pytest.mark.parametrize(
+    ("target", "millions", "need"),
+    [(NPU, 1200, "19.7 GB of memory, and up to 40 GB"), (CPU, 4000, "16.5 GB of memory")],
+)
+def test_a_model_too_large_for_the_limit_is_told_so_at_once(hub, project, target, millions, need):
+    for shard in SHARDS.values():
+        header = json.dumps({shard: {"shape": [millions // 2, 10**6]}, "__metadata__": {}}).encode()
+        hub.files[shard] = len(header).to_bytes(8, "little") + header
+    name = recipe(project, {"task": "text-generation"}, targets={"one": target})
+    said = project.run("build", name, "--executor", "native", status=2).stderr
+    assert f"needs at least {need}" in said and "`limits.memory` is 12.9 GB" in said
+
+
 def test_init_names_a_task_that_it_cannot_build(hub, project):
     hub.task = "text-to-image"
     said = project.run("init", "new.yaml", "--hub", "owner/net", status=2).stderr
@@ -72,7 +96,7 @@ def test_init_names_a_task_that_it_cannot_build(hub, project):
     [
         ({"task": None}, {}, "this needs a `task`"),
         ({"task": "text-generaton"}, {}, "text-generation"),
-        ({"task": "text-generation"}, {"targets": {"npu": NPU}}, "does not work on qnn yet"),
+        ({"task": "text2text-generation"}, {"targets": {"npu": NPU}}, "does not work on qnn yet"),
         ({"task": "text-generation", "args": {"context": 8, "chunk": 8}}, {}, "has to be less"),
         ({"weights": {"path": "data"}}, {}, "the repository and its task decide this"),
         ({}, {"loader": "audio-folder"}, "this task takes `text`"),

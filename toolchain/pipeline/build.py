@@ -18,6 +18,7 @@ from toolchain.pipeline.attempts import build_unit
 from toolchain.pipeline.failure import failure_of
 from toolchain.pipeline.inputs import Inputs
 from toolchain.pipeline.locking import current_lock, fitted_to_its_repository
+from toolchain.pipeline.memory_need import require_memory
 from toolchain.pipeline.notes import notes_on
 from toolchain.pipeline.places import remember_place
 from toolchain.pipeline.publishing import privacy_of
@@ -69,6 +70,7 @@ def build_recipe(loaded: RecipeFile, options: BuildOptions, progress: Progress) 
         chains = [partial(build_unit, inputs, unit, scheduler.obtain, baseline) for unit in units]
         built = [chain() for chain in chains]
         if any(each.walk.missing for each in built):
+            require_memory(inputs, units)
             executor = tried_for(inputs, executor, options.executor)
             built = scheduler.with_worker(started_worker(inputs, units, executor, work), chains)
         _history(inputs, cache).remember(scheduler.taken)

@@ -96,6 +96,8 @@ class Backend:
     """The module with its attention over a cache, which the tasks that write tokens need."""
     app_holds_the_cache: bool = False
     """The app hands that cache to each call. Otherwise it stays in the file's own memory."""
+    bytes_per_weight: int = 4
+    """The least memory that the build of a model with such a cache needs."""
     sdk: Sdk | None = None
     is_emulated: bool = False
     """Its files run slowly on the host, so without evaluation they are only loaded."""

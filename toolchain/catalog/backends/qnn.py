@@ -192,6 +192,7 @@ QNN = Backend(
     options=(_SHARE_WEIGHTS, _PERFORMANCE_MODE),
     kv_cache="toolchain.worker.backends.qnn.kv_cache",
     app_holds_the_cache=True,
+    bytes_per_weight=16,
     sdk=SDK,
     is_emulated=True,
     counts_traffic=True,
