@@ -10,7 +10,7 @@ quickstart: .venv/.installed
 
 # The files that compile nothing, and start few commands.
 QUICK_WORKER := closeness data_* detectors evidence hub_tasks kernels metrics model scales \
-	stored_graphs text_tasks tokens_and_weights trees
+	stored_graphs text_tasks token_passes tokens_and_weights trees
 SLOW_HOST := conda_mirror damaged_input lock package_indexes plan released repository secrets
 
 test-quick: lint

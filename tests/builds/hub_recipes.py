@@ -31,6 +31,16 @@ def in_python(folder, *arguments):
         return subprocess.check_output(command, cwd=folder, env=variables, text=True).splitlines()
 
 
+def taught_chats(project, **data):
+    """A recipe for both backends, of a model that knows a few chats by heart."""
+    in_python(project.folder, ROOT / "tests/phone/chat_repository.py", ".")
+    model = {"factory": None, "hub": {"path": "model"}, "task": "text-generation"}
+    model["args"] = {"context": 96, "chunk": 8}
+    data |= {"source": {"path": "chats.jsonl"}, "loader": "text"}
+    npu = {"backend": "qnn", "soc": ["SM8650"], "precision": "16a8w"}
+    project.recipe(model=model, data=data, targets={"npu": npu, "cpu": EIGHT})
+
+
 def loaded_as_the_manual_says(project, output):
     """The methods that its Python could call."""
     (script,) = blocks(ROOT / "docs/how-to/run.md", "python")

@@ -7,13 +7,12 @@ import subprocess
 
 import pytest
 
-from tests.builds.hub_recipes import EIGHT, in_python
+from tests.builds.hub_recipes import taught_chats
 from tests.docs import ROOT
 from tests.in_environment import locked_environment
 from tests.phone.programs import link_chat, why_not_here
 
 pytestmark = pytest.mark.slow
-NPU = {"backend": "qnn", "soc": ["SM8650"], "precision": "16a8w"}
 NPU_FILE, CPU_FILE = "small-npu-SM8650.pte", "small-cpu.pte"
 TOKENIZER = "assets/tokenizer-for-chat.json"
 on_each_backend = pytest.mark.parametrize("file", [NPU_FILE, CPU_FILE])
@@ -25,12 +24,7 @@ def kit(once):
         pytest.skip(why)
 
     def prepare(project):
-        in_python(project.folder, ROOT / "tests/phone/chat_repository.py", ".")
-        model = {"factory": None, "hub": {"path": "model"}, "task": "text-generation"}
-        model["args"] = {"context": 96, "chunk": 8}
-        data = {"source": {"path": "chats.jsonl"}, "loader": "text", "args": {"tokens": 96}}
-        data |= {"calibration": 5, "evaluation": 0}
-        project.recipe(model=model, data=data, targets={"npu": NPU, "cpu": EIGHT})
+        taught_chats(project, calibration=5, evaluation=0)
         project.build("--jobs", "1")
         project.run("android", "dist/small", "--out", "app", "--package", "com.example")
         link_chat(project.folder / "app/native", project.folder / "libraries")

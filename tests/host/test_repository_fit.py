@@ -178,8 +178,8 @@ def test_the_repository_shows_which_kind_of_speech_model_it_is(project):
     assert fitted("HubertForCTC").all_methods["forward"].varying == [[1600, 240_000]]
     npu = {"npu": {"backend": "qnn", "soc": ["SM8550"], "sizes": [16_000]}}
     assert not fitted("HubertForCTC", targets=npu).has_a_driver
-    with pytest.raises(UsageError, match="does not work on qnn yet"):
-        fitted("WhisperModel", targets=npu)
+    del npu["npu"]["sizes"]
+    assert list(fitted("WhisperModel", targets=npu).all_methods) == ["encode", "decode"]
 
 
 @pytest.mark.parametrize("siblings", [None, ["config.json"]])

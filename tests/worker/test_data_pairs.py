@@ -6,6 +6,7 @@ import transformers
 
 from tests.worker.hub_models import SIZES, save_bert_vocabulary
 from toolchain.worker.core.errors import InputError, RecipeMismatch
+from toolchain.worker.data.language import Language
 from toolchain.worker.data.text import Text
 from toolchain.worker.tasks.text_classification import build
 
@@ -25,7 +26,8 @@ def reranker(tmp_path_factory):
 def load(tmp_path, reranker):
     def load(content, name="a.csv", task="text-classification", repository=reranker, **args):
         (tmp_path / name).write_text(content)
-        return Text(tmp_path, repository=repository, task=task, tokens=12, glob=name, **args)
+        loader = Language if task == "text-generation" else Text
+        return loader(tmp_path, repository=repository, task=task, tokens=12, glob=name, **args)
 
     return load
 

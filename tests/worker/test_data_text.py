@@ -15,6 +15,7 @@ tokenizers = pytest.importorskip("tokenizers")
 
 from toolchain.worker.core.errors import InputError, RecipeMismatch  # noqa: E402
 from toolchain.worker.data.class_names import ClassNames  # noqa: E402
+from toolchain.worker.data.language import Language  # noqa: E402
 from toolchain.worker.data.listing import File  # noqa: E402
 from toolchain.worker.data.records import Column, read_records  # noqa: E402
 from toolchain.worker.data.text import Text  # noqa: E402
@@ -54,7 +55,8 @@ def decoder(tmp_path_factory):
 def load(tmp_path, encoder):
     def load(name, content, repository=encoder, task="text-classification", tokens=6, **args):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return Text(tmp_path, repository=repository, task=task, tokens=tokens, **args)
+        loader = Language if task == "text-generation" else Text
+        return loader(tmp_path, repository=repository, task=task, tokens=tokens, **args)
 
     return load
 

@@ -233,7 +233,7 @@ def test_t5_with_a_cache_answers_as_transformers_does(tmp_path, family, options)
     config = getattr(transformers, f"{family}Config")(**sizes, **options, decoder_start_token_id=0)
     getattr(transformers, f"{family}ForConditionalGeneration")(config).save_pretrained(tmp_path)
     model = text2text_generation.build(tmp_path, 8, "toolchain.worker.backends.xnnpack.kv_cache")
-    torch.testing.assert_close(*model.without_and_with_a_cache(), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(*model.without_and_with_a_cache(model), atol=1e-4, rtol=1e-4)
 
 
 def test_silence_does_not_dilute_what_a_ctc_model_loses():
