@@ -82,6 +82,15 @@ def test_a_file_for_pairs_takes_their_token_types(project, tiny, target):
 
 
 @pytest.mark.slow
+def test_whisper_on_the_npu_takes_its_cache_from_the_app(project, hub_recipe, tiny):
+    hub_recipe("whisper", "automatic-speech-recognition", NPU | {"precision": "16a8w"})
+    project.build()
+    file = project.folder / "dist/small" / project.artifacts()["one"]["file"]
+    checked = ("hub_checks.py", "whisper_on_the_npu", tiny / "whisper", file)
+    assert float(in_python(project.folder, *checked)[-1]) > 25
+
+
+@pytest.mark.slow
 def test_max_kl_refuses_a_file_that_strays(project, hub_recipe):
     hub_recipe("llama", "text-generation", FOUR, gates={"max_kl": 1e-5})
     assert "max_kl: output 0 has a KL divergence of" in project.build(status=4).stderr

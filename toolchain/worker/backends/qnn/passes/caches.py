@@ -39,7 +39,7 @@ def _set_ranges(program: Program, use: Use) -> None:
     for name, (low, high) in (use.found or {}).items():
         nodes = [watched(program.result(name))] if name in program.held else []
         if name in program.inputs:
-            nodes += [given := program.input(name), *_readers(given)]
+            nodes += [program.input(name), *_readers(program.input(name))]
         for node in nodes:
             _set(node, low, high)
     for name in program.masks:
