@@ -267,3 +267,16 @@ def test_a_ctc_models_assets_load_and_decode_without_transformers(tmp_path):
     assert transformers.AutoProcessor.from_pretrained(assets).decode(ids) == "ALL A"
     task = Hearing(None, About(tokenizer=assets), PLAINLY | {"blank": 0})
     assert task.text_of(torch.eye(7)[ids][None]) == "ALL A"
+
+
+def test_texts_that_start_alike_still_show_a_file_that_ignores_them():
+    torch.manual_seed(0)
+    start, stuck, tally = (
+        torch.randn(60, 50_000),
+        torch.randn(30, 50_000),
+        Tally(OutputKind("logits")),
+    )
+    for _ in range(3):
+        own = torch.randn(30, 50_000)
+        tally.add([torch.cat([start, own])[None]], [torch.cat([start, stuck])[None]])
+    assert tally.summary()["varying_db"] == pytest.approx(0, abs=0.01)

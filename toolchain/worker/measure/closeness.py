@@ -125,7 +125,7 @@ class Tally:
     def add(self, references: Sequence[torch.Tensor], actuals: Sequence[torch.Tensor]) -> float:
         """Takes what one sample's calls gave, and returns that sample's SQNR."""
         signal = noise = energy = product = largest = 0.0
-        for wanted, got, is_a_start in self._pieces(references, actuals):
+        for wanted, got, shows_what_varies in self._pieces(references, actuals):
             error = wanted - got
             if not math.isfinite(wrong := _dot(error, error)):
                 self._nan += int(got.isnan().sum())
@@ -135,7 +135,7 @@ class Tally:
             energy, product = energy + _dot(got, got), product + _dot(wanted, got)
             if self._kind.name == "probabilities" and error.numel():
                 largest = max(largest, float(error.abs().max()))
-            if is_a_start:
+            if shows_what_varies:
                 self._signal.add(wanted)
                 self._noise.add(error)
         norms = math.sqrt(signal * energy)
@@ -156,8 +156,10 @@ class Tally:
                 yield *_comparable(reference, actual), True
                 continue
             tokens = max(1, _SCORES_AT_A_TIME // reference.shape[-1])
-            rows = (it.flatten(0, -2).split(tokens) for it in (reference, actual))
-            for position, pair in enumerate(zip(*rows, strict=True)):
+            whole = [it.flatten(0, -2) for it in (reference, actual)]
+            # The last tokens come first and show what varies, since all chats start alike.
+            for position, end in enumerate(range(len(whole[0]), 0, -tokens)):
+                pair = [it[max(0, end - tokens) : end] for it in whole]
                 self._tokens.add(*pair)
                 # Adding a number to every score changes no choice.
                 wanted, got = (it - it.mean(-1, keepdim=True) for it in _comparable(*pair))
