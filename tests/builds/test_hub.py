@@ -88,6 +88,8 @@ def test_whisper_on_the_npu_takes_its_cache_from_the_app(project, hub_recipe, ti
     file = project.folder / "dist/small" / project.artifacts()["one"]["file"]
     checked = ("hub_checks.py", "whisper_on_the_npu", tiny / "whisper", file)
     assert float(in_python(project.folder, *checked)[-1]) > 25
+    (ranges,) = (json.loads(it.read_text()) for it in (file.parent / "ranges").iterdir())
+    assert {tuple(ends) for name, ends in ranges.items() if "softmax" in name} == {(0, 1)}
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ the range costs next to nothing, except where a text's first token has taken up 
 """
 
 from collections import defaultdict
+from typing import Literal
 
 from torch.fx import GraphModule
 
@@ -14,6 +15,7 @@ from toolchain.worker.graph.observers import has_range, levels_of, observer_call
 from toolchain.worker.graph.program import Methods
 
 Ranges = dict[str, list[float]]
+_Kind = Literal["as seen", "open", "shares"]
 
 _LEAST_ROOM, _MOST_ROOM = 1.125, 2.0
 _MOST_OVER_THE_USUAL = 16  # up to here, a range gets all the room
@@ -22,27 +24,31 @@ _MOST_OVER_THE_USUAL = 16  # up to here, a range gets all the room
 def for_unseen_tokens(ranges: Ranges, methods: Methods) -> Ranges:
     """A language model's steps are one graph at two sizes, so they also share each range."""
     alike, widened = defaultdict[str, set[str]](set), dict(ranges)
-    open_ended = set[str]()
+    kinds: dict[str, _Kind] = {}
     for method, program in ((name, it) for name, it in methods.items() if it.held):
-        for node, has_no_bound in _watched(program.module).items():
+        for node, kind in _watched(program.module).items():
             name = qualified(method, node)
             alike[key := node if program.masks else name].add(name)
-            open_ended |= {key} if has_no_bound else set()
+            kinds |= {key: kind} if kind != "as seen" else {}
     for key, names in alike.items():
         lows, highs = zip(*(ranges[it] for it in names), strict=True)
         reaches, room = [max(-low, high) for low, high in zip(lows, highs, strict=True)], 1.0
-        if key in open_ended and max(reaches):
+        if kinds.get(key) == "open" and max(reaches):
             # The step of one token never gets a text's first.
             room = min(
                 _MOST_ROOM, max(_LEAST_ROOM, _MOST_OVER_THE_USUAL * min(reaches) / max(reaches))
             )
-        widened |= {it: [min(lows) * room, max(highs) * room] for it in names}
+        ends = (0.0, 1.0) if kinds.get(key) == "shares" else (min(lows) * room, max(highs) * room)
+        widened |= {it: list(ends) for it in names}
     return widened
 
 
-def _watched(module: GraphModule) -> dict[str, bool]:
-    """Each tensor that has a range, and whether it has bits to spare and may exceed that range."""
+def _watched(module: GraphModule) -> dict[str, _Kind]:
+    """Each tensor that has a range. An open one has bits to spare, and may exceed that range."""
     calls = [(watched(node), it) for node, it in observer_calls(module) if has_range(it)]
     moving = follows_inputs(module)
-    bounded = {it for node, it in calls if node not in moving or op_name(node) == "softmax"}
-    return {node.name: it not in bounded and levels_of(it) > 2**8 for node, it in calls}
+    kinds: dict[object, _Kind] = {it: "open" for _, it in calls if levels_of(it) > 2**8}
+    kinds |= {it: "as seen" for node, it in calls if node not in moving}
+    # Any place may get all of the attention, and none can get more.
+    kinds |= {it: "shares" for node, it in calls if op_name(node) in ("softmax", "_safe_softmax")}
+    return {node.name: kinds.get(it, "as seen") for node, it in calls}
