@@ -7,8 +7,9 @@ import pytest
 import yaml
 
 from tests.host.fault_server import sha256
-from tests.host.stand_in_hub import COMMIT, NEEDED, SHARDS, recipe
+from tests.host.stand_in_hub import COMMIT, MODEL, NEEDED, SHARDS, recipe
 from tests.project import CPU, NPU
+from toolchain.recipe.load import load_recipe
 
 
 def test_the_lock_pins_each_needed_file_and_no_other(hub, project):
@@ -107,3 +108,11 @@ def test_init_names_a_task_that_it_cannot_build(hub, project):
 )
 def test_check_refuses(project, model, changes, message):
     assert message in project.run("check", recipe(project, model, **changes), status=2).stderr
+
+
+def test_only_stated_tokens_can_be_too_many_for_the_context(project):
+    model = MODEL | {"task": "text-generation", "args": {"context": 96}}
+    name = project.recipe(model=model, data={"loader": "text"})
+    assert load_recipe(project.folder / name).recipe.data.args["tokens"] == 96
+    project.recipe(model=model, data={"loader": "text", "args": {"tokens": 97}})
+    assert "do not fit a context of 96" in project.run("check", name, status=2).stderr

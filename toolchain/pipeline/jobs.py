@@ -96,8 +96,6 @@ class Jobs:
             if model.layout == "ctc":
                 axes = (it for each in model.all_methods.values() for it in each.dynamic.values())
                 told["lengths"] = next((bounds for it in axes for bounds in it.values()), None)
-            if model.hub and told["task"] == "text-generation":
-                told["tokens"] = min(args["tokens"], model.hub_args["context"])
             loader["args"] = json.dumps(args | told)
             loader["files"].pop(TOKENIZER, None)
             loader["files"]["repository"] = self.inputs.name(role)

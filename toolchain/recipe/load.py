@@ -114,11 +114,10 @@ def _checked(values: dict[str, Any], document: Document) -> Recipe:
     if arguments := built_in.get(recipe.data.loader):
         files = {it: "" for it in recipe.data.files if f"data.{it}" != recipe.tokenizer_role}
         args = _validate(arguments, recipe.data.args | files, document, ("data", "args"))
-        data = recipe.data.model_copy(
-            update={"args": args.model_dump(mode="json", exclude=set(files))}
+        whole = _within_the_context(
+            recipe, args.model_dump(mode="json", exclude=set(files)), document
         )
-        recipe = recipe.model_copy(update={"data": data})
-    _require_room_for_samples(recipe, document)
+        recipe = recipe.model_copy(update={"data": recipe.data.model_copy(update={"args": whole})})
     has_weights = recipe.model.weights or recipe.model.hub
     if lacks_normalize(recipe.data.loader, recipe.data.args) and not has_weights:
         message = f"only you know how the model's pixels are normalized. {HOW_TO_NORMALIZE}"
@@ -126,14 +125,15 @@ def _checked(values: dict[str, Any], document: Document) -> Recipe:
     return recipe
 
 
-def _require_room_for_samples(recipe: Recipe, document: Document) -> None:
-    if recipe.model.described_task.name == "text-generation" and recipe.data.loader == "text":
-        context = recipe.model.hub_args["context"]
-        if (tokens := recipe.data.args["tokens"]) > context:
-            message = (
-                f"samples of {tokens} tokens do not fit a context of {context}; lower `tokens`"
-            )
-            raise RecipeError(_problem(document, ("data", "args", "tokens"), message))
+def _within_the_context(recipe: Recipe, args: dict[str, Any], document: Document) -> dict[str, Any]:
+    """The loader's arguments. Their default gives way to a language model's smaller context."""
+    if (recipe.model.described_task.name, recipe.data.loader) != ("text-generation", "text"):
+        return args
+    tokens, context = args["tokens"], recipe.model.hub_args["context"]
+    if tokens > context and "tokens" in recipe.data.args:
+        message = f"samples of {tokens} tokens do not fit a context of {context}; lower `tokens`"
+        raise RecipeError(_problem(document, ("data", "args", "tokens"), message))
+    return args | {"tokens": min(tokens, context)}
 
 
 def _find(name: str, folder: Path) -> Path | None:
