@@ -1,6 +1,8 @@
 """SmolLM2's build for the NPU beside a plain script, each once and with evaluation off.
 
     .venv/bin/python -m benchmarks.chat
+
+Both calibrate on 8 chats, at a context of 128 tokens.
 """
 
 from benchmarks.hub import PEERS, our_build, peer, timed
