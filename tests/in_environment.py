@@ -22,8 +22,11 @@ from toolchain.store.cache import Cache
 from toolchain.store.sources import SourceStore
 from toolchain.store.uv import run_uv
 
-# What the tests hold our metrics against. The recipe's lock has none of them.
-PEERS = ("torchmetrics==1.8.2", "lightning-utilities==0.15.2", *TASKS[DETECTION].packages)
+# What the tests hold our metrics and readers against. The recipe's lock has none of them.
+PEERS = (
+    *("torchmetrics==1.8.2", "lightning-utilities==0.15.2", "pyarrow==27.0.0"),
+    *TASKS[DETECTION].packages,
+)
 
 
 @contextmanager
@@ -48,7 +51,7 @@ def main(arguments):
         tools = [f"{name}=={version(name)}" for name in ("pytest", "pytest-xdist", "hypothesis")]
         target = ["--python", python[-2], "--target", work / "tools"]
         run_uv(["install", *target, *tools], work, "install pytest")
-        run_uv(["install", *target, "--no-deps", *PEERS], work, "install torchmetrics")
+        run_uv(["install", *target, "--no-deps", *PEERS], work, "install the peers")
         variables["PYTHONPATH"] = f"{Path.cwd()}:{work}/tools"
         variables["PTEBUILD_TEST_DATA"] = os.environ.get("PTEBUILD_TEST_DATA", "")
         return subprocess.run([*python, *arguments], env=variables, check=False).returncode
