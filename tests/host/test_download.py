@@ -303,3 +303,17 @@ def test_a_pause_is_announced(tmp_path, pauses):
     with FaultServer(first(lambda r: r.reply(429, {"Retry-After": "120"}))) as server:
         fetch(tmp_path, server.url, progress=notes)
     assert notes.notes == ["data: HTTP 429 Too Many Requests; trying again in 120 s"]
+
+
+def test_equal_bytes_from_another_url_leave_the_stored_file_alone(tmp_path):
+    stored = tmp_path / sha256(DATA)
+    with FaultServer() as server:
+        fetch(tmp_path, f"{server.url}?one", pin=None)
+        before = stored.stat()
+        fetch(tmp_path, f"{server.url}?two", pin=None)
+        assert (stored.stat().st_ino, stored.stat().st_ctime_ns) == (
+            before.st_ino,
+            before.st_ctime_ns,
+        )
+        stored.write_bytes(FLIPPED)
+        assert fetch(tmp_path, f"{server.url}?three", pin=None) == DATA

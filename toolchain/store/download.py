@@ -13,6 +13,7 @@ from toolchain.progress import Progress
 from toolchain.recipe.urls import public_url
 from toolchain.store import hub
 from toolchain.store.disk import disk_problem
+from toolchain.store.hashing import sha256_of
 from toolchain.store.partial import Partial, digest_of
 from toolchain.store.retry_policy import CHECK_PIN, Interrupted, Refused
 from toolchain.store.transfer import Transfer
@@ -56,7 +57,7 @@ def download(
                 mirrors = [Transfer(url, partial, folder, sha256, size, update) for url in asked]
                 _try_mirrors(mirrors, label, progress)
             origin.unlink(missing_ok=True)
-            result = part.replace(folder / partial.sha256)
+            result = _store(part, folder / partial.sha256)
             if not sha256:
                 receipt.write_text(f"{result.name} {uuid.uuid4()}", "latin-1")
             return result
@@ -64,6 +65,15 @@ def download(
         raise SourceError(
             f"{label} failed: {', '.join(map(public_url, urls))}: " + disk_problem(error, folder)
         ) from error
+
+
+def _store(part: Path, place: Path) -> Path:
+    """An intact copy stays, since a build that is reading it would take a new one for a change."""
+    with filelock.FileLock(part.with_name("storing.lock")):
+        if place.is_file() and sha256_of(place) == place.name:
+            part.unlink()
+            return place
+        return part.replace(place)
 
 
 def _read(receipt: Path) -> str:
