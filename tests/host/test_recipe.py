@@ -148,12 +148,14 @@ def test_anchors_and_merge_keys(tmp_path):
         "a: &a [*a]",
         "a: &a {<<: *a}",
         "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(28)),
+        f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 20_000}]",
+        f"a: &a {{? {'x' * 100_000} : 1}}\nb: [{'*a, ' * 20_000}]",
         "#" * 300_000,
     ],
-    ids=["deep", "cycle", "merge cycle", "aliases", "large"],
+    ids=["deep", "cycle", "merge cycle", "aliases", "aliased text", "aliased key", "large"],
 )
 def test_input_past_the_limits_is_refused(tmp_path, text):
-    with pytest.raises(UsageError, match=r"levels|too large"):
+    with pytest.raises(UsageError, match=r"levels|characters|too large"):
         load(tmp_path, text)
 
 

@@ -8,6 +8,7 @@ from toolchain.errors import RecipeError
 from toolchain.judge.gates import judge
 from toolchain.output.manifest import Artifact
 from toolchain.recipe.load import load_recipe
+from toolchain.recipe.methods import Method
 from toolchain.recipe.targets import Gates
 
 DRIVEN = {"driver": "nets.py:drive"}
@@ -60,3 +61,11 @@ def test_partitions_are_counted_for_each_method_with_layers():
     least, most = judge(Artifact(**values), Gates(max_partitions=2), None)
     assert not least.passed and "nothing was delegated in step" in least.detail
     assert not most.passed and "3 delegated in encode" in most.detail
+
+
+def test_a_bare_name_has_the_defaults_and_null_removes_a_method(project):
+    base = project.recipe(model=DRIVEN | {"methods": {"reset": {}}})
+    (own := base.with_name("own.yaml")).write_text(
+        "extends: small.yaml\nmodel:\n  methods:\n    step:\n    finish:\n    reset: null\n"
+    )
+    assert load_recipe(own).recipe.model.methods == {"step": Method(), "finish": Method()}

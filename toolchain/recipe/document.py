@@ -17,6 +17,7 @@ from toolchain.recipe.fields import KeyPath
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
+MAX_CHARACTERS = 4 * MAX_BYTES
 
 _TAG = "tag:yaml.org,2002:"
 _PLAIN_TAGS = {_TAG + name for name in ("str", "int", "float", "bool", "timestamp", "value")}
@@ -66,7 +67,7 @@ class _Reader:
     def __init__(self, file: Path) -> None:
         self.file = file
         self.origins: dict[KeyPath, tuple[Path, int]] = {(): (file, 1)}
-        self.count = 0
+        self.count = self.characters = 0
 
     def refuse(self, where: yaml.Node | yaml.Event, message: str) -> NoReturn:
         line = where.start_mark.line + 1 if where.start_mark else 1
@@ -84,6 +85,9 @@ class _Reader:
         self.count += 1
         if self.count > MAX_VALUES or depth > MAX_DEPTH:
             self.refuse(node, f"aliases expand past {MAX_VALUES:,} values or {MAX_DEPTH} levels")
+        self.characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+        if self.characters > MAX_CHARACTERS:
+            self.refuse(node, f"aliases expand past {MAX_CHARACTERS:,} characters; use fewer")
 
     def convert(self, node: yaml.Node, path: KeyPath) -> Any:
         self.spend(node, len(path))
@@ -124,7 +128,8 @@ class _Reader:
     def scalar(self, node: yaml.ScalarNode, path: KeyPath) -> object:
         text: str = node.value
         if node.tag == _TAG + "null":
-            return None
+            # `null` removes an inherited key, and a method's bare name asks for its defaults.
+            return {} if not text and path[:-1] == ("model", "methods") else None
         if node.tag not in _PLAIN_TAGS:
             self.refuse(node, f"the tag {node.tag} is not supported; write a plain value")
         if node.style or not inside_args(path):
