@@ -9,7 +9,7 @@ quickstart: .venv/.installed
 	$(BIN)/ptebuild build resnet18 --locked --out dist
 
 # The files that compile nothing, and start few commands.
-QUICK_WORKER := closeness data_* detectors evidence hub_tasks kernels metrics model scales \
+QUICK_WORKER := closeness data_* detectors evidence hub_tasks kernels memory_guard metrics model scales \
 	stored_graphs text_tasks token_passes tokens_and_weights trees
 SLOW_HOST := conda_mirror damaged_input lock package_indexes plan released repository secrets
 

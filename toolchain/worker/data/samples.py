@@ -102,6 +102,6 @@ class Samples:
                     "which are seeded for each sample, but not on the time or on earlier items."
                 )
             yield loaded
-            memory.after_sample()
+            memory.after_sample(tuple(it.shape for it in loaded.inputs))
         self._context.messenger.sample(None)
         memory.report()

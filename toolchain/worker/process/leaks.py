@@ -78,11 +78,18 @@ class MemoryGuard:
         self._used: list[int] = []
         self._free_at_first = free_heap_bytes()
         self._next_look = _MIN_WINDOW * _MEMORY_WINDOWS
+        self._shapes: set[object] = set()
+        self._kernels = 0
 
-    def after_sample(self) -> None:
+    def after_sample(self, shapes: object = None) -> None:
+        """A model's kernels are compiled for each of its `shapes`, and kept in a bounded cache."""
         # A cache that turns over leaves holes in the heap, which are resident but not leaked.
         holes = max(0, free_heap_bytes() - self._free_at_first)
-        self._used.append(memory_field(os.getpid(), "status", "RssAnon") - holes)
+        used = memory_field(os.getpid(), "status", "RssAnon") - holes
+        if self._used and shapes not in self._shapes:
+            self._kernels = used - self._used[-1]
+        self._shapes.add(shapes)
+        self._used.append(used - self._kernels)
         # A cache may yet level off, so for now this is shown only if memory runs out.
         if len(self._used) >= self._next_look:
             self._next_look += 1 + len(self._used) // 16
