@@ -155,7 +155,8 @@ def test_unclear_rows_name_their_cause(tmp_path, load, rows, message):
         ("a.wav", 44, "cut off"),
         ("a.wav", -100, "cut off"),
         ("a.flac", -100, "cut off|cannot be read"),
-        ("a.ogg", None, "not supported"),
+        ("a.mp3", -500, "cut off|cannot be read"),
+        ("a.ogg", -100, "cut off|cannot be read"),
     ],
 )
 def test_a_damaged_or_foreign_file_is_named(tmp_path, load, name, size, message):

@@ -114,10 +114,10 @@ def test_unreadable_folder_is_named(tmp_path: Path, monkeypatch: pytest.MonkeyPa
 def test_nothing_to_load(tmp_path: Path) -> None:
     with pytest.raises(InputError, match="holds no image"):
         labels_of(tmp_path)
-    put_images(tmp_path, "x/a.png", "x/b.HEIC")
+    put_images(tmp_path, "x/a.png", "x/b.JXL")
     with pytest.raises(RecipeMismatch, match=r"'\*\.png' matches no image.*x/a\.png"):
         labels_of(tmp_path, glob="*.png")
-    with pytest.raises(InputError, match=r"^x/b\.HEIC: .*Convert"):
+    with pytest.raises(InputError, match=r"^x/b\.JXL: .*Convert"):
         labels_of(tmp_path)
 
 

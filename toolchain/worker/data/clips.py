@@ -1,9 +1,11 @@
-"""Reads the start of a WAV or FLAC file as one channel at a given rate."""
+"""Reads the start of a sound file as one channel at a given rate."""
 
 import os
 import re
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
 import soundfile
@@ -13,19 +15,27 @@ from toolchain.worker.data.decoding import decoding
 from toolchain.worker.data.listing import File
 from toolchain.worker.data.resampling import resample
 
-SUFFIXES = (".wav", ".flac")
+SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus")
 UNSUPPORTED_SUFFIXES = (
     ".3gp", ".aac", ".aif", ".aifc", ".aiff", ".amr", ".au", ".caf", ".m4a", ".m4b", ".mka",
-    ".mp3", ".mp4", ".oga", ".ogg", ".opus", ".sph", ".webm", ".wma",
+    ".mp4", ".sph", ".webm", ".wma",
 )  # fmt: skip
-_FORMATS = ("WAV", "WAVEX", "RF64", "FLAC")
-_REPLACE = "Replace the file with a whole WAV or FLAC file, or remove it."
-# libsndfile reads what is left of a WAV file, and mentions the loss only in its log.
+_FORMATS = ("WAV", "WAVEX", "RF64", "FLAC", "MP3", "OGG")
+_REPLACE = "Replace the file with a whole WAV, FLAC, MP3, Ogg or Opus file, or remove it."
+# libsndfile reads what is left of a file, and mentions the loss only in its log.
 _SHORT_DATA = re.compile(r"^data : (\d+) \(should be \d+\)", re.MULTILINE)
-_SHORT_RF64 = "does not match value from 'ds64' chunk"
-# Recorders that write to a pipe cannot know the size, and state one of these.
-_UNKNOWN_SIZES = (0x7FFFF000, 0x7FFFFFFF, 0x80000000, 0xFFFFFFFF)
+_LOSSES = ("does not match value from 'ds64' chunk", "Junk after the last page")
+# Recorders that write to a pipe cannot know the size. They state about the most that fits a signed
+# or an unsigned number, rounded down to whole frames.
+_UNKNOWN_SIZES = (range(0x7FFF0000, 0x80000001), range(0xFFFF0000, 0x100000000))
+_UNKNOWN_FRAMES = 2**63 - 1
 _FRAMES_AT_ONCE = 1 << 16
+
+
+class _Stream(soundfile.SoundFile):
+    def seekable(self) -> bool:
+        """Or soundfile seeks after each read, which fails at the end of an unknown length."""
+        return False
 
 
 def read_mono(file: File, rate: int, samples: int) -> np.ndarray:
@@ -33,14 +43,8 @@ def read_mono(file: File, rate: int, samples: int) -> np.ndarray:
     with _opened(file) as sound:
         own_rate = sound.samplerate
         # A second more, because the filter looks ahead.
-        frames = min(sound.frames, (samples + rate) * own_rate // rate)
-        blocks = [
-            sound.read(min(_FRAMES_AT_ONCE, frames - at), always_2d=True).mean(axis=1)
-            for at in range(0, frames, _FRAMES_AT_ONCE)
-        ]
-    mono = np.concatenate(blocks)
-    if len(mono) < frames:
-        raise InputError(f"{file.id}: the file is cut off. {_REPLACE}")
+        blocks = _blocks(file, sound, (samples + rate) * own_rate // rate)
+        mono = np.concatenate([it.mean(axis=1) for it in blocks])
     if not np.isfinite(mono).all():
         raise InputError(f"{file.id}: the sound has values that are NaN or infinite. {_REPLACE}")
     return resample(mono, own_rate, rate)[:samples].astype(np.float32)
@@ -48,14 +52,29 @@ def read_mono(file: File, rate: int, samples: int) -> np.ndarray:
 
 def is_longer(file: File, rate: int, samples: int) -> bool:
     with _opened(file) as sound:
-        return sound.frames * rate > samples * sound.samplerate
+        most, frames = samples * sound.samplerate // rate, sound.frames
+        if frames == _UNKNOWN_FRAMES:
+            frames = sum(map(len, _blocks(file, sound, most + 1)))
+        return bool(frames > most)
+
+
+def _blocks(file: File, sound: _Stream, most: int) -> Iterator[np.ndarray]:
+    wanted, done = min(sound.frames, most), 0
+    while len(block := sound.read(min(_FRAMES_AT_ONCE, wanted - done), always_2d=True)):
+        done += len(block)
+        yield block
+    if done < wanted and sound.frames != _UNKNOWN_FRAMES:
+        raise InputError(f"{file.id}: the file is cut off. {_REPLACE}")
+    if not done:
+        raise InputError(f"{file.id}: the file holds no sound. {_REPLACE}")
 
 
 @contextmanager
-def _opened(file: File) -> Iterator[soundfile.SoundFile]:
+def _opened(file: File) -> Iterator[_Stream]:
     if not file.path.stat().st_size:
         raise InputError(f"{file.id}: the file is empty. {_REPLACE}")
-    with decoding(file.id, _REPLACE), soundfile.SoundFile(os.fsencode(file.location)) as sound:
+    with decoding(file.id, _REPLACE), ExitStack() as held:
+        sound = held.enter_context(_Stream(os.fsencode(file.location)))
         if sound.format not in _FORMATS:
             raise InputError(
                 f"{file.id}: despite its name, this is {sound.format} audio. Convert it to WAV or "
@@ -63,11 +82,33 @@ def _opened(file: File) -> Iterator[soundfile.SoundFile]:
             )
         if _reports_a_loss(sound.extra_info):
             raise InputError(f"{file.id}: the file is cut off. {_REPLACE}")
-        if not sound.frames:
-            raise InputError(f"{file.id}: the file holds no sound. {_REPLACE}")
-        yield sound
+        yield held.enter_context(_through_a_pipe(file)) if sound.format == "MP3" else sound
+
+
+@contextmanager
+def _through_a_pipe(file: File) -> Iterator[_Stream]:
+    """Given a file that states no length, libsndfile guesses one from its size, and stops there."""
+    reading, writing = os.pipe()
+
+    def feed() -> None:
+        with suppress(BrokenPipeError), open(writing, "wb") as pipe, file.path.open("rb") as source:  # noqa: PTH123
+            source.seek(_length_of_the_tag(source.read(10)))
+            shutil.copyfileobj(source, pipe)
+
+    with ThreadPoolExecutor(1) as pool:
+        fed = pool.submit(feed)
+        with _Stream(reading) as sound:
+            yield sound
+    fed.result()
+
+
+def _length_of_the_tag(start: bytes) -> int:
+    """In a pipe, libsndfile cannot skip an ID3 tag that holds a cover."""
+    size = sum(byte << 7 * at for at, byte in enumerate(reversed(start[6:])))
+    return len(start) + size if start.startswith(b"ID3") else 0
 
 
 def _reports_a_loss(log: str) -> bool:
     short = _SHORT_DATA.search(log)
-    return _SHORT_RF64 in log or (short is not None and int(short[1]) not in _UNKNOWN_SIZES)
+    is_short = short is not None and not any(int(short[1]) in it for it in _UNKNOWN_SIZES)
+    return is_short or any(it in log for it in _LOSSES)

@@ -8,15 +8,23 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from toolchain.worker.core.errors import InputError
 from toolchain.worker.data.decoding import decoding
 from toolchain.worker.data.listing import File
+from toolchain.worker.data.readers import reader_of
 
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
-    *(".avif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm"),
+    *(".avif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm", ".heic", ".heif", ".hif"),
 )
-# Listed so that a folder of phone photos is refused instead of thinned out.
-UNSUPPORTED_SUFFIXES = (".heic", ".heif", ".jxl")
+# Listed so that a folder of photos is refused instead of thinned out.
+UNSUPPORTED_SUFFIXES = (".jxl",)
 
 _ADVICE = "Replace the file with an intact image, or remove it."
+_HEIF_STARTS = [b"ftyp" + it for it in b"heic heix heim heis hevc hevx mif1 msf1".split()]
+_HEIF_OPTIONS = {
+    "decode_threads": 1,
+    "thumbnails": False,
+    "depth_images": False,
+    "aux_images": False,
+}
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -31,6 +39,8 @@ _UPRIGHT = {
 def decode(file: File) -> Image.Image:
     """The first frame in its own mode. It holds no descriptor."""
     content = io.BytesIO(file.path.read_bytes())
+    if content.getvalue()[4:12] in _HEIF_STARTS:  # Many a HEIC file is named .jpg.
+        reader_of(file, "pillow_heif", "pillow-heif").register_heif_opener(**_HEIF_OPTIONS)
     with decoding(file.id, _ADVICE):
         try:
             image = Image.open(content)
