@@ -79,7 +79,7 @@ def test_half_a_pair_is_refused(load, content, name, task, message):
 @pytest.mark.parametrize(
     ("column", "cell"),
     [
-        *((it, "w2") for it in ("sentence2", "Text B", "hypothesis", "query", "token_type_ids")),
+        *((it, "w2") for it in ("sentence3", "Text B", "context", "query", "token_type_ids")),
         ("Antwort", "Das steht im Buch."),
         ("right", "今天的天气非常好啊"),
     ],

@@ -108,9 +108,22 @@ def lacks_normalize(loader: str, args: dict[str, Any]) -> bool:
     return loader in LOADER_ARGS and "normalize" in args and args["normalize"] is None
 
 
+def _as_text(name: object) -> object:
+    """pandas names columns 0, 1 and so on."""
+    return str(name) if type(name) is int else name
+
+
+_ROLES = (
+    *("text", "text_pair", "label", "target", "messages"),
+    *("tokens", "tags", "question", "context", "answer"),
+)
+_Role = Annotated[str, AfterValidator(one_of("column", _ROLES))]
+
+
 class Text(_WithClasses):
     tokens: Annotated[int, Field(ge=2, le=2**20)] = 128
     glob: _Inside | None = None
+    columns: dict[_Role, Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]] = {}
     ignore_columns: Annotated[list[str], *one_or_many({"type": "string"})] = []
 
 

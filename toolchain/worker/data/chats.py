@@ -5,6 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 from toolchain.worker.core.errors import InputError
+from toolchain.worker.data import parquet
+from toolchain.worker.data.columns import Choice
 from toolchain.worker.data.listing import File
 from toolchain.worker.data.records import (
     HEADER_WITHIN_LINES,
@@ -16,6 +18,7 @@ from toolchain.worker.data.records import (
     read_lines,
     read_records,
 )
+from toolchain.worker.data.text import TEXT
 from toolchain.worker.models.chat import Messages
 
 _MESSAGES = Column(("messages", "conversations", "conversation"), is_text=False)
@@ -24,12 +27,16 @@ _ROLES |= {"assistant": "assistant", "gpt": "assistant", "model": "assistant", "
 _EXAMPLE = '[{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]'
 
 
-def holds_chats(file: File) -> bool:
+def holds_chats(file: File, choice: Choice) -> bool:
     if not file.id.lower().endswith(TABLE_SUFFIXES):
         return False
+    if choice.named.keys() & {"messages", "text"}:
+        return "messages" in choice.named
+    if parquet.is_parquet(file):
+        return any(plain_name(it) in _MESSAGES.names for it in parquet.column_names(file))
     lines = [text for _, text in read_lines(file)[:HEADER_WITHIN_LINES]]
     if not file.id.lower().endswith(".jsonl"):
-        header = next((it for it in lines if header_delimiter(it, [Column(("text",))])), None)
+        header = next((it for it in lines if header_delimiter(it, [TEXT])), None)
         above = lines[: lines.index(header) + 1] if header else lines
         return any(header_delimiter(it, [_MESSAGES]) for it in above)
     with suppress(ValueError, RecursionError, TypeError, IndexError):
@@ -37,10 +44,10 @@ def holds_chats(file: File) -> bool:
     return False
 
 
-def read_chats(file: File) -> list[tuple[int, Messages]]:
+def read_chats(file: File, choice: Choice) -> list[tuple[int, Messages]]:
     """Each with its line."""
     chats = []
-    for line, (cell,), _ in read_records(file, [_MESSAGES]):
+    for line, (cell,), _ in read_records(file, [choice.of(_MESSAGES)]):
         where, listed = f"{file.id}, line {line}", as_a_value(cell) if cell.strip() else []
         if not isinstance(listed, list):
             raise InputError(f"{where}: the messages are not a list. Write them as {_EXAMPLE}.")

@@ -28,11 +28,17 @@ class ClassNames:
     def in_order(self) -> list[str]:
         return [self._names.get(index, str(index)) for index in range(len(self._names))]
 
-    def index(self, label: str, where: str) -> int:
-        named = self._by_name.get(_folded(label)) or self._by_synonym.get(
-            _folded(label.replace("_", " ")), []
+    def named(self, name: str) -> int | None:
+        return meanings.pop() if len(meanings := self._meanings(name)) == 1 else None
+
+    def _meanings(self, name: str) -> set[int]:
+        named = self._by_name.get(_folded(name)) or self._by_synonym.get(
+            _folded(name.replace("_", " ")), []
         )
-        meanings = {it for it in named if self._names[it] == label} or set(named)
+        return {it for it in named if self._names[it] == name} or set(named)
+
+    def index(self, label: str, where: str) -> int:
+        meanings = self._meanings(label)
         if (number := _INDEX.fullmatch(_without_exponent(label.strip()))) and int(
             number[1]
         ) in self._names:

@@ -1,15 +1,15 @@
 """The `text` loader for question-answering: a question, and a context that holds its answer."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
 from toolchain.worker.core.errors import InputError
+from toolchain.worker.data.columns import Choice
 from toolchain.worker.data.listing import find_samples
 from toolchain.worker.data.records import TABLE_SUFFIXES, Column, as_a_value
-from toolchain.worker.data.text import text_records
 from toolchain.worker.models.sentence_settings import SentenceSettings
 from toolchain.worker.models.tokenizing import Tokenizing, as_inputs
 
@@ -18,6 +18,7 @@ _COLUMNS = (
     Column(("context",)),
     Column(("answers", "answer", "answer_text"), is_required=False, is_text=False),
 )
+_BESIDE_THE_QUESTION = ("title",)  # of the article, in SQuAD
 
 
 class _Sample(NamedTuple):
@@ -36,6 +37,7 @@ class Questions:
         task: str,
         tokens: int,
         glob: str | None = None,
+        columns: Mapping[str, str] | None = None,
         ignore_columns: Collection[str] = (),
         classes: object = None,
     ) -> None:
@@ -43,11 +45,11 @@ class Questions:
             repository, tokens, SentenceSettings(), takes_pairs=True, truncation="only_second"
         )
         self.app_preprocessing = self._tokenizing.described(is_padded=True)
-        ignored = (*ignore_columns, "title")  # of the article, in SQuAD
+        choice = Choice(columns or {}, ignore_columns)
         self._samples = [
             _sample(file.id, line, *values)
             for file in find_samples(root, glob, TABLE_SUFFIXES, "table of questions")
-            for line, values, _ in text_records(file, _COLUMNS, ignored)
+            for line, values, _ in choice.records(file, _COLUMNS, _BESIDE_THE_QUESTION)
         ]
 
     def __len__(self) -> int:

@@ -4,14 +4,15 @@ import ast
 import csv
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from toolchain.worker.core.errors import InputError
+from toolchain.worker.data import parquet
 from toolchain.worker.data.listing import File
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl")
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
 DELIMITERS = (",", ";", "\t", "|")
 HEADER_WITHIN_LINES = 20
 _ITEM = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d++"""
@@ -24,6 +25,7 @@ class Column(NamedTuple):
     names: tuple[str, ...]
     is_required: bool = True
     is_text: bool = True  # or else JSON may hold any value in it
+    if_missing: str = "Add it, or leave the file out of the data."
 
 
 class Record(NamedTuple):
@@ -114,8 +116,11 @@ def read_lines(file: File) -> list[tuple[int, str]]:
 
 
 def read_records(file: File, columns: Sequence[Column]) -> list[Record]:
+    if parquet.is_parquet(file):
+        return _typed_records(file, enumerate(parquet.rows(file), 1), columns)
     if file.id.lower().endswith(".jsonl"):
-        return [_json_record(file, *line, columns) for line in read_lines(file)]
+        rows_of_json = ((at, _json_row(file, at, it, columns)) for at, it in read_lines(file))
+        return _typed_records(file, rows_of_json, columns)
     table = _from_its_header(file, columns)
     (line, header), *rows = table.rows()
     positions = [_position(f"{file.id}, line {line}", header, it) for it in columns]
@@ -165,8 +170,7 @@ def _position(where: str, names: Sequence[str], column: Column) -> int | None:
             return plain.index(plain_name(name))
     if column.is_required:
         raise InputError(
-            f"{where}: there is no `{column.names[0]}` among {list(names)}. Add it, or leave the "
-            "file out of the data."
+            f"{where}: there is no `{column.names[0]}` among {list(names)}. {column.if_missing}"
         )
     return None
 
@@ -175,12 +179,14 @@ def width_of(cells: list[str]) -> int:
     return max((at for at, cell in enumerate(cells, 1) if cell), default=0)
 
 
-def _record(line: int, names: list[str], cells: list[str], positions: list[int | None]) -> Record:
+def _record(
+    line: int, names: Sequence[str], cells: list[str], positions: list[int | None]
+) -> Record:
     others = {names[at]: cell for at, cell in enumerate(cells) if at not in positions}
     return Record(line, tuple("" if at is None else cells[at] for at in positions), others)
 
 
-def _json_record(file: File, line: int, text: str, columns: Sequence[Column]) -> Record:
+def _json_row(file: File, line: int, text: str, columns: Sequence[Column]) -> dict[str, Any]:
     where = f"{file.id}, line {line}"
     advice = f'Write one object on each line, such as {{"{columns[0].names[0]}": "..."}}.'
     try:
@@ -189,15 +195,33 @@ def _json_record(file: File, line: int, text: str, columns: Sequence[Column]) ->
         raise InputError(f"{where}: this is not JSON ({error!r}). {advice}") from error
     if not isinstance(row, dict):
         raise InputError(f"{where}: this is not a JSON object. {advice}")
-    names, values = list(row), ["" if it is None else it for it in row.values()]
-    cells = [it if isinstance(it, str) else json.dumps(it, ensure_ascii=False) for it in values]
-    positions = [_position(where, names, it) for it in columns]
-    for column, at in zip(columns, positions, strict=True):
-        if at is not None and column.is_text and not isinstance(values[at], str):
-            raise InputError(f"{where}: `{names[at]}` is not a string. Write it as one, in quotes.")
-        if at is not None and (half := re.search("[\ud800-\udfff]", cells[at])):
-            raise InputError(f"{where}: {half[0]!a} is only half of a character. Remove it.")
-    return _record(line, names, cells, positions)
+    return row
+
+
+def _typed_records(
+    file: File, rows: Iterable[tuple[int, dict[str, Any]]], columns: Sequence[Column]
+) -> list[Record]:
+    records, known = [], dict[tuple[str, ...], list[int | None]]()
+    for line, row in rows:
+        where, names = f"{file.id}, line {line}", tuple(row)
+        if names not in known:
+            known[names] = [_position(where, names, it) for it in columns]
+        values = ["" if it is None else it for it in row.values()]
+        cells = [it if isinstance(it, str) else _as_json(it) for it in values]
+        for column, at in zip(columns, known[names], strict=True):
+            if at is not None and column.is_text and not isinstance(values[at], str):
+                raise InputError(f"{where}: `{names[at]}` is not a string. Store it as one.")
+            if at is not None and (half := re.search("[\ud800-\udfff]", cells[at])):
+                raise InputError(f"{where}: {half[0]!a} is only half of a character. Remove it.")
+        records.append(_record(line, names, cells, known[names]))
+    return records
+
+
+def _as_json(value: Any) -> str:
+    """Parquet also has bytes, such as a whole photo, and dates and decimals."""
+    return json.dumps(
+        value, ensure_ascii=False, default=lambda it: None if isinstance(it, bytes) else str(it)
+    )
 
 
 def _from_its_header(file: File, columns: Sequence[Column]) -> Table:
@@ -206,10 +230,11 @@ def _from_its_header(file: File, columns: Sequence[Column]) -> Table:
     top = lines[:HEADER_WITHIN_LINES]
     headers = [(at, text, it) for at, text in top if (it := header_delimiter(text, columns))]
     if not headers:
-        required = [it.names[0] for it in columns if it.is_required]
+        required = [it for it in columns if it.is_required]
+        names = [it.names[0] for it in required]
         raise InputError(
-            f"{file.id}: no header row names `{'` and `'.join(required)}`. Start the file with a "
-            f"row such as `{','.join(required)}`, or leave it out of the data."
+            f"{file.id}: no header row names `{'` and `'.join(names)}`, as `{','.join(names)}` "
+            f"would. {required[0].if_missing}"
         )
     # In a table of one column, a comma is part of the text, so a control character stands in.
     unseen = "\t" if file.id.lower().endswith(".tsv") else "\x1f"

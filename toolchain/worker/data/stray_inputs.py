@@ -36,10 +36,13 @@ def require_no_stray_input(
     """`others` has the cells of each column that is not read. `ignored` has plain names."""
     for name, cells in others.items():
         if plain_name(name) not in ignored and _is_an_input(name, cells):
-            rename = "If it is the second text of a pair, rename it to `text_pair`. "
+            as_a_pair = (
+                "If it is the second text of a pair, name it as "
+                "`text_pair` under `data.args.columns`. "
+            )
             raise RecipeMismatch(
                 f"{table}: the column {name!r} looks like an input, which the model would not get. "
-                f"{rename if could_be_the_pair else ''}If it belongs to the text, join it into "
+                f"{as_a_pair if could_be_the_pair else ''}If it belongs to the text, join it into "
                 "`text`. If the model does not need it, name it under `data.args.ignore_columns`."
             )
 

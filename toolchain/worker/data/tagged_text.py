@@ -1,6 +1,6 @@
 """The `text` loader for token-classification: texts, or words with their tags."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from itertools import accumulate, groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +9,7 @@ import torch
 
 from toolchain.worker.core.errors import InputError
 from toolchain.worker.data.class_names import ClassNames
+from toolchain.worker.data.columns import Choice
 from toolchain.worker.data.label_table import plain_index
 from toolchain.worker.data.listing import File
 from toolchain.worker.data.records import (
@@ -17,7 +18,7 @@ from toolchain.worker.data.records import (
     as_a_list,
     numbered_lines,
 )
-from toolchain.worker.data.text import class_names_for, lines_of_text, text_files, text_records
+from toolchain.worker.data.text import class_names_for, lines_of_text, text_files
 from toolchain.worker.models.sentence_settings import SentenceSettings
 from toolchain.worker.models.tokenizing import Tokenizing, as_inputs
 
@@ -53,18 +54,19 @@ class TaggedText:
         task: str,
         tokens: int,
         glob: str | None = None,
+        columns: Mapping[str, str] | None = None,
         ignore_columns: Collection[str] = (),
         classes: str | Path | None = None,
     ) -> None:
         self.app_labels = names = class_names_for(root, classes, repository)
-        index = ClassNames(dict(enumerate(names))).index if names else plain_index
-        self._samples = [
-            _Sample(
-                f"{file.id}:{line}", words, [index(it, f"{file.id}, line {at}") for at, it in tags]
-            )
-            for file in text_files(root, glob, classes, (".txt", *_CONLL))
-            for line, words, tags in _rows(file, ignore_columns)
-        ]
+        choice, self._samples = Choice(columns or {}, ignore_columns), list[_Sample]()
+        model = ClassNames(dict(enumerate(names))) if names else None
+        for file in text_files(root, glob, classes, (".txt", *_CONLL)):
+            index = choice.class_reader(file, _COLUMNS[1], model) if model else plain_index
+            for line, words, tags in _rows(file, choice):
+                read = (index(it, f"{file.id}, line {at}") for at, it in tags)
+                own = [_UNCOUNTED if it is None else it for it in read]
+                self._samples.append(_Sample(f"{file.id}:{line}", words, own))
         self._tokenizing = Tokenizing(repository, tokens, SentenceSettings(), takes_pairs=False)
         self.app_preprocessing = self._tokenizing.described(is_padded=True)
 
@@ -90,19 +92,19 @@ class TaggedText:
         return self._tokenizing.truncates((" ".join(self._samples[index].words),))
 
 
-def _rows(file: File, ignored: Collection[str]) -> Iterator[_Row]:
+def _rows(file: File, choice: Choice) -> Iterator[_Row]:
     if file.id.lower().endswith(TABLE_SUFFIXES):
-        return _table_rows(file, ignored)
+        return _table_rows(file, choice)
     lines = [(at, it.split()) for at, it in numbered_lines(file, "UTF-8")]
     last_cells = [it[-1] for _, it in lines if it]
     # CoNLL's own files end in .txt.
     if file.id.lower().endswith(_CONLL) or 2 * last_cells.count("O") > len(last_cells):
         return _conll_rows(file, lines)
-    return (_Row(line, [text], []) for line, text in lines_of_text(file))
+    return (_Row(line, [text], []) for line, text in lines_of_text(file, choice))
 
 
-def _table_rows(file: File, ignored: Collection[str]) -> Iterator[_Row]:
-    for line, (text, written), _ in text_records(file, _COLUMNS, (*ignored, *_BESIDE_THE_WORDS)):
+def _table_rows(file: File, choice: Choice) -> Iterator[_Row]:
+    for line, (text, written), _ in choice.records(file, _COLUMNS, _BESIDE_THE_WORDS):
         tags = as_a_list(written) or written.split()
         words = as_a_list(text) or (text.split() if tags else [text])
         if tags and len(tags) != len(words):

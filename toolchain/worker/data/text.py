@@ -1,33 +1,30 @@
 """The `text` loader."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import torch
 
 from toolchain.worker.core.errors import InputError, RecipeMismatch
 from toolchain.worker.data.class_names import ClassNames, listed_classes
+from toolchain.worker.data.columns import Choice
 from toolchain.worker.data.label_table import plain_index
 from toolchain.worker.data.listing import File, find_labels, find_samples
 from toolchain.worker.data.records import (
     TABLE_SUFFIXES,
     Column,
-    Record,
     header_delimiter,
-    plain_name,
     read_lines,
-    read_records,
 )
-from toolchain.worker.data.stray_inputs import require_no_stray_input
 from toolchain.worker.models.repository import config, settings
 from toolchain.worker.models.sentence_settings import SentenceSettings
 from toolchain.worker.models.tokenizing import Texts, Tokenizing, as_inputs
 
-_TEXT = Column(("text",))
-_PAIR = Column(("text_pair",), is_required=False)
+TEXT = Column(("text", "sentence", "review", "sentence1", "text1", "question1", "premise", "query"))
+_SECOND = Column(("sentence2", "text2", "question2", "hypothesis", "passage"), is_required=False)
+_PAIR = Column(("text_pair", *_SECOND.names), is_required=False)
 _LABEL = Column(("label", "labels"), is_required=False, is_text=False)
 _TARGET = Column(("target", "summary", "translation", "reference"), is_required=False)
 
@@ -38,7 +35,7 @@ class _Sample(NamedTuple):
     label: float | str | None
 
 
-_ReadLabel = Callable[[str, str], float | str]  # takes the cell, and where it stands
+_ReadLabel = Callable[[str, str], float | str | None]  # takes the cell, and where it stands
 
 
 class Text:
@@ -52,23 +49,15 @@ class Text:
         task: str,
         tokens: int,
         glob: str | None = None,
+        columns: Mapping[str, str] | None = None,
         ignore_columns: Collection[str] = (),
         classes: str | Path | None = None,
     ) -> None:
-        self._task, self.app_labels = task, None
-        column, read_label = _LABEL, cast(_ReadLabel | None, None)
-        if task == "text-classification":
-            self.app_labels = names = class_names_for(root, classes, repository)
-            read_label = ClassNames(dict(enumerate(names))).index if names and names[1:] else _score
-            read_label = read_label if names else plain_index
-        elif task == "text-ranking":
-            read_label = _score
-        elif task == "text2text-generation":
-            column, read_label = _TARGET, lambda text, _: text.strip()
+        self._task, self._choice = task, Choice(columns or {}, ignore_columns)
+        is_a_classifier = task == "text-classification"
+        self.app_labels = class_names_for(root, classes, repository) if is_a_classifier else None
         files = text_files(root, glob, classes)
-        self._samples = [
-            it for file in files for it in _samples(file, column, read_label, ignore_columns)
-        ]
+        self._samples = [it for file in files for it in self._read(file)]
         embeds = task == "feature-extraction"
         steps = SentenceSettings.of(repository) if embeds else SentenceSettings()
         self._tokenizing = Tokenizing(repository, tokens, steps, takes_pairs=self._are_pairs())
@@ -78,6 +67,20 @@ class Text:
                 f"The data holds no text, in {files[0].id} or elsewhere. Write one sample on "
                 "each line, or check data.source."
             )
+
+    def _read(self, file: File) -> list[_Sample]:
+        column, names = _TARGET if self._task == "text2text-generation" else _LABEL, self.app_labels
+        read_label: _ReadLabel | None = None
+        if names and names[1:]:
+            read_label = self._choice.class_reader(file, column, ClassNames(dict(enumerate(names))))
+        elif names or self._task == "text-ranking":
+            read_label = _score
+        elif self._task == "text-classification":
+            read_label = plain_index
+        elif column is _TARGET:
+            read_label = _target
+        embeds = self._task == "feature-extraction"
+        return _samples(file, self._choice, column, read_label, embeds=embeds)
 
     def __len__(self) -> int:
         return len(self._samples)
@@ -116,9 +119,9 @@ def _one_text_only(sample: str, task: str) -> RecipeMismatch:
     )
 
 
-def single_texts(file: File, task: str, ignored: Collection[str]) -> Iterator[tuple[str, str]]:
+def single_texts(file: File, task: str, choice: Choice) -> Iterator[tuple[str, str]]:
     """Each with its name."""
-    for name, (text, *pair), _ in _samples(file, _LABEL, None, ignored):
+    for name, (text, *pair), _ in _samples(file, choice, _LABEL, None):
         if pair:
             raise _one_text_only(name, task)
         yield name, text
@@ -146,6 +149,10 @@ def class_names_for(root: Path, classes: str | Path | None, repository: Path) ->
     )
 
 
+def _target(text: str, where: str) -> str:
+    return text.strip()
+
+
 def _score(label: str, where: str) -> float:
     """A model with one output, such as a reranker, has no classes."""
     try:
@@ -161,16 +168,18 @@ def _score(label: str, where: str) -> float:
 
 
 def _samples(
-    file: File, label: Column, read_label: _ReadLabel | None, ignored: Collection[str]
+    file: File, choice: Choice, label: Column, read_label: _ReadLabel | None, embeds: bool = False
 ) -> list[_Sample]:
     if file.id.lower().endswith(TABLE_SUFFIXES):
-        return _table_samples(file, label, read_label, ignored)
-    return [_Sample(f"{file.id}:{line}", (text,), None) for line, text in lines_of_text(file)]
+        return _table_samples(file, choice, label, read_label, embeds)
+    return [
+        _Sample(f"{file.id}:{line}", (text,), None) for line, text in lines_of_text(file, choice)
+    ]
 
 
-def lines_of_text(file: File) -> list[tuple[int, str]]:
+def lines_of_text(file: File, choice: Choice) -> list[tuple[int, str]]:
     lines = read_lines(file)
-    if lines and _is_a_header(lines[0][1]):
+    if lines and _is_a_header(lines[0][1], choice):
         raise InputError(
             f"{file.id}, line {lines[0][0]}: this is a table's header, but a .txt file holds one "
             "text on each line. Rename the file to end in .csv or .tsv."
@@ -178,38 +187,24 @@ def lines_of_text(file: File) -> list[tuple[int, str]]:
     return lines
 
 
-def _is_a_header(line: str) -> bool:
+def _is_a_header(line: str, choice: Choice) -> bool:
     """Prose such as "call, text, email" has commas too, so they need a second known name."""
-    known = Column((*_LABEL.names, *_PAIR.names, "id", "idx", "index"))
-    return header_delimiter(line, [_TEXT]) == "\t" or bool(header_delimiter(line, [_TEXT, known]))
-
-
-def text_records(file: File, columns: Sequence[Column], ignored: Collection[str]) -> list[Record]:
-    """Refuses any other column that looks like an input."""
-    left_out = set(map(plain_name, ignored))
-    kept = [
-        it
-        if it.is_required
-        else it._replace(names=tuple(name for name in it.names if plain_name(name) not in left_out))
-        for it in columns
-    ]
-    records = read_records(file, kept)
-    others = defaultdict(list)
-    for name, cell in (it for record in records for it in record.others.items()):
-        others[name].append(cell)
-    lacks_pairs = _PAIR in columns and not any(it.values[1] for it in records)
-    require_no_stray_input(file.id, others, left_out, could_be_the_pair=lacks_pairs)
-    return records
+    text = choice.of(TEXT)
+    known = Column((*choice.of(_LABEL).names, *choice.of(_PAIR).names, "id", "idx", "index"))
+    return header_delimiter(line, [text]) == "\t" or bool(header_delimiter(line, [text, known]))
 
 
 def _table_samples(
-    file: File, column: Column, read_label: _ReadLabel | None, ignored: Collection[str]
+    file: File, choice: Choice, column: Column, read_label: _ReadLabel | None, embeds: bool
 ) -> list[_Sample]:
-    records = text_records(file, (_TEXT, _PAIR, column), ignored)
+    # An embedder sees the two sentences of a data set such as STS one by one.
+    apart = (TEXT, _PAIR._replace(names=("text_pair",)), column, _SECOND)
+    records = choice.records(file, apart if embeds else (TEXT, _PAIR, column))
     if not any(it.values[2] for it in records):
         read_label = None
     samples = []
-    for line, (text, pair, label), _ in records:
+    for line, (text, pair, label, *seconds), _ in records:
+        samples += [_Sample(f"{file.id}:{line}b", (it,), None) for it in seconds if it.strip()]
         where = f"{file.id}, line {line}"
         if not text.strip():
             if pair.strip() or (read_label and label):

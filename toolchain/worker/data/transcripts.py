@@ -13,7 +13,7 @@ _COLUMNS = (
     Column(("file_name", "file", "path")),
     Column(("transcription", "transcript", "text", "sentence")),
 )
-_METADATA = ("metadata.csv", "metadata.jsonl")
+_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 _LIBRISPEECH = ".trans.txt"
 
 
