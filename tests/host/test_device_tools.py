@@ -22,6 +22,7 @@ ON_THE_CPU = ["libQnnHtp.so", "libQnnSystem.so", "libQnnHtpV73Stub.so", "libQnnH
 SDK = [
     *(f"qairt/2.51/lib/{system}/{it}" for it in ON_THE_CPU for system in ("aarch64-android", "x")),
     *(f"qairt/2.51/lib/hexagon-v{it}/unsigned/libQnnHtpV{it}Skel.so" for it in (73, 75)),
+    *(f"qairt/2.51/lib/hexagon-v{it}/unsigned/libQnnSystem.so" for it in (73, 75)),
 ]
 AAR = [f"jni/arm64-v8a/{it}" for it in (*ON_THE_CPU, "libQnnHtpV73Skel.so")]
 

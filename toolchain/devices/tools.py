@@ -21,7 +21,10 @@ _BESIDE_THE_RUNNER = "libqnn_executorch_backend.so"
 _FOR_EVERY_NPU = ("libQnnHtp.so", "libQnnSystem.so")
 # In the SDK, in the qnn-runtime AAR, and in the wheels that hold the emulator.
 _FOLDERS = {
-    ANDROID: re.compile(r"(lib/aarch64-android|lib/hexagon-v\d+/unsigned|jni/arm64-v8a)/[^/]+$"),
+    # The NPU's own folders hold a libQnnSystem.so too, which is not for the phone's CPU.
+    ANDROID: re.compile(
+        r"((lib/aarch64-android|jni/arm64-v8a)/[^/]+|lib/hexagon-v\d+/unsigned/[^/]+Skel\.so)$"
+    ),
     EMULATOR: re.compile(rf"({SDK.libraries}|onnxruntime_qnn(\.libs)?)/[^/]+$"),
 }
 _HOW_TO_GET_A_RUNNER = (
