@@ -278,3 +278,10 @@ def test_a_misplaced_url_is_quoted_without_its_credentials(tmp_path, line):
     with pytest.raises(RecipeError) as raised:
         load(tmp_path, RECIPE.replace("  executorch: 1.6.0", line))
     assert "example.org" in str(raised.value) and "hunter2" not in str(raised.value)
+
+
+def test_a_soc_that_this_executorch_lacks_is_refused(project):
+    npu = {"npu": {"backend": "qnn", "soc": ["SM8550", "SM8635"]}}
+    assert load_recipe(project.recipe(targets=npu)).recipe.targets
+    with pytest.raises(RecipeError, match=r"executorch 1\.4\.0 does not know SM8635"):
+        load_recipe(project.recipe(targets=npu, toolchain={"executorch": "1.4.0"}))

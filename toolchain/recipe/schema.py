@@ -250,6 +250,7 @@ class Recipe(Section):
             if (file := self.file_name(name, soc).lower()) in files:
                 raise WrongAt(f"two targets would write {file}; rename one", "targets", name)
             files.add(file)
+            self._check_executorch_knows(name, soc)
         self._check_loader()
         self._check_task()
         takes_bytes = self.data.loader in LOADER_ARGS and self.data.args.get("pixels") == "uint8"
@@ -259,6 +260,15 @@ class Recipe(Section):
         for name in () if self.model.awaits_its_layout else self.targets:
             self._check_sizes(name)
         return self
+
+    def _check_executorch_knows(self, target: str, soc: str | None) -> None:
+        release = (self.toolchain.executorch_version or "").partition("+")[0]
+        devices = self.targets[target].described.devices
+        if any(it.name == soc and release in it.unknown_to for it in devices):
+            message = (
+                f"executorch {release} does not know {soc}; use {toolchains.DEFAULT_EXECUTORCH}"
+            )
+            raise WrongAt(message, "targets", target, "soc")
 
     def _check_the_app_loads(self, sdk: Sdk, compiler: str) -> None:
         runtime = self.app.runtime_of(sdk)

@@ -42,6 +42,8 @@ class Device:
     """For each precision that it cannot run, the reason."""
     doubtful: tuple[str, ...] = ()
     """Precisions that compile for it but may not run on it, so the default ladder skips them."""
+    unknown_to: tuple[str, ...] = ()
+    """The tested versions of ExecuTorch that cannot compile for it."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -41,6 +41,7 @@ SOCS = {
     "SXR2230P": Soc(53, 69, True),
     "SXR2330P": Soc(75, 79, True),
 }
+_UNKNOWN_TO_1_4 = ("SA8540", "SC8380XP", "SC8480XP", "SM7675", "SM8635")
 # Other names under which a device reports one of those.
 ALIASES = {"QCS6490": "QCM6490", "QCS9075": "QCS9100", "SA8650P": "SA8255", "SA8775P": "SA8255"}
 
@@ -58,7 +59,9 @@ def _device(name: str, soc: Soc) -> Device:
     if soc.htp < 73:
         lacks["16a16w"] = f"16a16w needs HTP V73 or later, and {name} has V{soc.htp}"
     # The compiler takes fp16 for SM8350, but Qualcomm's own table of chipsets gives it none.
-    return Device(name=name, lacks=lacks, doubtful=("fp16",) if name == "SM8350" else ())
+    doubtful = ("fp16",) if name == "SM8350" else ()
+    unknown_to = ("1.4.0",) if name in _UNKNOWN_TO_1_4 else ()
+    return Device(name=name, lacks=lacks, doubtful=doubtful, unknown_to=unknown_to)
 
 
 def _wheel(version: str, size: int, sha256: str) -> dict[str, object]:
