@@ -20,7 +20,7 @@ jobs:
     permissions:
       contents: read
     env:
-      NDK_VERSION: 26.2.11394342 # r26c, with which ExecuTorch builds its own runner for QNN
+      NDK_VERSION: 28.2.13676358 # r28c, which aligns to the 16 KiB pages of newer phones
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:

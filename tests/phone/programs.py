@@ -10,10 +10,12 @@ from pathlib import Path
 
 from tests.docs import ROOT
 from tests.in_environment import locked_environment
+from toolchain.catalog.toolchains import DEFAULT_EXECUTORCH
 from toolchain.store.uv import run_uv
 
 PARTS = ("log", "base", "boringssl", "cutils", "ziparchive")
 BACKPORTS = ("adb", "adbd", *(f"android-lib{it}" for it in PARTS))
+ARM_COMPILER, ARM_LIBRARIES = "aarch64-linux-gnu-g++", "/usr/aarch64-linux-gnu"
 TOKENIZERS = "pytorch-tokenizers==1.5.0"
 NO_VSOCK = """
 #define _GNU_SOURCE
@@ -68,6 +70,16 @@ def link_runner(file, with_language_kernels=False):
     return _link(file, [ROOT / "runner/runner.cpp"], with_language_kernels)
 
 
+def link_runner_for_arm(folder):
+    """Against ExecuTorch's aarch64 wheel."""
+    with locked_environment("resnet18") as (python, _, work):
+        target = ["--python", python[-2], "--target", folder, "--no-deps"]
+        target += ["--python-platform", "aarch64-manylinux_2_28"]
+        run_uv(["install", *target, f"executorch=={DEFAULT_EXECUTORCH}"], work, "install for Arm")
+    wheel = folder / "executorch"
+    _compile(ARM_COMPILER, folder / "runner", [ROOT / "runner/runner.cpp"], wheel, [wheel / "lib"])
+
+
 def link_chat(sources, folder):
     """ExecuTorch's tokenizer is published only as a Python extension, which exports its classes."""
     _unpack(["nlohmann-json3-dev", "libre2-dev"], folder)  # its headers include theirs
@@ -88,21 +100,25 @@ def _link(file, arguments, with_language_kernels):
     with locked_environment("resnet18") as (_, variables, _):
         prefix = Path(variables["PATH"].partition(":")[0]).parent
     (wheel,) = prefix.glob("lib/python3.??/site-packages/executorch")
-    headers = (wheel / "include", wheel / "include/executorch/runtime/core/portable_type/c10")
     # The wheel has the kernels of language models only as a part of its Python extension.
     folders = (wheel / "lib", prefix / "lib", wheel / "extension/llm/custom_ops")
     folders += (wheel.parent / "torch/lib",)
     for_language = ("-lcustom_ops_aot_lib", "-lpython3.12") if with_language_kernels else ()
-    parts = ("backend_qnn", "backend_xnnpack", "kernels_optimized", "kernels_quantized")
+    _compile("g++", file, arguments, wheel, folders, "-lexecutorch_backend_qnn", *for_language)
+    return prefix
+
+
+def _compile(compiler, file, arguments, wheel, folders, *libraries):
+    headers = (wheel / "include", wheel / "include/executorch/runtime/core/portable_type/c10")
+    parts = ("backend_xnnpack", "kernels_optimized", "kernels_quantized", "threadpool")
     subprocess.run(
         [
-            *("g++", "-std=c++17", "-Wall", "-Wextra", "-Werror", "-o", file),
+            *(compiler, "-std=c++17", "-Wall", "-Wextra", "-Werror", "-o", file),
             *(f"-isystem{it}" for it in headers),
             *("-DC10_USING_CUSTOM_GENERATED_MACROS", *arguments),
             *(f"-Wl,-L{it},-rpath,{it}" for it in folders),
             "-Wl,--no-as-needed,--disable-new-dtags,--allow-shlib-undefined",
-            *("-lexecutorch", *(f"-lexecutorch_{it}" for it in parts), *for_language),
+            *("-lexecutorch", *(f"-lexecutorch_{it}" for it in parts), *libraries),
         ],
         check=True,
     )
-    return prefix
