@@ -10,6 +10,7 @@ import transformers
 
 from toolchain.worker.data.class_names import ClassNames
 from toolchain.worker.data.hub_bytes import HubBytes
+from toolchain.worker.data.hub_steps import steps_of
 from toolchain.worker.data.image_folder import ImageFolder
 from toolchain.worker.data.listing import NO_LABELS
 from toolchain.worker.models import repository as hub
@@ -31,7 +32,7 @@ class HubImages(ImageFolder):
             "channels": "RGB",
             "layout": "NCHW",
             "processor": hub.preprocessor_file(repository),
-        } | _timm_steps(processor)
+        } | (_timm_steps(processor) or steps_of(processor))
         if pixels == "uint8":
             as_bytes = HubBytes(processor)
             self._give_bytes(as_bytes, as_bytes.normalization)

@@ -8,6 +8,7 @@ import torch
 from toolchain.worker.core.errors import RecipeMismatch
 from toolchain.worker.models import repository
 from toolchain.worker.models.sentence_settings import SentenceSettings
+from toolchain.worker.models.token_steps import steps_of
 
 Texts = tuple[str, ...]  # one text, or a pair
 Offsets = tuple[int, int] | None
@@ -56,6 +57,7 @@ class Tokenizing:
         if is_padded:
             stated["tokens"], stated["padding_id"] = self._tokens, self._padding["input_ids"]
             stated["padding_side"] = self.tokenizer.padding_side
+            stated |= steps_of(self.tokenizer, self._takes_pairs)
         if self._kept < self._tokens:
             stated["truncate_to"] = self._kept
         if self._takes_pairs:
