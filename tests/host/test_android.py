@@ -95,7 +95,7 @@ def test_the_folder_has_all_that_an_app_needs(project, android):
     kept = {f"libQnnHtpV{htp}{side}.so" for htp in (68, 79) for side in ("Skel", "Stub")}
     assert set(models["npu_libraries"]) == kept
     dropped = re.findall(r'excludes \+= "\*\*/(.*)"', (app / "ptebuild.gradle.kts").read_text())
-    assert "libQnnHtpV73Skel.so" in dropped and kept.isdisjoint(dropped)
+    assert {"libQnnHtpV73Skel.so", "libQnnHtpPrepare.so"} < {*dropped} and kept.isdisjoint(dropped)
     library = ElementTree.parse(app / "AndroidManifest.xml").find("*/uses-native-library")
     assert list(library.attrib.values()) == ["libcdsprpc.so", "false"]
 
@@ -132,6 +132,7 @@ def test_only_its_own_earlier_files_are_replaced(project, android):
 def test_wrong_options_are_refused(project, android):
     manifest = described()
     assert "not a Java package" in android(manifest, "--package", "a; b", status=2).stderr
+    assert "word 'native'" in android(manifest, "--package", "com.a.native", status=2).stderr
     assert "inside the output" in android(manifest, out="dist/net/app", status=2).stderr
     assert "cpu" in android(manifest, "--target", "cpv", status=2).stderr
     assert not (project.folder / "app").exists()

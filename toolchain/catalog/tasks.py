@@ -24,6 +24,11 @@ def packages_for(config: dict[str, Any]) -> list[str]:
     return [_TIMM] if "pretrained_cfg" in config else []
 
 
+def least_score_shown(layout: str | None) -> float:
+    """Of a detection, as each kind's own tools have it."""
+    return 0.25 if layout == "yolo" else 0.5
+
+
 @dataclass(frozen=True, kw_only=True)
 class Task:
     name: str

@@ -12,6 +12,7 @@ from toolchain.catalog.backends.qnn import SDK, SOCS
 from toolchain.devices.chat_kit import ChatKit, chat_kit
 from toolchain.devices.choice import STEM, chosen, names_of
 from toolchain.devices.tools import npu_libraries
+from toolchain.devices.typed_kit import TypedKit, typed_kit
 from toolchain.errors import UsageError
 from toolchain.output.interface import INTERFACE_FILE, Interface, interface_of
 from toolchain.output.manifest import Artifact, Manifest
@@ -23,8 +24,14 @@ MODELS_FILE = "models.json"
 _TEMPLATES = Path(__file__).with_name("templates")
 # Those that are known to be published. Not every SDK has a runtime of its own number.
 _QNN_RUNTIMES = ("2.33.0", "2.37.0", "2.44.0", "2.49.0", "2.50.0", "2.51.0")
-_LATEST_KNOWN_AAR = "1.4.1"
+_LATEST_KNOWN_AAR = "1.5.1"
 _JAVA_PACKAGE = r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*"
+_JAVA_WORDS = (
+    "_|abstract|assert|boolean|break|byte|case|catch|char|class|const|continue|default|do|double|"
+    "else|enum|extends|false|final|finally|float|for|goto|if|implements|import|instanceof|int|"
+    "interface|long|native|new|null|package|private|protected|public|return|short|static|strictfp|"
+    "super|switch|synchronized|this|throw|throws|transient|true|try|void|volatile|while|^java"
+)
 
 
 def write_for_android(
@@ -33,6 +40,8 @@ def write_for_android(
     """Returns the names of the files that it wrote."""
     if not re.fullmatch(_JAVA_PACKAGE, package, re.ASCII):
         raise UsageError(f"--package: {package!r} is not a Java package, such as com.example.app.")
+    if word := re.search(rf"\b({_JAVA_WORDS})\b", package):
+        raise UsageError(f"--package: Java keeps the word {word[0]!r} for itself. Choose another.")
     if out.resolve().is_relative_to(folder.resolve()):
         raise UsageError(f"--out {out} lies inside the output; choose another folder.")
     manifest = verify_folder(folder)
@@ -40,13 +49,14 @@ def write_for_android(
     interface = interface_of(manifest.model_copy(update={"artifacts": [*by_soc.values()]}))
     models = _models(manifest, by_soc, interface)
     chat = chat_kit(folder, interface, progress)
+    typed = typed_kit(folder, manifest, interface, progress)
     for note in _notes(models, interface, needs_the_aar=not chat):
         progress.note(note)
     copied = [*(it.file for it in by_soc.values()), *interface["assets"]]
     files: dict[str, Path | str] = {name: folder / name for name in copied}
     files[INTERFACE_FILE] = json.dumps(interface, indent=2) + "\n"
-    files |= _rendered(models, package, chat)
-    files |= chat.files if chat else {}
+    files |= _rendered(models, package, chat, typed)
+    files |= kit.files if (kit := chat or typed) else {}
     models["written"] = [*files]
     files = {MODELS_FILE: json.dumps(models, indent=2) + "\n"} | files
     _write(out, files)
@@ -108,7 +118,9 @@ def _notes(models: Mapping[str, Any], interface: Interface, needs_the_aar: bool)
         )
 
 
-def _rendered(models: Mapping[str, Any], package: str, chat: ChatKit | None) -> dict[str, str]:
+def _rendered(
+    models: Mapping[str, Any], package: str, chat: ChatKit | None, typed: TypedKit | None
+) -> dict[str, str]:
     import jinja2  # slow to import, and most commands render nothing
 
     environment = jinja2.Environment(
@@ -125,8 +137,12 @@ def _rendered(models: Mapping[str, Any], package: str, chat: ChatKit | None) -> 
     if chat:
         names.append("Chat.java")
     values = {**models, "package": package, "stem": STEM, "unused_libraries": sorted(unused)}
-    values["chat"] = chat
-    return {name: environment.get_template(f"{name}.jinja").render(values) for name in names}
+    values |= {"chat": chat, "typed": typed}
+    templates = {it: it for it in names} | (typed.templates if typed else {})
+    return {
+        name: environment.get_template(f"{it}.jinja").render(values)
+        for name, it in templates.items()
+    }
 
 
 def _write(out: Path, files: Mapping[str, Path | str]) -> None:

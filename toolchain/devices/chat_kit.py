@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from toolchain.devices.typed_inputs import Unfit
 from toolchain.output.interface import Interface
 from toolchain.output.manifest import ASSETS_FOLDER
 from toolchain.progress import Progress
@@ -28,10 +29,6 @@ _KNOWN_STEPS = {
 }
 
 
-class _Unfit(Exception):
-    """Why a chat would not work with this output."""
-
-
 @dataclass(frozen=True, kw_only=True)
 class ChatKit:
     pieces: Mapping[str, Any] | None  # of the chat template
@@ -50,7 +47,7 @@ def chat_kit(folder: Path, interface: Interface, progress: Progress) -> ChatKit 
         return None
     try:
         kit = _kit(folder, interface)
-    except _Unfit as why:
+    except Unfit as why:
         progress.note(f"Chat.java is not written, since {why}.")
     except (ValueError, LookupError, TypeError, AttributeError):
         progress.note("Chat.java is not written, since the output's tokenizer cannot be read.")
@@ -63,9 +60,9 @@ def chat_kit(folder: Path, interface: Interface, progress: Progress) -> ChatKit 
 
 def _kit(folder: Path, interface: Interface) -> ChatKit:
     if not (decoding := interface["decoding"]) or "stop_ids" not in decoding:
-        raise _Unfit("an earlier ptebuild has made this output. Build it again")
+        raise Unfit("an earlier ptebuild has made this output. Build it again")
     if _TOKENIZER not in interface["assets"]:
-        raise _Unfit("the model has no tokenizer.json")
+        raise Unfit("the model has no tokenizer.json")
     tokenizer = json.loads((folder / _TOKENIZER).read_bytes())
     _require_known_steps(tokenizer)
     files: dict[str, Path | str] = {f"native/{name}": _SOURCES / name for name in _NATIVE}
@@ -75,7 +72,7 @@ def _kit(folder: Path, interface: Interface) -> ChatKit:
     if composes := normalizers == [{"type": "NFC"}]:
         files[_WITHOUT_NFC] = json.dumps(tokenizer | {"normalizer": None}, separators=(",", ":"))
     elif {"type": "NFC"} in normalizers:
-        raise _Unfit("ExecuTorch's tokenizer would strip the accents from this model's texts")
+        raise Unfit("ExecuTorch's tokenizer would strip the accents from this model's texts")
     stop_ids, added = sorted(map(int, decoding["stop_ids"])), tokenizer["added_tokens"]
     spelled = {int(number): str(it) for it, number in tokenizer["model"]["vocab"].items()}
     last = max(spelled)
@@ -105,9 +102,9 @@ def _require_known_steps(tokenizer: Mapping[str, Any]) -> None:
         for step in _steps(tokenizer[part]):
             # Older files do not state their model's type.
             if (kind := step.get("type", "BPE" if "merges" in step else "")) not in known:
-                raise _Unfit(f"ExecuTorch's tokenizer is not known to follow the {part} {kind!r}")
+                raise Unfit(f"ExecuTorch's tokenizer is not known to follow the {part} {kind!r}")
     if any(it.get("lstrip") or it.get("rstrip") for it in tokenizer["added_tokens"]):
-        raise _Unfit("ExecuTorch's tokenizer keeps the spaces that this model's tokens strip")
+        raise Unfit("ExecuTorch's tokenizer keeps the spaces that this model's tokens strip")
 
 
 def _steps(part: Mapping[str, Any] | None) -> Iterator[Mapping[str, Any]]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from PIL import Image, ImageColor
 
+from toolchain.catalog.tasks import least_score_shown
 from toolchain.worker.answering.preparing import Prepared
 from toolchain.worker.core.calls import dtype_of
 from toolchain.worker.core.trees import leaves
@@ -17,7 +18,6 @@ from toolchain.worker.metrics.spans import characters_of
 from toolchain.worker.models.task import Task, first_tensor
 
 _MOST_CLASSES, _MOST_NUMBERS = 5, 8
-_LEAST_SCORE = {"yolo": 0.25}  # as its own tools have it; 0.5 for the others
 
 
 class Worded(NamedTuple):
@@ -104,7 +104,7 @@ def _answer(task: Task, result: Any, given: Prepared) -> Worded:
 def _boxes(task: Task, result: Any, given: Prepared) -> Worded:
     found = task.detections(result, given.inputs)
     assert found
-    found = found.at_least(_LEAST_SCORE.get(task.about.layout or "", 0.5))
+    found = found.at_least(least_score_shown(task.about.layout))
     boxes = given.placement.into_the_photo(found.boxes) if given.placement else found.boxes
     rows = [
         {
