@@ -8,6 +8,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from tests.debian import unpack
 from tests.docs import ROOT
 from tests.in_environment import locked_environment
 from toolchain.catalog.toolchains import DEFAULT_EXECUTORCH
@@ -43,27 +44,9 @@ def why_not_here():
 
 def unpack_adb(folder):
     backports = (f"{it}/bookworm-backports" for it in BACKPORTS)
-    _unpack([*backports, "libprotobuf32", "libusb-1.0-0"], folder)
+    unpack([*backports, "libprotobuf32", "libusb-1.0-0"], folder)
     shim = ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "no_vsock.so"]
     subprocess.run(shim, input=NO_VSOCK, text=True, check=True)
-
-
-def _unpack(wanted, folder):
-    """Through the machine's own mirror, with lists of its own, so the system's stay as they are."""
-    listed = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"]
-    mirror = subprocess.check_output([*listed, "Release: bookworm"], text=True).split()[0]
-    state = folder / "apt"
-    (state / "lists/partial").mkdir(parents=True)
-    suites = ("bookworm", "bookworm-backports")
-    (state / "sources.list").write_text("".join(f"deb {mirror} {it} main\n" for it in suites))
-    options = {"Etc::sourcelist": state / "sources.list", "Etc::sourceparts": "-"}
-    options |= {"State::lists": state / "lists", "Cache": state}
-    apt = ["apt-get", "-qq", *(f"-oDir::{key}={value}" for key, value in options.items())]
-    subprocess.run([*apt, "update"], check=True)
-    subprocess.run([*apt, "download", *wanted], cwd=state, check=True)
-    for package in state.glob("*.deb"):
-        subprocess.run(["dpkg-deb", "-x", package, folder], check=True)
-    shutil.rmtree(state)
 
 
 def link_runner(file, with_language_kernels=False):
@@ -82,7 +65,7 @@ def link_runner_for_arm(folder):
 
 def link_chat(sources, folder):
     """ExecuTorch's tokenizer is published only as a Python extension, which exports its classes."""
-    _unpack(["nlohmann-json3-dev", "libre2-dev"], folder)  # its headers include theirs
+    unpack(["nlohmann-json3-dev", "libre2-dev"], folder)  # its headers include theirs
     with locked_environment("resnet18") as (python, _, work):
         target = ["--python", python[-2], "--target", folder, "--no-deps"]
         run_uv(["install", *target, TOKENIZERS], work, "install ExecuTorch's tokenizer")
