@@ -50,6 +50,7 @@ class Project:
     folder: Path
     cache: Path
     variables: dict = field(default_factory=dict)
+    command: list = field(default_factory=COMMAND.copy)
 
     def __post_init__(self):
         if self.folder.exists():
@@ -68,13 +69,17 @@ class Project:
 
     @property
     def environment(self):
-        inherited = {key: it for key, it in os.environ.items() if not key.startswith("GITHUB_")}
+        inherited = {
+            key: it
+            for key, it in os.environ.items()
+            if not key.startswith(("GITHUB_", "PTEBUILD_REMOTE"))
+        }
         own = {"PTEBUILD_CACHE_DIR": str(self.cache), "PYTHONWARNINGS": "error::ResourceWarning"}
         return inherited | own | self.variables
 
     def run(self, *arguments, status=0, **options):
         done = subprocess.run(
-            [*COMMAND, *map(str, arguments)],
+            [*self.command, *map(str, arguments)],
             cwd=self.folder,
             env=self.environment,
             capture_output=True,

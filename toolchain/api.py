@@ -16,6 +16,7 @@ from toolchain.pipeline.rebuild import Rebuilt
 from toolchain.pipeline.rebuild import rebuild as rebuild_output
 from toolchain.progress import Progress
 from toolchain.recipe.load import load_recipe, user_path
+from toolchain.remote import remote_or_none
 
 _Path = str | os.PathLike[str]
 
@@ -31,6 +32,7 @@ def build(
     offline: bool = False,
     no_cache: bool = False,
     baseline: _Path | None = None,
+    remote: str | None = None,
     progress: Progress | None = None,
 ) -> BuildResult:
     """Build a recipe, given by path or by shipped name, as `ptebuild build` does."""
@@ -46,7 +48,9 @@ def build(
         no_cache=no_cache,
         baseline=None if baseline is None else Path(baseline),
     )
-    result = build_recipe(load_recipe(recipe), options, progress or Progress())
+    with remote_or_none(remote) as far:
+        way = far.build if far else build_recipe
+        result = way(load_recipe(recipe), options, progress or Progress())
     if result.error:
         raise result.error
     return result
@@ -67,22 +71,24 @@ def verify(
     executor: ExecutorName = "auto",
     jobs: int | None = None,
     offline: bool = False,
+    remote: str | None = None,
     progress: Progress | None = None,
 ) -> Verification:
     """Check an output, as `ptebuild verify` does. `sources` says where local sources now are."""
     manifest = verify_folder(Path(folder))
     if not (rebuild or from_plan):
         return Verification(manifest, [])
-    rebuilt = rebuild_output(
-        Path(folder),
-        manifest,
-        progress or Progress(),
-        from_plan=from_plan,
-        sources={role: user_path(path) for role, path in (sources or {}).items()},
-        executor=executor,
-        jobs=jobs,
-        offline=offline,
-    )
+    with remote_or_none(remote) as far:
+        rebuilt = (far.rebuild if far else rebuild_output)(
+            Path(folder),
+            manifest,
+            progress or Progress(),
+            from_plan=from_plan,
+            sources={role: user_path(path) for role, path in (sources or {}).items()},
+            executor=executor,
+            jobs=jobs,
+            offline=offline,
+        )
     if any(each.verdict == "different" for each in rebuilt):
         listed = "".join(f"\n  {it.file}: {it.verdict}. {it.detail}".rstrip() for it in rebuilt)
         advice = _after_a_difference(Path(folder), manifest)

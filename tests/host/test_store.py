@@ -147,5 +147,7 @@ def test_jobs_stay_within_the_cpu_quota(tmp_path, monkeypatch):
 def test_other_platforms_are_told_what_works(project, monkeypatch, system, machine):
     monkeypatch.setattr(platform, "system", lambda: system)
     monkeypatch.setattr(platform, "machine", lambda: machine)
-    with pytest.raises(UsageError, match=f"this is {system} on {machine}. check, lock, verify"):
+    with pytest.raises(
+        UsageError, match=f"this is {system} on {machine}. Add `--remote.*GitHub action"
+    ):
         ptebuild.build("resnet18", out=project.folder / "dist")

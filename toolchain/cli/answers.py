@@ -7,7 +7,8 @@ import typer
 
 from toolchain.cli.console import say, say_json
 from toolchain.cli.display import Display
-from toolchain.cli.options import ExecutorOption, Json, Offline, Output
+from toolchain.cli.options import ExecutorOption, Json, Offline, Output, RemoteOption
+from toolchain.remote import remote_or_none
 
 _WIDEST_HEADING = 76
 
@@ -26,15 +27,19 @@ def run(
     ] = None,
     executor: ExecutorOption = "auto",
     offline: Offline = False,
+    remote: RemoteOption = None,
     as_json: Json = False,
 ) -> None:
     """Show a built file's answer to a photo, a text or a clip. This runs the output's code."""
-    from toolchain.pipeline.answering import RunOptions, answers_to
+    from toolchain.pipeline.answering import Asked, RunOptions, answers_to
 
     options = RunOptions(
         target=target, out=out, max_tokens=max_tokens, executor=executor, offline=offline
     )
-    answers = answers_to(inputs, folder, options, Display())
+    with remote_or_none(remote) as far:
+        answers = (far.run if far else answers_to)(
+            [*map(Asked.of, inputs)], folder, options, Display()
+        )
     if as_json:
         return say_json(
             [{"input": it["input"], **it["values"], "picture": it["picture"]} for it in answers]

@@ -17,16 +17,19 @@ from toolchain.cli.options import (
     Offline,
     Out,
     Recipes,
+    RemoteOption,
     load_all,
     require_distinct_names,
 )
 from toolchain.errors import PtebuildError
 from toolchain.recipe.units import format_size
+from toolchain.remote import remote_or_none
 
 if TYPE_CHECKING:
     from toolchain.output.manifest import Manifest
     from toolchain.pipeline.build import BuildOptions, BuildResult
     from toolchain.recipe.load import RecipeFile
+    from toolchain.remote.client import Remote
 
 
 def build(
@@ -50,10 +53,11 @@ def build(
     explain: Annotated[
         bool, typer.Option("--explain", help="Say what a build will run and why, and stop.")
     ] = False,
+    remote: RemoteOption = None,
     as_json: Json = False,
 ) -> None:
     """Lock, fetch, plan, lower, run, compare and record."""
-    from toolchain.pipeline.build import BuildOptions, build_recipe
+    from toolchain.pipeline.build import BuildOptions
     from toolchain.pipeline.units import select_units
 
     options = BuildOptions(
@@ -71,14 +75,21 @@ def build(
     require_distinct_names(loaded)
     for each in loaded.values():
         select_units(each.recipe, options.targets)
-    if explain:
-        return _explain(list(loaded.values()), options, as_json)
+    with remote_or_none(remote) as far:
+        (_explain if explain else _build)(list(loaded.values()), options, far, as_json)
+
+
+def _build(
+    loaded: "list[RecipeFile]", options: "BuildOptions", far: "Remote | None", as_json: bool
+) -> None:
+    from toolchain.pipeline.build import build_recipe
+
     reports, statuses = [], []
-    for each in loaded.values():
+    for each in loaded:
         report: dict[str, object] = {"name": each.recipe.name, "folder": None, "manifest": None}
         try:
             with actions.group(f"ptebuild {each.recipe.name}"):
-                result = build_recipe(each, options, Display())
+                result = (far.build if far else build_recipe)(each, options, Display())
         except PtebuildError as stopped:
             error: PtebuildError | None = stopped
             show_error(stopped)
@@ -159,10 +170,13 @@ def _show(loaded: "RecipeFile", result: "BuildResult", as_json: bool) -> None:
             actions.annotate(f"{artifact.label}: {text}", at.file, at.line)
 
 
-def _explain(loaded: "list[RecipeFile]", options: "BuildOptions", as_json: bool) -> None:
+def _explain(
+    loaded: "list[RecipeFile]", options: "BuildOptions", far: "Remote | None", as_json: bool
+) -> None:
     from toolchain.pipeline.build import explain_recipe
 
-    plans = {each.recipe.name: explain_recipe(each, options, Display()) for each in loaded}
+    way = far.explain if far else explain_recipe
+    plans = {each.recipe.name: way(each, options, Display()) for each in loaded}
     if as_json:
         return say_json({name: [asdict(entry) for entry in plan] for name, plan in plans.items()})
     say(table([[name, it.step, it.action, it.why] for name, plan in plans.items() for it in plan]))

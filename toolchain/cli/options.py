@@ -40,6 +40,15 @@ Sources = Annotated[
     list[str] | None,
     typer.Option(metavar="ROLE=PATH", help="Where a source is now, such as data=./photos."),
 ]
+RemoteOption = Annotated[
+    str | None,
+    typer.Option(
+        "--remote",
+        envvar="PTEBUILD_REMOTE",
+        metavar="DESTINATION",
+        help="Do the work on this machine, over SSH.",
+    ),
+]
 Locked = Annotated[bool, typer.Option("--locked", help="Refuse a missing or stale lock.")]
 Offline = Annotated[bool, typer.Option("--offline", help="Use no network.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

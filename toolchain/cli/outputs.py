@@ -15,6 +15,7 @@ from toolchain.cli.options import (
     Json,
     Offline,
     Output,
+    RemoteOption,
     Sources,
     moved_sources,
 )
@@ -39,6 +40,7 @@ def verify(
     executor: ExecutorOption = "auto",
     jobs: JobsOption = None,
     offline: Offline = False,
+    remote: RemoteOption = None,
     as_json: Json = False,
 ) -> None:
     """Check an output's files against its record."""
@@ -55,6 +57,7 @@ def verify(
             executor=executor,
             jobs=jobs,
             offline=offline,
+            remote=remote,
             progress=Display(),
         )
     except VerificationError as error:

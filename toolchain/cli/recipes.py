@@ -7,8 +7,17 @@ import typer
 
 from toolchain.cli.console import say, say_json, table
 from toolchain.cli.display import Display
-from toolchain.cli.options import ExecutorOption, Json, Locked, Offline, Recipes, load_all
+from toolchain.cli.options import (
+    ExecutorOption,
+    Json,
+    Locked,
+    Offline,
+    Recipes,
+    RemoteOption,
+    load_all,
+)
 from toolchain.errors import UsageError
+from toolchain.remote import remote_or_none
 
 
 def init(
@@ -70,7 +79,11 @@ def check(recipes: Recipes, as_json: Json = False) -> None:
 
 
 def lock(
-    recipes: Recipes, locked: Locked = False, offline: Offline = False, as_json: Json = False
+    recipes: Recipes,
+    locked: Locked = False,
+    offline: Offline = False,
+    remote: RemoteOption = None,
+    as_json: Json = False,
 ) -> None:
     """Pin the toolchain and every source by hash, in <recipe>.lock."""
     from toolchain.pipeline.locking import current_lock, lock_path
@@ -78,9 +91,14 @@ def lock(
     from toolchain.store.sources import SourceStore
 
     store, found = SourceStore(Cache.default(), Display(), offline), []
-    for loaded in load_all(recipes).values():
-        environment = current_lock(loaded, store, locked=locked).environment.digest
-        found.append({"lock": str(lock_path(loaded, store.cache)), "environment": environment})
+    with remote_or_none(remote) as far:
+        for loaded in load_all(recipes).values():
+            if far:
+                pinned = far.lock(loaded, store.progress, locked=locked, offline=offline)
+            else:
+                pinned = current_lock(loaded, store, locked=locked)
+            place = str(lock_path(loaded, store.cache))
+            found.append({"lock": place, "environment": pinned.environment.digest})
     if as_json:
         return say_json(found)
     say(table([[it["lock"], f"environment {it['environment'][:24]}"] for it in found]))

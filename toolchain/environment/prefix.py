@@ -27,8 +27,8 @@ def host_problem() -> str | None:
         return None
     return (
         f"Building needs x86-64 Linux, and this is {platform.system()} on {platform.machine()}. "
-        "check, lock, verify, diff, inspect, matrix and merge work here. To build, use an x86-64 "
-        "Linux machine, WSL 2 on an x86-64 PC, or GitHub Actions."
+        "Add `--remote DESTINATION` to build on such a machine over SSH, or use ptebuild's GitHub "
+        "action. check, lock, verify, diff, inspect, android, matrix and merge work here."
     )
 
 

@@ -21,6 +21,8 @@ PARTS = (
     *sdks(),
     "environments",
     "stages",
+    "uploads",
+    "releases",
     "hashes",
     "places",
     "reports",
@@ -29,10 +31,12 @@ PARTS = (
 _SHA256 = "[0-9a-f]{64}"
 _NAMES = {
     "downloads": _SHA256,
-    "downloads/partial": rf"(url-)?{_SHA256}\.(part|origin|done)",
+    "downloads/partial": rf"(url-)?{_SHA256}\.(part|origin|done|[0-9a-f]{{8}}\.part)",
     "unpacked": rf"{_SHA256}(-part|-arm64-v8a|-x86_64)?(\.json)?",
     "environments": "(toolchain-|packages-)?[0-9a-f]{24}",
     "stages": _SHA256,
+    "uploads": rf"{_SHA256}(\.copy|(\.[0-9a-f]{{8}})?\.part)?",
+    "releases": rf"(code|libraries)-[0-9a-f]{{24}}(\.zip)?|{_SHA256}\.part",
     "hashes": rf"{_SHA256}\.json",
     "places": rf"{_SHA256}\.json",
     "reports": r".+-[0-9a-f]{8}\.ptebuild",

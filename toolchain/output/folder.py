@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -44,7 +44,7 @@ def require_replaceable(out: Path, name: str) -> None:
 @contextmanager
 def _turn(out: Path, name: str) -> Iterator[None]:
     """Builds with different caches may share `out`, so the lock lies there. It leaves no file."""
-    if sys.platform == "win32":  # nothing is built there
+    if sys.platform == "win32":  # it has no flock
         yield
         return
     import fcntl
@@ -73,15 +73,24 @@ def _require_ours(out: Path, name: str) -> None:
 
 
 def publish(out: Path, manifest: Manifest, files: Mapping[str, Path | bytes]) -> Published:
+    return _publish(out, manifest, lambda draft: _write(draft, manifest, files))
+
+
+def publish_copy(out: Path, manifest: Manifest, output: Path) -> Published:
+    return _publish(out, manifest, lambda draft: shutil.copytree(output, draft))
+
+
+def _publish(out: Path, manifest: Manifest, write: Callable[[Path], object]) -> Published:
     require_replaceable(out, manifest.name)
     out.mkdir(parents=True, exist_ok=True)
     with _turn(out, manifest.name):
         earlier = {file.name for file in (out / manifest.name).glob("*.pte")}
-        folder = _replace(out, manifest, files)
-    return Published(folder, sorted(earlier - files.keys()) if manifest.passed else [])
+        folder = _replace(out, manifest, write)
+        dropped = sorted(it for it in earlier if manifest.passed and not (folder / it).exists())
+    return Published(folder, dropped)
 
 
-def _replace(out: Path, manifest: Manifest, files: Mapping[str, Path | bytes]) -> Path:
+def _replace(out: Path, manifest: Manifest, write: Callable[[Path], object]) -> Path:
     passed, failed = output_folders(out, manifest.name)
     folder = passed if manifest.passed else failed
     draft, old = (out / f".{folder.name}.{suffix}" for suffix in ("new", "old"))
@@ -90,7 +99,7 @@ def _replace(out: Path, manifest: Manifest, files: Mapping[str, Path | bytes]) -
     try:
         for leftover in (draft, old):
             remove_tree(leftover)
-        _write(draft, manifest, files)
+        write(draft)
         if folder.exists():
             folder.rename(old)
         draft.rename(folder)

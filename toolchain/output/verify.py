@@ -36,7 +36,7 @@ _MOST_FACTS = 6
 _Facts = Callable[[Any], Iterable[tuple[object, ...]]]
 
 
-def verify_folder(folder: Path) -> Manifest:
+def verify_folder(folder: Path, *, may_have_failed: bool = False) -> Manifest:
     try:
         manifest = read_manifest(folder)
         problems = _problems(folder, manifest)
@@ -44,6 +44,8 @@ def verify_folder(folder: Path) -> Manifest:
         raise VerificationError(
             f"{folder} cannot be read ({type(error).__name__}: {error})."
         ) from error
+    failed = [] if may_have_failed else [it for it in manifest.artifacts if it.status != "passed"]
+    problems += [f"{it.file} did not pass its build ({it.status})" for it in failed]
     if problems:
         listed = "".join(f"\n  {problem}" for problem in dict.fromkeys(problems))
         raise VerificationError(
@@ -59,13 +61,7 @@ def _problems(folder: Path, manifest: Manifest) -> list[str]:
         if path.is_file() and not any(map(is_clutter, path.relative_to(folder).parts))
     }
     problems = _against_sums(folder, found) + _against_manifest(folder, manifest, found)
-    if manifest.passed:
-        return problems + _against_provenance(folder, manifest, found)
-    return problems + [
-        f"{artifact.file} did not pass its build ({artifact.status})"
-        for artifact in manifest.artifacts
-        if artifact.status != "passed"
-    ]
+    return problems + (_against_provenance(folder, manifest, found) if manifest.passed else [])
 
 
 def _against_sums(folder: Path, found: dict[str, str]) -> list[str]:

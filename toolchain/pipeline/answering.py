@@ -2,12 +2,12 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from toolchain.catalog.backends import BACKENDS
 from toolchain.errors import BuildError, UsageError, VerificationError
@@ -19,7 +19,7 @@ from toolchain.pipeline.jobs import Jobs
 from toolchain.pipeline.reopening import reopen
 from toolchain.pipeline.scheduler import Failed, Scheduler, Step
 from toolchain.pipeline.stage_store import StageStore, adopt
-from toolchain.pipeline.units import roles_to_run
+from toolchain.pipeline.units import Unit, roles_to_run
 from toolchain.pipeline.worker_start import started_worker, tried_for
 from toolchain.progress import Progress
 from toolchain.protocol import jobs
@@ -40,15 +40,39 @@ class RunOptions:
     offline: bool = False
 
 
+class Asked(NamedTuple):
+    text: str  # as it was typed
+    file: Path | None  # that it names
+
+    @staticmethod
+    def of(typed: str) -> "Asked":
+        is_a_file = os.path.isfile(typed)  # noqa: PTH113 (a text may be too long for a name)
+        return Asked(typed, Path(typed) if is_a_file else None)
+
+
+def reopened(
+    folder: Path,
+    manifest: Manifest,
+    target: str | None,
+    sources: Mapping[str, Path],
+    store: SourceStore,
+) -> tuple[File, Inputs, list[Unit]]:
+    file = _chosen(interface_of(manifest), target, folder)
+    artifacts = [it for it in manifest.artifacts if it.file == file["file"]]
+    return file, *reopen(folder, manifest, artifacts, sources, store, roles_of=roles_to_run)
+
+
 def answers_to(
-    given: Sequence[str], folder: Path, options: RunOptions, progress: Progress
+    given: Sequence[Asked],
+    folder: Path,
+    options: RunOptions,
+    progress: Progress,
+    sources: Mapping[str, Path] | None = None,
 ) -> list[Shown]:
     manifest = read_manifest(folder)
     interface = interface_of(manifest)
-    file = _chosen(interface, options.target, folder)
     store = SourceStore(cache := Cache.default(), progress, options.offline)
-    artifacts = [it for it in manifest.artifacts if it.file == file["file"]]
-    inputs, units = reopen(folder, manifest, artifacts, {}, store, roles_of=roles_to_run)
+    file, inputs, units = reopened(folder, manifest, options.target, sources or {}, store)
     with cache.scratch() as work:
         _copy_checked(folder, manifest, file, work)
         questions = [_question(it, work / "questions" / str(n), work) for n, it in enumerate(given)]
@@ -67,7 +91,7 @@ def answers_to(
         answers: list[Shown] = outcome.values["answers"]
         for each in answers:
             if picture := each["picture"]:
-                each["picture"] = str(_saved(outcome.path(picture), each, options.out))
+                each["picture"] = str(saved(outcome.path(picture), each, options.out))
         return answers
 
 
@@ -99,12 +123,12 @@ def _copy_checked(folder: Path, manifest: Manifest, file: File, work: Path) -> N
             (work / name).hardlink_to(work / "results" / str(sha256))
 
 
-def _question(given: str, place: Path, work: Path) -> jobs.Question:
-    name = given.encode(errors="replace").decode()
-    if not os.path.isfile(given):  # noqa: PTH113 (a text may be too long for a name)
+def _question(given: Asked, place: Path, work: Path) -> jobs.Question:
+    name = given.text.encode(errors="replace").decode()
+    if not given.file:
         return jobs.Question(name=name, file=None)
     place.mkdir(parents=True)
-    copy = shutil.copyfile(given, place / f"input{Path(name).suffix}")
+    copy = shutil.copyfile(given.file, place / f"input{Path(name).suffix}")
     return jobs.Question(name=name, file=Path(copy).relative_to(work).as_posix())
 
 
@@ -151,7 +175,7 @@ def _job(
     )
 
 
-def _saved(picture: Path, answer: Shown, out: Path) -> Path:
+def saved(picture: Path, answer: Shown, out: Path) -> Path:
     """It replaces no file."""
     stem = (
         f"{Path(answer['input']).stem}-{'boxes' if 'detections' in answer['values'] else 'regions'}"

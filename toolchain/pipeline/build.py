@@ -9,8 +9,8 @@ from pathlib import Path
 from toolchain.errors import PtebuildError, UsageError
 from toolchain.executors.base import Executor
 from toolchain.executors.choose import ExecutorName, available_cores, choose_executor
-from toolchain.output.folder import output_folders, publish, require_replaceable
-from toolchain.output.manifest import MANIFEST_FILE, Manifest, read_manifest
+from toolchain.output.folder import Published, output_folders, publish, require_replaceable
+from toolchain.output.manifest import Manifest
 from toolchain.output.private_report import keep_private_report
 from toolchain.output.report import REPORT_FILE
 from toolchain.pipeline import explain
@@ -25,11 +25,11 @@ from toolchain.pipeline.publishing import privacy_of
 from toolchain.pipeline.recording import record, run_facts
 from toolchain.pipeline.scheduler import Scheduler
 from toolchain.pipeline.stage_store import StageStore
+from toolchain.pipeline.surroundings import Surroundings
 from toolchain.pipeline.units import select_units
 from toolchain.pipeline.worker_start import started_worker, tried_for
 from toolchain.progress import Progress
 from toolchain.protocol import LOG_FILE
-from toolchain.recipe.code import collect_code
 from toolchain.recipe.load import RecipeFile
 from toolchain.store.cache import Cache
 from toolchain.store.sources import SourceStore
@@ -56,15 +56,20 @@ class BuildResult:
     private_report: Path  # in the cache; it shows the worst samples, and the log lies beside it
 
 
-def build_recipe(loaded: RecipeFile, options: BuildOptions, progress: Progress) -> BuildResult:
+def build_recipe(
+    loaded: RecipeFile,
+    options: BuildOptions,
+    progress: Progress,
+    around: Surroundings | None = None,
+) -> BuildResult:
     """A target's failure is the result's `error`. Whatever stops all of them is raised."""
     started, recipe = datetime.now(UTC), loaded.recipe
     units = select_units(recipe, options.targets)
-    _require_usable_out(loaded, options.out)
+    require_usable_out(loaded, options.out)
     executor = choose_executor(options.executor, progress)
     jobs = options.jobs or available_cores()
     cache = Cache.default()
-    inputs, baseline = _gather(loaded, options, cache, progress, write_lock=True)
+    inputs, baseline = _gather(loaded, options, cache, progress, around, write_lock=True)
     with cache.scratch() as work:
         scheduler = _scheduler(inputs, options, cache, work, progress, jobs)
         chains = [partial(build_unit, inputs, unit, scheduler.obtain, baseline) for unit in units]
@@ -86,23 +91,31 @@ def build_recipe(loaded: RecipeFile, options: BuildOptions, progress: Progress) 
         own = keep_private_report(cache, options.out, whole, log)
         for role, path in inputs.paths.items():
             remember_place(cache, inputs.lock.sources[role].sha256, path)
-        folder, dropped = publish(options.out, manifest, files)
-    if dropped:
-        progress.note(
-            f"{folder} no longer holds {', '.join(dropped)}: an output is replaced whole, and this "
-            "build did not make that. Build all targets, or give each build its own --out."
-        )
+        published = publish(options.out, manifest, files)
+    note_dropped(published, progress)
     for note in notes_on(inputs.recipe, whole):
         progress.note(privacy.sentence(note) if options.others_read_the_log else note)
-    error = failure_of(built, own if privacy.hides_samples else folder)
-    return BuildResult(folder, manifest, error, own / REPORT_FILE)
+    error = failure_of(built, own if privacy.hides_samples else published.folder)
+    return BuildResult(published.folder, manifest, error, own / REPORT_FILE)
+
+
+def note_dropped(published: Published, progress: Progress) -> None:
+    if published.dropped:
+        progress.note(
+            f"{published.folder} no longer holds {', '.join(published.dropped)}: an output is "
+            "replaced whole, and this build did not make that. Build all targets, or give each "
+            "build its own --out."
+        )
 
 
 def explain_recipe(
-    loaded: RecipeFile, options: BuildOptions, progress: Progress
+    loaded: RecipeFile,
+    options: BuildOptions,
+    progress: Progress,
+    around: Surroundings | None = None,
 ) -> list[explain.Entry]:
     units, cache = select_units(loaded.recipe, options.targets), Cache.default()
-    inputs, baseline = _gather(loaded, options, cache, progress, write_lock=False)
+    inputs, baseline = _gather(loaded, options, cache, progress, around, write_lock=False)
     history, plan = _history(inputs, cache), dict[str, explain.Entry]()
     with cache.scratch() as work:
         scheduler = _scheduler(inputs, options, cache, work, progress, jobs=1)
@@ -114,15 +127,22 @@ def explain_recipe(
 
 
 def _gather(
-    loaded: RecipeFile, options: BuildOptions, cache: Cache, progress: Progress, *, write_lock: bool
+    loaded: RecipeFile,
+    options: BuildOptions,
+    cache: Cache,
+    progress: Progress,
+    around: Surroundings | None,
+    *,
+    write_lock: bool,
 ) -> tuple[Inputs, Manifest | None]:
     store = SourceStore(cache, progress, options.offline)
-    code = collect_code(loaded)
-    baseline = _baseline(loaded, options.baseline, progress)
-    lock = current_lock(loaded, store, locked=options.locked, write=write_lock)
+    around = around or Surroundings.of(loaded, options.baseline, store)
+    lock = current_lock(
+        loaded, store, locked=options.locked, write=write_lock, normalize=around.normalize
+    )
     if loaded.recipe.model.awaits_its_layout:
         loaded = fitted_to_its_repository(loaded, lock, store)
-    return Inputs(loaded.recipe, lock, code, loaded.local_paths(), store), baseline
+    return Inputs(loaded.recipe, lock, around.code, loaded.local_paths(), store), around.baseline
 
 
 def _scheduler(
@@ -146,25 +166,10 @@ def _history(inputs: Inputs, cache: Cache) -> explain.History:
     )
 
 
-def _require_usable_out(loaded: RecipeFile, out: Path) -> None:
+def require_usable_out(loaded: RecipeFile, out: Path) -> None:
     require_replaceable(out, loaded.recipe.name)
     for role, path in loaded.local_paths().items():
         if out.resolve().is_relative_to(path):
             raise UsageError(f"--out {out} lies inside the {role} source; choose another folder.")
         if any(path.is_relative_to(it) for it in output_folders(out.resolve(), loaded.recipe.name)):
             raise UsageError(f"The output would replace the {role} source; choose another --out.")
-
-
-def _baseline(loaded: RecipeFile, folder: Path | None, progress: Progress) -> Manifest | None:
-    """From one recipe's output, or from the --out folder of an earlier build."""
-    recipe = loaded.recipe
-    if folder is None:
-        if any(recipe.gates_for(name).max_size_growth for name in recipe.targets):
-            progress.note("max_size_growth compares nothing without --baseline.")
-        return None
-    if (folder / recipe.name / MANIFEST_FILE).is_file():
-        return read_manifest(folder / recipe.name)
-    if any(folder.glob(f"*/{MANIFEST_FILE}")):
-        progress.note(f"The baseline has no {recipe.name}, so its size is not compared.")
-        return None
-    return read_manifest(folder)

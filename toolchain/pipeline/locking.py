@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from toolchain.environment.resolve import resolve_environment
-from toolchain.errors import UsageError
+from toolchain.errors import UsageError, VerificationError
 from toolchain.output.diff import changes
 from toolchain.pipeline import normalization
 from toolchain.pipeline.inputs import Inputs, named_wheel
@@ -36,19 +36,20 @@ def lock_path(loaded: RecipeFile, cache: Cache) -> Path:
 
 
 def current_lock(
-    loaded: RecipeFile, store: SourceStore, *, locked: bool = False, write: bool = True
+    loaded: RecipeFile,
+    store: SourceStore,
+    *,
+    locked: bool = False,
+    write: bool = True,
+    normalize: Normalization | None = None,
 ) -> Lock:
     path = lock_path(loaded, store.cache)
     old = read_lock(path, Lock) if path.exists() else None
     sources = {role: source for role, (_, source) in loaded.recipe.sources().items()}
-    local = {
-        role: store.local(role, where, sources[role].sha256)
-        for role, where in loaded.local_paths().items()
-    }
-    _require_no_link_to(path, local)
+    local = local_sources(loaded, store)
     request = Request.of(loaded.recipe.full_toolchain)
     stale = list(_staleness(old, request, sources, local)) if old else []
-    normalize, data = normalization.of_local_weights(loaded, store), loaded.recipe.data
+    normalize, data = normalize or normalization.of_local_weights(loaded, store), loaded.recipe.data
     needs_one = lacks_normalize(data.loader, data.args)
     if old and needs_one and (not old.normalize or normalize not in (None, old.normalize)):
         stale.append("normalize: to be taken from the weights")
@@ -66,10 +67,34 @@ def current_lock(
         mean, std = list(normalize.mean), normalize.std
         store.progress.note(f"As the weights say, `normalize` is {{mean: {mean}, std: {std}}}.")
     lock = lock.model_copy(update={"normalize": normalize})
-    if write and not (loaded.is_shipped and old and path.parent == loaded.path.parent):
+    if write and _may_write(loaded, path):
         write_whole(path, lock_text(lock))
         store.progress.note(f"Updated {path}:{listed}" if old else f"Wrote {path}.")
     return lock
+
+
+def local_sources(loaded: RecipeFile, store: SourceStore) -> dict[str, Fetched]:
+    sources = loaded.recipe.sources()
+    local = {
+        role: store.local(role, where, sources[role][1].sha256)
+        for role, where in loaded.local_paths().items()
+    }
+    _require_no_link_to(lock_path(loaded, store.cache), local)
+    return local
+
+
+def adopt_lock(loaded: RecipeFile, local: dict[str, Fetched], path: Path, offered: Path) -> None:
+    """One that another machine has made, if it pins just this recipe and these sources."""
+    lock, request = read_lock(offered, Lock), Request.of(loaded.recipe.full_toolchain)
+    sources = {role: source for role, (_, source) in loaded.recipe.sources().items()}
+    if stale := next(_staleness(lock, request, sources, local), None):
+        raise VerificationError(f"The lock that came back is for another recipe ({stale}).")
+    if _may_write(loaded, path) and not (path.exists() and read_lock(path, Lock) == lock):
+        write_whole(path, lock_text(lock))
+
+
+def _may_write(loaded: RecipeFile, path: Path) -> bool:
+    return not (loaded.is_shipped and path.parent == loaded.path.parent)
 
 
 def fitted_to_its_repository(loaded: RecipeFile, lock: Lock, store: SourceStore) -> RecipeFile:

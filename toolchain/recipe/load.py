@@ -105,7 +105,11 @@ def load_recipe(name: str | os.PathLike[str]) -> RecipeFile:
     document = _read_with_bases(path, ())
     document.values.setdefault("name", path.stem)
     is_shipped = path == shipped_recipes().get(given)
-    return RecipeFile(_checked(document.values, document), path, document, is_shipped)
+    return RecipeFile(recipe_in(document), path, document, is_shipped)
+
+
+def recipe_in(document: Document) -> Recipe:
+    return _checked(document.values, document)
 
 
 def _checked(values: dict[str, Any], document: Document) -> Recipe:

@@ -49,6 +49,11 @@ class Cache:
         finally:
             lock.release()
 
+    @property
+    def has_other_users(self) -> bool:
+        """For a caller that holds one scratch folder."""
+        return len([*self.folder("tmp").glob("*.owner")]) > 1
+
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """A folder that ends with the block or, after `kill -9`, with the next use of the cache."""

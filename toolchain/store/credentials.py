@@ -1,5 +1,7 @@
 """An HTTP session that gives each host its own credentials, and no other host's."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import unquote_to_bytes, urlsplit
 
@@ -12,6 +14,28 @@ from toolchain.store import hub
 from toolchain.store.certificates import ca_bundle
 from toolchain.store.indexes import index_login
 
+_borrowed: dict[str, str] = {}  # Authorization headers, by origin
+
+
+def to_lend(urls: Iterable[str]) -> dict[str, str]:
+    """What this machine would send with these URLs, for another that fetches them in its place."""
+    asked = (it for it in map(hub.through_endpoint, urls) if urlsplit(it).username is None)
+    prepared = (authorize(requests.Request("GET", it).prepare()) for it in asked)
+    return {_origin(it): own for it in prepared if (own := it.headers.get("Authorization"))}
+
+
+@contextmanager
+def borrowed(lent: dict[str, str]) -> Iterator[None]:
+    _borrowed.update(lent)
+    try:
+        yield
+    finally:
+        _borrowed.clear()
+
+
+def _origin(request: requests.PreparedRequest) -> str:
+    return "://".join(urlsplit(request.url or "")[:2])
+
 
 def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
     """Add the most specific credential there is for this request's host."""
@@ -20,6 +44,8 @@ def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
     if parts.username is not None:
         password = unquote_to_bytes(parts.password or "")
         HTTPBasicAuth(unquote_to_bytes(parts.username), password)(request)
+    elif header := _borrowed.get(_origin(request)):
+        request.headers["Authorization"] = header
     elif hub.is_hub(url) and (token := hub.token()):
         request.headers["Authorization"] = f"Bearer {token}"
     elif login := get_netrc_auth(url):

@@ -35,6 +35,7 @@ class Content:
     size: int
     stamp: str | None = None  # moves with every write, even one that is undone again
     listing: Listing = field(default_factory=Listing)
+    files: dict[str, str] = field(default_factory=dict)  # their hashes; a lone file's name is ""
 
 
 def sha256_of(path: str | Path) -> str:
@@ -68,10 +69,13 @@ def hash_content(path: Path, cache: Cache, progress: Progress, label: str) -> Co
     size = sum(it.st_size for it in files.values())
     stamp = digest(stamps | {name: _stamp(it) for name, it in listing.folders.items()})
     if not is_folder:
-        return Content(hashes[""], size, stamp)
-    entries = hashes | dict.fromkeys(listing.empty, "")
-    ordered = sorted((unicodedata.normalize("NFC", name), it) for name, it in entries.items())
-    return Content(digest(ordered), size, stamp, listing)
+        return Content(hashes[""], size, stamp, files=hashes)
+    return Content(folder_digest(hashes, listing.empty), size, stamp, listing, hashes)
+
+
+def folder_digest(hashes: dict[str, str], empty_folders: list[str]) -> str:
+    entries = hashes | dict.fromkeys(empty_folders, "")
+    return digest(sorted((unicodedata.normalize("NFC", name), it) for name, it in entries.items()))
 
 
 def _stamp(status: os.stat_result) -> str:
