@@ -19,7 +19,7 @@ from toolchain.store.hashing import sha256_of
 
 slow = pytest.mark.slow
 MB = 10**6
-REMOTE = ("--remote", "builder")
+REMOTE, NATIVE = ("--remote", "builder"), ("--executor", "native")
 ODD_NAME = 'it\'s $(touch owned) `a` "é"; *'
 SLOW_NET = """
 import nets, time
@@ -74,7 +74,7 @@ def any_laptop(request, laptop, once):
     if request.param == "arm":
         if not shutil.which("qemu-aarch64"):
             pytest.skip("needs qemu-aarch64, from Debian's qemu-user")
-        folder = once("arm laptop", lambda it: arm_laptop.install(it.folder)).folder
+        folder = once("arm-laptop", lambda it: arm_laptop.install(it.folder)).folder
         laptop.command = [folder / "python", "-m", "ptebuild"]
         (laptop.cache / "releases").unlink()
         assert "Linux on aarch64. Add `--remote" in laptop.run("doctor", status=1).stdout
@@ -152,7 +152,8 @@ def test_a_build_goes_on_after_each_cut(any_laptop, far, project):
 
 @slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupt_leaves_nothing(laptop, far, executor, number):
+def test_an_interrupt_leaves_nothing(laptop, far, built, executor, number):
+    built.run("fetch", "small.yaml", "--executor", executor)
     (laptop.folder / "slow.py").write_text(SLOW_NET)
     laptop.recipe(model={"factory": "slow.py:build"})
     with started(laptop, "trace", "--executor", executor, start_new_session=True) as process:
@@ -226,17 +227,24 @@ def test_urls_are_fetched_there_and_no_credential_stays(laptop, far):
 
 
 @slow
-def test_run_and_rebuild(laptop, far):
+def test_run_and_rebuild(laptop, far, project):
     in_python(laptop.folder, "task_nets.py", "data")
     data = {"loader": "detection", "args": {"size": 64, "normalize": "none"}, "private": True}
     task = {"name": "object-detection", "layout": "yolo"}
     laptop.recipe(model={"factory": "task_nets.py:Squares", "task": task}, data=data)
+    shutil.copytree(laptop.folder, project.folder, dirs_exist_ok=True)
+    project.run("fetch", "small.yaml", "--executor", "native")  # the far end has no network
+    shutil.copy(project.folder / "small.lock", laptop.folder)
     laptop.variables["PTEBUILD_REMOTE"] = "builder"
     laptop.build()
-    assert "identical" in laptop.run("verify", "dist/small", "--rebuild").stdout
-    said = laptop.run("run", "dist/small", "data/0.png", "--executor", "native").stdout
+    assert "identical" in laptop.run("verify", "dist/small", "--rebuild", *NATIVE).stdout
+    said = laptop.run("run", "dist/small", "data/0.png", *NATIVE).stdout
     assert (
-        "red" in said and "Wrote 0-boxes.jpg." in said and (laptop.folder / "0-boxes.jpg").is_file()
+        "[64, 0, 128, 64]" in said
+        and "Wrote 0-boxes.jpg." in said
+        and (laptop.folder / "0-boxes.jpg").is_file()
     )
-    said = laptop.run("run", "dist/small", ".bashrc", status=2).stderr  # the far end has one
+    said = laptop.run(
+        "run", "dist/small", ".bashrc", *NATIVE, status=2
+    ).stderr  # the far end has one
     assert "there is no file" in said and not (laptop.cache / "environments").exists()

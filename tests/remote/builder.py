@@ -16,7 +16,8 @@ from tests.debian import unpack
 PORT = 2222
 # sshd wants a user and a folder of its own, and gets them only within these namespaces.
 INSIDE = """
-mount -t tmpfs none /run && mkdir /run/sshd && mount --bind "$1/passwd" /etc/passwd &&
+mount --rbind /run "$1/run" && mount -t tmpfs none /run && ln -s "$1/run/docker.sock" /run &&
+mkdir /run/sshd && mount --bind "$1/passwd" /etc/passwd &&
 ip link set lo up && export LD_LIBRARY_PATH=$2/usr/lib/x86_64-linux-gnu &&
 exec "$2/usr/sbin/sshd" -De -f "$1/sshd_config"
 """
@@ -64,7 +65,7 @@ class Builder:
 @contextmanager
 def builder(folder, programs, cache):
     """The destination `builder` leads there, for the `ssh` in the folder `bin`."""
-    for name in ("bin", "home"):
+    for name in ("bin", "home", "run"):
         (folder / name).mkdir(parents=True)
     for key in ("host", "user"):
         subprocess.run(["ssh-keygen", "-qN", "", "-t", "ed25519", "-f", folder / key], check=True)
@@ -88,6 +89,7 @@ def builder(folder, programs, cache):
             relay = [
                 *made.inside,
                 sys.executable,
+                "-I",
                 Path(__file__).with_name("relay.py"),
                 PORT,
                 folder,
