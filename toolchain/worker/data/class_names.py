@@ -65,8 +65,11 @@ class ClassNames:
 
 
 def _without_exponent(label: str) -> str:
-    """numpy's `savetxt` writes 281 as 2.810000000000000000e+02."""
-    return f"{float(label):.1f}" if re.fullmatch(r"\d\.\d{4,}e\+0\d", label) else label
+    """numpy's `savetxt` writes 281 as 2.810000000000000000e+02. 2.8E+02 has lost a digit."""
+    found = re.fullmatch(r"\d(?:\.(\d+))?e\+?0?(\d)", label, re.IGNORECASE)
+    if not found or len(found[1] or "") < int(found[2]) or float(label) % 1:
+        return label
+    return str(int(float(label)))
 
 
 def listed_classes(root: Path, classes: str | Path | None) -> list[str] | None:

@@ -16,6 +16,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
 DELIMITERS = (",", ";", "\t", "|")
 HEADER_WITHIN_LINES = 20
 _ITEM = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d++"""
+_FENCE = "```"
 _Row = tuple[int, list[str]]  # the line that it starts on, and its cells
 
 
@@ -231,12 +232,13 @@ def _from_its_header(file: File, columns: Sequence[Column]) -> Table:
     headers = [(at, text, it) for at, text in top if (it := header_delimiter(text, columns))]
     if not headers:
         required = [it for it in columns if it.is_required]
-        names = [it.names[0] for it in required]
-        raise InputError(
-            f"{file.id}: no header row names `{'` and `'.join(names)}`, as `{','.join(names)}` "
-            f"would. {required[0].if_missing}"
-        )
+        names = "` and `".join(it.names[0] for it in required)
+        raise InputError(f"{file.id}: no header row names `{names}`. {required[0].if_missing}")
     # In a table of one column, a comma is part of the text, so a control character stands in.
     unseen = "\t" if file.id.lower().endswith(".tsv") else "\x1f"
     delimiter = next((it for _, text, it in headers if it in text), unseen)
-    return Table(file.id, lines[headers[0][0] - 1 :], delimiter, is_strict=True)
+    above, rows = lines[: headers[0][0] - 1], lines[headers[0][0] - 1 :]
+    last = next(it for it in reversed(rows) if it[1].strip())
+    if last[1].strip() == _FENCE and any(text.startswith(_FENCE) for _, text in above):
+        rows.remove(last)  # the table was copied from Markdown
+    return Table(file.id, rows, delimiter, is_strict=True)
