@@ -23,10 +23,14 @@ _UNUSED = ("conda-meta", f"{GLIBC}/locale", "share/terminfo", "lib/terminfo", "s
 
 
 def host_problem() -> str | None:
-    if (platform.system(), platform.machine()) == ("Linux", "x86_64"):
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        this = f"this is {platform.system()} on {platform.machine()}"
+    elif " avx2" not in Path("/proc/cpuinfo").read_text():
+        this = "this CPU or VM has no AVX2"
+    else:
         return None
     return (
-        f"Building needs x86-64 Linux, and this is {platform.system()} on {platform.machine()}. "
+        f"Building needs x86-64 Linux with AVX2, and {this}. "
         "Add `--remote DESTINATION` to build on such a machine over SSH, or use ptebuild's GitHub "
         "action. check, lock, verify, diff, inspect, android, matrix and merge work here."
     )

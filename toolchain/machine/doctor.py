@@ -24,17 +24,11 @@ class Finding:
 
 def examine(cache: Cache) -> list[Finding]:
     folder = _cache(cache)
-    usable = cache if folder.state == "ok" else None
-    return [_architecture(), *_engine(usable), folder, _disk(cache), *_environments(cache)]
-
-
-def _architecture() -> Finding:
     if problem := host_problem():
-        return Finding("architecture", "problem", problem)
-    if " avx2" not in Path("/proc/cpuinfo").read_text():
-        detail = "The pinned float kernels need AVX2. Use a newer CPU, or expose it to this VM."
-        return Finding("architecture", "problem", detail)
-    return Finding("architecture", "ok", "x86-64 Linux with AVX2")
+        return [Finding("architecture", "problem", problem), folder]
+    usable = cache if folder.state == "ok" else None
+    architecture = Finding("architecture", "ok", "x86-64 Linux with AVX2")
+    return [architecture, *_engine(usable), folder, _disk(cache), *_environments(cache)]
 
 
 def _engine(cache: Cache | None) -> list[Finding]:
