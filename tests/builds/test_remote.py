@@ -165,6 +165,20 @@ def test_an_interrupt_leaves_nothing(laptop, far, built, executor, number):
 
 
 @slow
+def test_a_network_that_falls_silent_ends_both_sides(laptop, far):
+    (laptop.folder / "slow.py").write_text(SLOW_NET.replace("(4)", "(600)"))
+    laptop.recipe(model={"factory": "slow.py:build"})
+    with started(laptop, "trace", *NATIVE) as process:
+        (relay := far.relay()).suspend()
+        try:
+            assert process.wait(90) == 1
+            wait_until(lambda: not far.processes(), seconds=20)
+        finally:
+            relay.kill()
+        assert "was lost" in process.stderr.read()
+
+
+@slow
 def test_failures_have_the_laptops_paths_and_replace_nothing(laptop, far):
     laptop.recipe()
     assert "small.lock does not exist" in laptop.build(*REMOTE, "--locked", status=2).stderr
