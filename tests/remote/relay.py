@@ -2,12 +2,14 @@
 
 import json
 import os
+import signal
 import socket
 import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
 
+signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C reaches it too, and must print nothing
 peer, folder = socket.create_connection(("127.0.0.1", int(sys.argv[1]))), Path(sys.argv[2])
 cut = json.loads((folder / "cut").read_text()) if (folder / "cut").exists() else {}
 counts, has_ended = {"pid": os.getpid(), "up": 0, "down": 0}, threading.Event()
