@@ -31,8 +31,8 @@ def require_repaired(make, precision, repair, key, sample=image, least=None):
 
 
 def require_untouched(make, precision, sample=image):
-    # At int8, `shared_layers` names every layer's weights for XNNPACK's cache.
-    without = [it for it in EVERY_REPAIR if (it, precision) != ("shared_layers", "int8")]
+    # `shared_layers` names every quantized layer's weights for XNNPACK's cache.
+    without = [it for it in EVERY_REPAIR if it != "shared_layers" or "int8" not in precision]
     on, off = built(make, precision, sample), built(make, precision, sample, without=without)
     assert on == off and on.repairs == [] and on.db > LEAST[precision], (on, off)
 

@@ -42,6 +42,15 @@ def in_proportion():
     return Net(lambda net, x: (net.a(x), net.b(x)), a=first, b=second)
 
 
+def other_biases(layer):
+    def make():
+        first = layer()
+        (second := copy.deepcopy(first)).bias.data += 1
+        return Net(lambda net, x: (net.a(x), net.b(x)), a=first, b=second)
+
+    return make
+
+
 def zero_biases():
     layer = nn.Linear(32, 16)
     nn.init.zeros_(layer.bias)
@@ -98,7 +107,27 @@ def test_two_files_that_hold_one_layer_with_other_ranges(name, precision):
         require_same_either_way(files(without=["shared_layers"]))
 
 
-@pytest.mark.parametrize(("name", "precision"), cases(["linear"], ["int8-dynamic", "fp32"], ()))
+@pytest.mark.parametrize(
+    ("name", "precision"), cases(LAYERS, ["int8-dynamic"], {"linear int8-dynamic"})
+)
+def test_a_dynamic_layer_is_packed_with_its_own_bias(name, precision):
+    result = built(other_biases(LAYERS[name]), precision, wide_image)
+    assert result.db > 30 and "shared layer" in result.repairs, result
+
+
+@pytest.mark.parametrize(
+    ("name", "precision"), cases(["linear"], ["int8-dynamic", "8da8w", "8da4w"], ())
+)
+def test_two_files_that_hold_one_layer_with_other_biases(name, precision):
+    def shifted():
+        (layer := LAYERS[name]()).bias.data += 1
+        return layer
+
+    files = [built(it, precision, wide_image).file for it in (LAYERS[name], shifted)]
+    require_same_either_way(files)
+
+
+@pytest.mark.parametrize(("name", "precision"), cases(["linear"], ["fp32"], ()))
 def test_a_shared_layer_without_ranges_keeps_its_bytes(name, precision):
     require_untouched(CLASHING[name], precision, wide_image)
 

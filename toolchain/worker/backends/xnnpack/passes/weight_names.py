@@ -3,8 +3,10 @@
 The cache serves a whole process, and knows packed weights by the names of the weights and the
 bias. Those are hashes of their bytes. Packing also takes in the scales and zero points of the
 input, the weights and the output, so here the name of the bias, or else of the weights, covers all
-of that. A statically quantized layer always gets such a name, since another file may hold it with
-other ranges. Any other layer gets one only if it clashes within the file.
+of that. A dynamically quantized layer is packed with its bias, but known by its weights alone.
+
+A quantized layer always gets such a name, since another file may hold it with other ranges or
+another bias. A layer in float gets one only if it clashes within the file.
 """
 
 import copy
@@ -80,14 +82,16 @@ class _Partition:
             layer = node.xnode_union
             if not hasattr(layer, "filter_id") or not self._name(layer.filter_id):
                 continue
-            field = "bias_id" if self._name(layer.bias_id) else "filter_id"
-            names, packing = self._names(layer), self._packing(layer)
-            clashes = first_packings.setdefault(names, packing) != packing
-            clashing += [node.debug_handle] * clashes
             ranges = getattr(self._values[layer.input1_id], "quant_params", None)
+            is_dynamic = isinstance(ranges, schema.PerTokenDynamicQuant)
+            field = "bias_id" if self._name(layer.bias_id) and not is_dynamic else "filter_id"
+            packing = f"{(names := self._names(layer))}{self._packing(layer)}"
+            known_as = names[:1] if is_dynamic else names
+            clashes = first_packings.setdefault(known_as, packing) != packing
+            clashing += [node.debug_handle] * clashes
             old = new = self._name(getattr(layer, field))
-            if clashes or isinstance(ranges, schema.PerTensorQuant):
-                new = hashlib.sha256(f"{names}{packing}".encode()).hexdigest()
+            if clashes or ranges:
+                new = hashlib.sha256(packing.encode()).hexdigest()
             wanted.append((layer, field, old, new))
         self._give_names(wanted)
         return clashing
