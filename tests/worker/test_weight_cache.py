@@ -89,6 +89,17 @@ def test_layers_with_equal_weights_are_kept_apart(name, precision):
     require_same_either_way([result.file])
 
 
+@pytest.mark.parametrize(
+    ("name", "precision"), cases(["conv"], ["int8", "int8-dynamic"], {"conv int8"})
+)
+def test_no_call_of_a_convolution_stays_in_float(name, precision):
+    make = CLASHING[name]
+    torch.manual_seed(0)
+    weights = make().layer.weight.detach().permute(0, 2, 3, 1).contiguous().numpy().tobytes()
+    assert weights in built(make, "fp32", wide_image).file
+    assert weights not in built(make, precision, wide_image).file
+
+
 def test_the_runner_has_the_cache_on():
     assert built(CLASHING["linear"], "int8", wide_image, without=["shared_layers"]).db < 20
 

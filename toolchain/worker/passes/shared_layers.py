@@ -12,9 +12,7 @@ from toolchain.worker.passes.base import Pass, of_the_module
 _INT32 = torch.iinfo(torch.int32)
 
 
-def separate_shared_weights(
-    module: GraphModule, of_biased_convolutions: bool = False
-) -> list[Repair]:
+def separate_shared_weights(module: GraphModule, of_convolutions: bool = False) -> list[Repair]:
     """A batch norm is folded into the weights, which suits the other calls only in one case."""
     calls: dict[str, list[Node]] = {}
     for node in module.graph.nodes:
@@ -26,7 +24,7 @@ def separate_shared_weights(
         norms = {_norm_after(node) for node in (first, *later)}
         has_bias = len(first.args) > 2 and first.args[2] is not None
         folds_wrongly = len(norms) > 1 or (norms != {None} and not has_bias)
-        if folds_wrongly or (of_biased_convolutions and has_bias and op_name(first) != "linear"):
+        if folds_wrongly or (of_convolutions and op_name(first) != "linear"):
             for node in later:
                 for stored in filter(None, node.args[1:3]):
                     own = torch.nn.Parameter(constant_value(module, stored).detach().clone())
