@@ -17,7 +17,6 @@ from toolchain.worker.graph.gradients import DifferentiableInterpreter
 from toolchain.worker.graph.nodes import op_name
 from toolchain.worker.graph.observers import observer_calls, watched
 from toolchain.worker.passes.accuracy import yardstick
-from toolchain.worker.passes.accuracy.clipping import least_error_range
 from toolchain.worker.passes.accuracy.regions import regions_of, rescale
 from toolchain.worker.passes.accuracy.trials import Trials
 from toolchain.worker.passes.applying import Quantizing
@@ -119,13 +118,6 @@ def test_scaling_a_regions_channels_changes_no_answer(model, count):
     module.recompile()
     torch.testing.assert_close(module(IMAGE), wanted, atol=1e-5, rtol=1e-4)
     assert torch.equal(model(IMAGE), wanted)
-
-
-def test_a_lone_outlier_is_cut_and_an_even_spread_is_not():
-    assert least_error_range(torch.full((512,), 1e3, dtype=torch.float64), -1, 3) == [-1, 3]
-    counts = torch.zeros(512, dtype=torch.float64)
-    counts[:64], counts[-1] = 1e7, 1
-    assert least_error_range(counts, 0, 80) == [0, 12]
 
 
 def first_range(folder, backend, repairs):

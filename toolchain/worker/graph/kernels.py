@@ -25,7 +25,7 @@ _ANY_LAYOUT = {
     "hardswish", "hardsigmoid", "silu", "sigmoid", "gelu", "max_pool2d", "mean",
 }  # fmt: skip
 
-Observe = Callable[[Node, torch.Tensor], None]
+Observe = Callable[[Node, torch.Tensor], torch.Tensor | None]
 
 
 class PinnedInterpreter(Interpreter):

@@ -1,5 +1,6 @@
 """Ranges by least error: a few outliers are cut off, so that all other values get finer steps."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -10,24 +11,39 @@ from torch.fx import Node
 
 from toolchain.protocol.jobs import Sample
 from toolchain.worker.core.calls import qualified
-from toolchain.worker.graph.joins import is_a_join
+from toolchain.worker.graph.joins import is_a_join, moves_values
+from toolchain.worker.graph.magnitudes import plain_name
 from toolchain.worker.graph.nodes import follows_inputs, tail_of
 from toolchain.worker.graph.observers import has_range, levels_of, observer_calls, watched
 from toolchain.worker.graph.program import Methods, Program
+from toolchain.worker.graph.work import WEIGHTED_OPS
 from toolchain.worker.passes.accuracy.errors import NARROW
+from toolchain.worker.passes.accuracy.range_errors import (
+    CUTS,
+    SPANS,
+    Range,
+    RangeErrors,
+    RangeProber,
+)
 from toolchain.worker.passes.accuracy.trials import Trials
 from toolchain.worker.passes.base import Pass, Use
 from toolchain.worker.passes.ranges import has_rare_events, named_calls
+from toolchain.worker.passes.saturation import range_that_counts
 from toolchain.worker.passes.study import Study
 from toolchain.worker.process.fan_out import fan_out
-from toolchain.worker.runners.graph import MethodsRunner
 
 Ranges = dict[str, list[float]]
 
-_BINS, _CALLS = 512, 32
-_SHARES = torch.arange(20, 2, -1, dtype=torch.float64) / 20  # of each end, that are tried
-_HARMED = 1.3  # times the error that a tensor had
-_HARM_OF_CLIPPING = 2  # against rounding by as much, whose errors cancel
+_CALLS = 8
+_HEADROOM = 1.125  # for the peaks of samples that the search has not seen
+# What a value's own error counts when it is cut off, against rounding by as much. Before an op that
+# bends, the gradient does not show the harm: it is zero where a gate is shut.
+_WHERE_STRAIGHT, _WHERE_BENT = 0.02, 2
+_STRAIGHT = {
+    *WEIGHTED_OPS, "matmul", "bmm", "add", "sub", "mul", "mean", "sum", "dropout", "pad",
+    "avg_pool2d", "adaptive_avg_pool2d", "max_pool2d",
+}  # fmt: skip
+_STRAIGHT_ABOVE = {*_STRAIGHT, "relu", "leaky_relu", "hardswish", "silu", "gelu", "sigmoid"}
 
 
 def _search(study: Study, use: Use) -> Ranges | None:
@@ -36,54 +52,48 @@ def _search(study: Study, use: Use) -> Ranges | None:
         return None
     if has_rare_events(study):  # what leads to one is an outlier itself
         return None
-    found = trials.measure(["clipping", study.plan], partial(_least_errors, trials))
-    if found and trials.share > trials.hopeless_error:
-        found = _without_the_harmful(found, trials)
-        helps = found and trials.does_no_harm("clipping", trials.with_found(clipping=found))
-    else:
-        helps = found and trials.helps("clipping", trials.with_found(clipping=found), "tensors")
-    return found if helps else None
-
-
-def _without_the_harmful(found: Ranges, trials: Trials) -> Ranges:
-    """Each is judged by itself, since one tensor's peaks may outweigh what all others gain."""
-    plans = (trials.study.plan, trials.with_found(clipping=found))
-    before, after = (trials.held_out_errors(it)["tensors"] for it in plans)
-    harmed = {name for name, it in after.items() if it > _HARMED * before.get(name, 0)}
-    barred = {tuple(ends) for name, ends in found.items() if name in harmed}  # a shared range too
-    return {name: ends for name, ends in found.items() if tuple(ends) not in barred}
+    if not (found := trials.measure(["clipping", study.plan], partial(_least_errors, trials))):
+        return None
+    plan = trials.with_found(clipping=found)
+    if trials.share > trials.hopeless_error:
+        return found if trials.does_no_harm("clipping", plan) else None
+    return found if trials.helps("clipping", plan, "tensors") else None
 
 
 def _least_errors(trials: Trials) -> Ranges:
+    """The held-out samples can only widen a range, since one sample's peak may matter."""
     study, samples = trials.study, trials.samples
-    methods = trials.calibrated(study.plan).methods
-    sites = _sites(methods)
+    if not (sites := _sites(methods := trials.calibrated(study.plan).methods)):
+        return {}
     numbers = {node: n for n, calls in enumerate(sites.values()) for node, _ in calls}
-    ends = [(min(float(it.min_val), 0), max(float(it.max_val), 0)) for it in sites]
+    ranges = [(min(float(it.min_val), 0), max(float(it.max_val), 0)) for it in sites]
+    prober = RangeProber(methods, study.onednn, trials.weighed, numbers, ranges)
 
-    def count(some: Sequence[Sample]) -> Iterator[list[list[float]]]:
-        def note(node: Node, values: torch.Tensor) -> None:
-            if (number := numbers.get(node)) is not None:
-                counts[number] += _histogram(values, *ends[number])
+    def probe(some: Sequence[Sample]) -> Iterator[list[Any]]:
+        for sample, runs in zip(some, study.runs(some, with_extremes=False), strict=True):
+            errors = prober.errors(samples.some_calls(runs, _CALLS), sample["index"])
+            yield [it.tolist() for it in errors]
 
-        runner = MethodsRunner(methods, study.onednn, note)
-        for runs in study.runs(some, with_extremes=False):
-            counts = torch.zeros(len(ends), _BINS)
-            for call in runs[0].calls[:_CALLS]:
-                runner.answer(call)
-            runner.reset()
-            yield counts.tolist()
-
-    each = fan_out(count, samples.not_held_out, study.context) if sites else ()
-    total = sum(
-        (torch.tensor(it, dtype=torch.float64) for it in each), torch.zeros(len(ends), _BINS)
-    )
-    return {
-        name: best
-        for calls, counts, (low, high) in zip(sites.values(), total, ends, strict=True)
-        if (best := least_error_range(counts, low, high)) != [low, high]
-        for _, name in calls
-    }
+    fitted = every = [torch.zeros((), dtype=torch.float64)] * len(RangeErrors._fields)
+    each = fan_out(probe, [*samples.not_held_out, *samples.tried_on], study.context)
+    for count, errors in enumerate(each, 1):
+        every = [
+            old + torch.tensor(it, dtype=old.dtype) for old, it in zip(every, errors, strict=True)
+        ]
+        fitted = every if count <= len(samples.not_held_out) else fitted
+    found: Ranges = {}
+    for n, (calls, whole) in enumerate(zip(sites.values(), ranges, strict=True)):
+        bends = [any(_bends(node, is_above=it) for node, _ in calls) for it in (True, False)]
+        lows, highs = zip(
+            *(
+                least_error_range(RangeErrors(*(it[n] for it in sums)), whole, bends)
+                for sums in (fitted, every)
+            ),
+            strict=True,
+        )
+        if (best := [min(lows), max(highs)]) != [*whole]:
+            found |= {name: best for _, name in calls}
+    return found
 
 
 def _sites(methods: Methods) -> dict[Any, list[tuple[Node, str]]]:
@@ -100,25 +110,36 @@ def _sites(methods: Methods) -> dict[Any, list[tuple[Node, str]]]:
     return {observer: calls for observer, calls in sites.items() if observer not in barred}
 
 
-def _histogram(values: torch.Tensor, low: float, high: float) -> torch.Tensor:
-    """Zero is exact in any range, so it is left out."""
-    values = values.permute(values.dim_order()).clamp(low, high)
-    counts = torch.histc(values, _BINS, low, high)
-    zeros = values.numel() - int(torch.count_nonzero(values))
-    return counts - zeros * torch.histc(torch.zeros(1), _BINS, low, high)
-
-
-def least_error_range(counts: torch.Tensor, low: float, high: float) -> list[float]:
-    middles = low + (torch.arange(len(counts), dtype=torch.float64) + 0.5) * (high - low) / len(
-        counts
+def _bends(node: Node, *, is_above: bool) -> bool:
+    """Whether an op that reads the tensor is far from linear towards that end of its range."""
+    straight = _STRAIGHT_ABOVE if is_above else _STRAIGHT
+    return math.isfinite(range_that_counts(node)[is_above]) or any(
+        _bends(it, is_above=is_above)
+        if it.op == "call_module" or moves_values(it)
+        else plain_name(it) not in straight
+        for it in node.users
     )
-    lows, highs = low * _SHARES[:, None], high * _SHARES[:, None]
-    below = (counts * (lows - middles).clamp(min=0).square()).sum(1)
-    above = (counts * (middles - highs).clamp(min=0).square()).sum(1)
-    rounding = counts.sum() * ((highs.T - lows) / (NARROW - 1)).square() / 12
-    errors = _HARM_OF_CLIPPING * (below[:, None] + above) + rounding
-    row, column = divmod(int(errors.argmin()), len(_SHARES))
-    return [float(lows[row]), float(highs[column])]
+
+
+def least_error_range(errors: RangeErrors, whole: Range, bends: Sequence[bool]) -> Range:
+    """Of one tensor. Where no gradient reaches it, all its values count alike."""
+    (low, high), unit = whole, max(whole[1], -whole[0])
+    rounding, cutting, plain_cutting = errors.rounding, errors.cutting, errors.plain_cutting
+    if not rounding[-1] > 0:
+        rounding, bends = errors.plain_rounding, (True, True)
+    per_value = rounding[-1] / errors.plain_rounding[-1].clamp(min=math.ulp(0))
+    cuts, harms = [], []
+    for side, end in enumerate((high / unit, -low / unit)):
+        own = (_WHERE_BENT if bends[side] else _WHERE_STRAIGHT) * per_value * plain_cutting[side]
+        within = end > CUTS
+        cuts.append(torch.cat([CUTS[within], CUTS.new_tensor([end])]).flip(0))
+        harms.append(torch.cat([(cutting[side] + own)[within], CUTS.new_zeros(1)]).flip(0))
+    spans = cuts[0][:, None] + cuts[1]
+    next_larger = torch.bucketize(spans, SPANS)
+    total = (rounding / SPANS.square())[next_larger] * spans.square() + harms[0][:, None] + harms[1]
+    row, column = divmod(int(total.argmin()), total.shape[1])
+    reach = _HEADROOM * unit
+    return max(low, -reach * float(cuts[1][column])), min(high, reach * float(cuts[0][row]))
 
 
 def _clip(program: Program, use: Use) -> None:

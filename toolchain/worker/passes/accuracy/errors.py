@@ -101,12 +101,9 @@ class Prober:
     def _of(self, call: Call, generator: torch.Generator) -> Errors:
         graph, found = self._graphs[call.method], mean_of([])
         graph.gains, graph.weight_shifts, graph.input_shifts = [], {}, {}
-        moved = [
-            (it * (torch.randint(2, it.shape, generator=generator) * 2 - 1)).sum()
-            for it in self._weighed(call, graph.with_gradients(call.inputs))
-            if it.requires_grad
-        ]
-        for (part, name, _), slope in zip(graph.gains, _slopes(moved, graph.gains), strict=False):
+        weighed = self._weighed(call, graph.with_gradients(call.inputs))
+        slopes = slopes_along_a_probe(weighed, [it for *_, it in graph.gains], generator)
+        for (part, name, _), slope in zip(graph.gains, slopes, strict=False):
             own: dict[str, float] = found[part]  # type: ignore[literal-required]
             name = qualified(call.method, name)
             squares = slope.double().nan_to_num(0, 0, 0).square().flatten()
@@ -120,12 +117,19 @@ class Prober:
         return found
 
 
-def _slopes(moved: list[torch.Tensor], gains: list[Any]) -> Sequence[torch.Tensor]:
+def slopes_along_a_probe(
+    weighed: Iterable[torch.Tensor], gains: list[torch.Tensor], generator: torch.Generator
+) -> Sequence[torch.Tensor]:
     """None at all for a model with an op that has no gradient. Its layers are then not ranked."""
+    moved = [
+        (it * (torch.randint(2, it.shape, generator=generator) * 2 - 1)).sum()
+        for it in weighed
+        if it.requires_grad
+    ]
     if not (moved and gains):
         return ()
     try:
-        return torch.autograd.grad(moved, [it for *_, it in gains], materialize_grads=True)
+        return torch.autograd.grad(moved, gains, materialize_grads=True)
     except RuntimeError as error:
         if "not implemented" not in str(error):
             raise

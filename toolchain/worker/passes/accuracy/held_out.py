@@ -33,6 +33,7 @@ class HeldOut:
         self._study, self._folder = study, Path(tempfile.mkdtemp())
         methods, script = study.exported.methods(), study.job["script"]
         self.floats = MethodsRunner(methods, study.onednn)
+        self.output_counts = {name: len(it.outputs) for name, it in methods.items()}
         work = {
             name: sum(multiply_adds(it) + _WORK_OF_A_NODE for it in program.module.graph.nodes)
             for name, program in methods.items()

@@ -231,26 +231,27 @@ class Trials:
         telling = sum(by_sample) ** 2 / (sum(it * it for it in by_sample) or 1)
         return _Outcome(share, cost, wide_share(modules_of(methods).values()), hard, telling)
 
+    def weighed(self, call: Call, results: list[torch.Tensor]) -> Iterator[torch.Tensor]:
+        """The squared changes of what it gives add up to the call's share."""
+        samples, count = self.samples, self.samples.output_counts[call.method]
+        outline = outline_of([Run([call])], self.study.job["script"]["traced"])
+        wanted, got = (
+            samples.views.of(outline | {"answers": [it[:count]]})
+            for it in ([it.detach() for it in results], results)
+        )
+        yield from (error for _, error in samples.yardstick.errors(wanted, got))
+        for state in (it for it in results[count:] if it.requires_grad):
+            yield state * 10 ** (_STATE_DB / 20) / (float(state.detach().norm()) or 1)
+
     def _probe(self, plan: Plan, places: list[int] | None = None, levels: int = NARROW) -> Errors:
         samples, methods = self.samples, self.calibrated(plan).methods
-
-        def weighed(call: Call, results: list[torch.Tensor]) -> Iterator[torch.Tensor]:
-            count = len(methods[call.method].outputs)
-            outline = outline_of([Run([call])], self.study.job["script"]["traced"])
-            wanted, got = (
-                samples.views.of(outline | {"answers": [it[:count]]})
-                for it in ([it.detach() for it in results], results)
-            )
-            yield from (error for _, error in samples.yardstick.errors(wanted, got))
-            for state in (it for it in results[count:] if it.requires_grad):
-                yield state * 10 ** (_STATE_DB / 20) / (float(state.detach().norm()) or 1)
 
         def probe(some: Sequence[Sample]) -> Iterator[Errors]:
             for sample in some:
                 calls = samples.some_calls(samples.runs(sample), _PROBED_CALLS)
                 yield prober.errors(calls, sample["index"])
 
-        prober = Prober(methods, self.study.onednn, weighed, levels)
+        prober = Prober(methods, self.study.onednn, self.weighed, levels)
         held_out = [it for n, it in enumerate(samples.tried_on) if n in (places or ())]
         return mean_of(fan_out(probe, held_out or samples.fitted_to, self.study.context))
 
