@@ -130,8 +130,9 @@ def test_casts_are_repaired_for_any_integer(project):
 
 @pytest.mark.slow
 def test_repairs_leave_a_sound_model_as_it_is(built, warm):
-    off = {"repairs": dict.fromkeys(Repairs.model_fields.keys() - {"saturation"}, False)}
-    warm.recipe(targets={"npu": NPU | off, "cpu": CPU | off})
+    off = dict.fromkeys(Repairs.model_fields.keys() - {"saturation"}, False)
+    named = off | {"shared_layers": True}  # it names every layer's weights for XNNPACK's cache
+    warm.recipe(targets={"npu": NPU | {"repairs": off}, "cpu": CPU | {"repairs": named}})
     warm.build()
     assert warm.stages_run().count("lower") == 2
     assert warm.hashes().items() <= built.hashes().items()
