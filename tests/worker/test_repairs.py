@@ -370,3 +370,16 @@ def test_a_faint_channel_does_not_ruin_a_strided_depthwise_layer_on_the_npu():
         return Net(lambda net, image: [it(image) for it in net.layers], layers=layers)
 
     assert built(make, "16a8w", lambda: torch.randn(1, 16, 16, 16)).db > 35  # and else under 5
+
+
+DILATED = {  # and the least dB
+    "dense": (lambda: nn.Conv2d(3, 8, 3, padding=2, dilation=2), 46),
+    "in one dimension": (lambda: nn.Sequential(nn.Flatten(2), nn.Conv1d(3, 8, 3, dilation=4)), 46),
+    "depthwise": (lambda: nn.Conv2d(3, 3, 3, padding=2, dilation=2, groups=3), 70),
+}
+
+
+@pytest.mark.parametrize(("name", "precision"), cases(DILATED, ["16a16w"], {"dense 16a16w"}))
+def test_a_dilated_convolution_is_no_worse_for_wider_weights(name, precision):
+    make, least = DILATED[name]
+    assert built(make, precision).db > least
