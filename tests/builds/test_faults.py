@@ -63,7 +63,7 @@ def test_trouble_on_the_host_is_not_cached_and_does_not_make_auto_climb(project,
     assert [it["precision"] for it in project.artifacts("small.failed")["cpu"]["rungs"]] == ["int8"]
     marker.write_text("")
     project.build()
-    assert project.stages_run() == ["compare", "run"]
+    assert project.stages_run() == ["compare", "run", "simulate"]
     assert project.artifacts()["cpu"]["precision"] == "int8"
 
 
