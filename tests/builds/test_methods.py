@@ -29,6 +29,7 @@ ECHO = {
     "methods": {"push": {}, "read": {}, "clear": {}},
 }
 ROWS = {"loader": "method_nets.py:rows"}
+MORE_ROWS = ROWS | {"calibration": 64}
 TWICE = {"factory": "method_nets.py:Twice"}
 BOTH = TWICE | {"driver": "method_nets.py:call_both", "methods": {"forward": {}, "last": {}}}
 POOLED = {
@@ -129,7 +130,9 @@ def test_two_methods_store_their_weights_once(project):
     targets = {"cpu": CPU | {"observer": "min-max"}}
     project.recipe("one", model=TWICE, data=ROWS, targets=targets)
     project.build(name="one")
-    project.recipe(model=BOTH, data=ROWS, targets=targets, gates={"max_partitions": 1})
+    project.recipe(model=BOTH, data=ROWS, targets=targets)
+    assert "from only 6 of the samples" in project.build(status=4).stderr  # one row each for `last`
+    project.recipe(model=BOTH, data=MORE_ROWS, targets=targets, gates={"max_partitions": 1})
     project.build()
     assert project.artifacts()["cpu"]["bytes"] <= 1.1 * project.artifacts("one")["cpu"]["bytes"]
 
@@ -137,7 +140,7 @@ def test_two_methods_store_their_weights_once(project):
 @pytest.mark.slow
 def test_a_file_that_shares_weights_is_judged_by_its_twin(project):
     targets = {"apart": WIDE, "shared": WIDE | {"share_weights": True}}
-    project.recipe(model=BOTH, data=ROWS, targets=targets)
+    project.recipe(model=BOTH, data=MORE_ROWS, targets=targets)
     assert "those of a twin" in project.build().stderr
     apart, shared = project.artifacts().values()
     assert shared["judged_twin"] == apart["sha256"] and apart["judged_twin"] is None

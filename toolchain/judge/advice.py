@@ -9,9 +9,12 @@ from toolchain.output.manifest import Artifact
 from toolchain.recipe.targets import Gates, Target
 
 _ON_A_PEDESTAL_DB = 20  # between an output's SQNR and that of what varies in it
+_FEW_SAMPLES = 32
 
 
-def advice_on(artifact: Artifact, target: Target, gates: Gates) -> Iterator[str]:
+def advice_on(
+    artifact: Artifact, target: Target, gates: Gates, calibrated_on: int
+) -> Iterator[str]:
     is_off = [name for name, is_on in target.repairs if not is_on and name != "stamps"]
     if artifact.culprits:
         tried = "" if "cpu_fallback" in is_off else "Leaving it on the CPU was not enough. "
@@ -37,6 +40,12 @@ def advice_on(artifact: Artifact, target: Target, gates: Gates) -> Iterator[str]
         )
     elif artifact.lost_in == "quantization":
         yield f"The loss comes from quantization: {_in_quantization(artifact, target)}"
+        is_static = target.described.precision(artifact.precision).kind == "static"
+        if is_static and calibrated_on < _FEW_SAMPLES:
+            yield (
+                f"The ranges come from only {calibrated_on} of the samples. Others may exceed "
+                "them, which more bits do not mend. Raise `data.calibration`, or add samples."
+            )
     if over := [it.gate for it in artifact.gates if it.is_budget and not it.passed]:
         yield _about_the_budget(over[0])
     if artifact.lost_in and is_off:

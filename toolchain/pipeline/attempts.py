@@ -84,7 +84,9 @@ def build_unit(inputs: Inputs, unit: Unit, obtain: Obtain, baseline: Manifest | 
     if unit.target.is_auto:
         artifact.rungs = [_rung(it.artifact) for it in tried]
     if artifact.status != "passed":
-        artifact.advice = [*advice_on(artifact, unit.target, inputs.recipe.gates_for(unit.name))]
+        results, gates = built.walk.results, inputs.recipe.gates_for(unit.name)
+        drawn = results[DRAW].values["calibration"] if DRAW in results else []
+        artifact.advice = [*advice_on(artifact, unit.target, gates, len(drawn))]
     return built
 
 
