@@ -222,7 +222,7 @@ def test_the_manuals_own_model_builds(project):
         (project.folder / f"clips/{number}.txt").write_text(" ".join(map(str, values)))
     project.build(name="keyword")
     assert project.artifacts("keyword")["cpu"]["sqnr_db"] > 20
-    assert project.manifest("keyword")["calibration"]["samples"][0].endswith(".txt")
+    assert ".txt" in (project.private_folder("keyword") / "report.html").read_text()
 
 
 @docker_is_slow
