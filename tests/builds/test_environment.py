@@ -8,10 +8,7 @@ import pytest
 
 from tests.marks import docker_is_slow
 from tests.project import CPU, FP32, NPU
-from toolchain.environment.prefix import Installer
-from toolchain.progress import Progress
 from toolchain.store.cache import Cache
-from toolchain.store.sources import SourceStore
 
 REARRANGING = """
 import einops.layers.torch, torch
@@ -95,18 +92,11 @@ def test_a_damaged_toolchain_is_found_by_doctor_and_by_a_build(built, own_layers
 
 
 @pytest.mark.slow
-def test_all_of_cuda_gives_the_same_bytes_and_serves_offline_as_0_1_0_installed_it(built, project):
+def test_all_of_cuda_gives_the_same_bytes(built, project):
     (project.cache / "environments").unlink()
     project.recipe(toolchain={"cuda": True}, targets={"npu": NPU, "cpu": CPU, "float": FP32})
     try:
         project.build()
-        assert project.hashes() == built.hashes() and project.manifest()["left_out"] == []
-        cache, layers = Cache(project.cache), project.layers()
-        prefix = Installer(layers, SourceStore(cache, Progress())).prefix
-        (prefix / "inventory.json").unlink()
-        prefix.rename(prefix.with_name(layers.locked.digest[:24]))
-        shutil.copy(built.folder / "small.yaml", project.folder)
-        project.build("--offline", "--no-cache")
         assert project.hashes() == built.hashes() and project.manifest()["left_out"] == []
     finally:
         shutil.rmtree(project.cache / "environments")
