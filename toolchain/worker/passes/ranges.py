@@ -21,9 +21,9 @@ from toolchain.worker.driving.runs import judged_answers
 from toolchain.worker.graph.observers import has_range, observer_calls, watched
 from toolchain.worker.graph.program import Program
 from toolchain.worker.passes.base import Pass, Use
+from toolchain.worker.passes.range_room import for_unseen_tokens
 from toolchain.worker.passes.sightings import Sighting, Sightings
 from toolchain.worker.passes.study import Study
-from toolchain.worker.passes.token_ranges import for_unseen_tokens
 from toolchain.worker.process.fan_out import fan_out
 from toolchain.worker.runners import Runner
 from toolchain.worker.runners.graph import MethodsRunner
