@@ -6,10 +6,10 @@ from toolchain.catalog.budgets import LEAST_SQNR_DB
 from toolchain.judge.floors import value_outputs
 from toolchain.judge.metric_gates import min_metric
 from toolchain.output.manifest import Artifact
+from toolchain.protocol.signatures import FEW_FOR_RANGES
 from toolchain.recipe.targets import Gates, Target
 
 _ON_A_PEDESTAL_DB = 20  # between an output's SQNR and that of what varies in it
-_FEW_SAMPLES = 32
 
 
 def advice_on(
@@ -41,10 +41,10 @@ def advice_on(
     elif artifact.lost_in == "quantization":
         yield f"The loss comes from quantization: {_in_quantization(artifact, target)}"
         is_static = target.described.precision(artifact.precision).kind == "static"
-        if is_static and calibrated_on < _FEW_SAMPLES:
+        if is_static and calibrated_on < FEW_FOR_RANGES:
             yield (
                 f"The ranges come from only {calibrated_on} of the samples. Others may exceed "
-                "them, which more bits do not mend. Raise `data.calibration`, or add samples."
+                "them. Raise `data.calibration`, or add samples."
             )
     if over := [it.gate for it in artifact.gates if it.is_budget and not it.passed]:
         yield _about_the_budget(over[0])

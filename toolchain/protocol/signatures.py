@@ -10,6 +10,7 @@ CALLS_WITHOUT_A_DRIVER = 8  # in a row, for a model with state
 SAMPLES_WITH_EXTRA_RUNS = 4
 SAMPLES_TO_SHOW = 3  # as the text that a model writes
 FEW_SAMPLES = 8  # where each is slow to run, or its answers are large
+FEW_FOR_RANGES = 32  # with fewer calibration samples, others often exceed their ranges
 FEW_TEXTS = 4  # where each also takes many calls
 
 

@@ -1,7 +1,7 @@
-"""The ranges of a model that writes tokens, which meets far more kinds of input than it is shown.
+"""More room in the ranges of a model that will meet far more kinds of input than it is shown.
 
-One clipped value can ruin a token, and every later one reads it from the cache. At 16 bits, twice
-the range costs next to nothing, except where a text's first token has taken up most of it already.
+At 16 bits, twice the range costs next to nothing, except where a text's first token has taken up
+most of it already.
 """
 
 from collections import defaultdict
@@ -9,6 +9,7 @@ from typing import Literal
 
 from torch.fx import GraphModule
 
+from toolchain.protocol.signatures import FEW_FOR_RANGES
 from toolchain.worker.core.calls import qualified
 from toolchain.worker.graph.nodes import follows_inputs, op_name
 from toolchain.worker.graph.observers import has_range, levels_of, observer_calls, watched
@@ -21,8 +22,25 @@ _LEAST_ROOM, _MOST_ROOM = 1.125, 2.0
 _MOST_OVER_THE_USUAL = 16  # up to here, a range gets all the room
 
 
+def with_room(ranges: Ranges, methods: Methods, samples: int) -> Ranges:
+    if any(it.held for it in methods.values()):
+        return for_unseen_tokens(ranges, methods)
+    if samples >= FEW_FOR_RANGES:
+        return ranges
+    names = (
+        qualified(method, node)
+        for method, program in methods.items()
+        for node, kind in _watched(program.module).items()
+        if kind == "open"
+    )
+    return ranges | {name: [it * _MOST_ROOM for it in ranges[name]] for name in names}
+
+
 def for_unseen_tokens(ranges: Ranges, methods: Methods) -> Ranges:
-    """A language model's steps are one graph at two sizes, so they also share each range."""
+    """One clipped value can ruin a token, and every later one reads it from the cache.
+
+    A language model's steps are one graph at two sizes, so they also share each range.
+    """
     alike, widened = defaultdict[str, set[str]](set), dict(ranges)
     kinds: dict[str, _Kind] = {}
     for method, program in ((name, it) for name, it in methods.items() if it.held):

@@ -21,7 +21,7 @@ from toolchain.worker.driving.runs import judged_answers
 from toolchain.worker.graph.observers import has_range, observer_calls, watched
 from toolchain.worker.graph.program import Program
 from toolchain.worker.passes.base import Pass, Use
-from toolchain.worker.passes.range_room import for_unseen_tokens
+from toolchain.worker.passes.range_room import with_room
 from toolchain.worker.passes.sightings import Sighting, Sightings
 from toolchain.worker.passes.study import Study
 from toolchain.worker.process.fan_out import fan_out
@@ -91,7 +91,8 @@ class Calibration:
             # A concat's observer also overwrites one that its input shares with a larger tensor.
             whole = self.sightings.whole_ranges(of_the_tail=False)
             found = _joined([*found.items(), *whole.items()])
-        return for_unseen_tokens(_joined((name, found[id(it)]) for name, it in calls), self.methods)
+        seen = _joined((name, found[id(it)]) for name, it in calls)
+        return with_room(seen, self.methods, len(self._study.samples))
 
     def _costs_a_peak(self, ranges: dict[int, list[float]]) -> bool:
         def clip(node: Node, tensor: torch.Tensor) -> torch.Tensor:
