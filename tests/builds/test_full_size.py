@@ -162,7 +162,8 @@ def test_intel_and_amd_cpus_give_the_same_bytes(once, project, cpu, monkeypatch)
         {name: (it["stages"], it["search"]) for name, it in each.artifacts().items()}
         for each in (project, once("varied", on_this_cpu))
     )
-    assert emulated == native and "mixing" in [it["step"] for it in native["cpu"][1]["trials"]]
+    assert emulated == native
+    assert {"clipping", "mixing"} <= {it["step"] for it in native["cpu"][1]["trials"]}
 
 
 def test_one_lock_gives_one_image_from_any_cache_folder(docker_engine, tmp_path):
