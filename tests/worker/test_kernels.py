@@ -1,3 +1,4 @@
+import hashlib
 from unittest.mock import patch
 
 import pytest
@@ -169,3 +170,19 @@ def weights_packed_in_a_call(folder, is_converted):
 def test_a_prepared_graph_leaves_its_forks_no_weight_to_pack(tmp_path, is_converted):
     shared, fresh = in_a_fork(weights_packed_in_a_call, tmp_path, is_converted)
     assert shared == 0 < fresh
+
+
+def hash_of_a_product(rows, inner, columns):
+    pin_torch()
+    left, right = (
+        ((torch.arange(one * other) * 7919 % 2003 - 1001) / 997).view(one, other)
+        for one, other in ((rows, inner), (inner, columns))
+    )
+    return hashlib.sha256((left @ right).numpy().tobytes()).hexdigest()[:12]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "on_a_haswell"), [((36, 36, 4608), "1502437e6f2f"), ((64, 400, 64), "f1a66d033859")]
+)
+def test_a_product_of_several_blocks_has_the_same_bits_on_this_cpu(sizes, on_a_haswell):
+    assert in_a_fork(hash_of_a_product, *sizes) == on_a_haswell
