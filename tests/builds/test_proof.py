@@ -135,7 +135,7 @@ def variations(once):
                 },
                 data={
                     "loader": "image-folder",
-                    "args": {"size": 8},
+                    "args": {"size": 8, "normalize": "none"},
                     "calibration": 4,
                     "evaluation": 0,
                 },
