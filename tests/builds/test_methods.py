@@ -140,7 +140,7 @@ def test_two_methods_store_their_weights_once(project):
 @pytest.mark.slow
 def test_a_file_that_shares_weights_is_judged_by_its_twin(project):
     targets = {"apart": WIDE, "shared": WIDE | {"share_weights": True}}
-    project.recipe(model=BOTH, data=MORE_ROWS, targets=targets)
+    project.recipe(model=BOTH, data=ROWS, targets=targets)
     assert "those of a twin" in project.build().stderr
     apart, shared = project.artifacts().values()
     assert shared["judged_twin"] == apart["sha256"] and apart["judged_twin"] is None
