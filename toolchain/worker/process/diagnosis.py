@@ -21,6 +21,7 @@ from toolchain.worker.core.errors import (
     lacked_memory,
 )
 from toolchain.worker.core.work_folder import WorkFolder
+from toolchain.worker.process.system import how_it_ended
 
 _MAX_LINES = 12
 _OF_THE_HOST = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.EIO, errno.EAGAIN)
@@ -28,6 +29,12 @@ _LACKS_CUDA = re.compile(
     r"\blib(cu(blas|dnn|fft|file|pti|solver|sparse)|nv(rtc|shmem|JitLink)|nccl)\w*\.so"
     r"|undefined symbol: (cu[a-zA-Z]+[A-Z]|nccl|nvrtc)|No module named '(cuda|nvidia)\b"
 )
+
+
+class HelperDied(Exception):
+    def __init__(self, pid: int, status: int) -> None:
+        super().__init__(how_it_ended(status))
+        self.pid, self.status = pid, status
 
 
 class HelperFailed(Exception):

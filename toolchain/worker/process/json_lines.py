@@ -2,11 +2,12 @@
 
 import json
 import os
+from collections.abc import Callable
 from typing import Any
 
 
-def write_line(descriptor: int, value: object) -> None:
-    data = memoryview(json.dumps(value).encode() + b"\n")
+def write_line(descriptor: int, value: object, default: Callable[[Any], Any] | None = None) -> None:
+    data = memoryview(json.dumps(value, default=default).encode() + b"\n")
     while data:
         data = data[os.write(descriptor, data) :]
 

@@ -13,8 +13,7 @@ from toolchain.protocol.events import Failure, Task
 from toolchain.protocol.jobs import StageName
 from toolchain.worker.process.confinement import refuse_network, refuse_outside_imports
 from toolchain.worker.process.context import Context
-from toolchain.worker.process.diagnosis import describe
-from toolchain.worker.process.fan_out import HelperDied
+from toolchain.worker.process.diagnosis import HelperDied, describe
 from toolchain.worker.process.messages import dump_stacks_on_request
 
 STAGE_MODULES = {it: f"toolchain.worker.stages.{it}" for it in get_args(StageName)}

@@ -19,7 +19,8 @@ from toolchain.worker.graph.nodes import described, module_of, source_line
 from toolchain.worker.graph.on_cpu import can_hide
 from toolchain.worker.graph.program import Program
 from toolchain.worker.process.context import Context
-from toolchain.worker.process.fan_out import HelperDied, fan_out
+from toolchain.worker.process.diagnosis import HelperDied
+from toolchain.worker.process.fan_out import fan_out
 from toolchain.worker.process.system import is_crash
 from toolchain.worker.runners.graph import MethodsRunner
 from toolchain.worker.search.cuts import cut_after, cut_points
