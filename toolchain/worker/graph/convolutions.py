@@ -1,7 +1,7 @@
 """A 2D convolution with the same bits on every CPU, by the quickest method for its shape."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -44,6 +44,9 @@ class Convolution:
         else:
             geometry = self.padding, self.stride, self.dilation, self.groups
             self._laid_out("whole", shape, self.weight, *geometry)
+
+    def with_weight(self, weight: torch.Tensor) -> "Convolution":
+        return replace(self, weight=weight, _packed={})
 
     @property
     def _is_by_taps(self) -> bool:

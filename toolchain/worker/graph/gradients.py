@@ -39,11 +39,10 @@ class DifferentiableInterpreter(PinnedInterpreter):
             return super().call_pinned(node, args, kwargs)
         given = dict(zip(("input", "weight", "bias"), args, strict=False)) | kwargs
         forwards = self._convolution(node, given["weight"])
-        if not (backwards := self._backwards.get(node)):
-            backwards = _transposed(forwards)
-            if self._is_fixed(node.args[1]):
-                self._backwards[node] = backwards
-        return _Convolved.apply(given["input"], (forwards, backwards, given.get("bias")))
+        if node in self._convolutions and node not in self._backwards:
+            self._backwards[node] = _transposed(forwards)
+        layer = (forwards, self._backwards.get(node), given.get("bias"))
+        return _Convolved.apply(given["input"], layer)
 
 
 def _transposed(it: Convolution) -> Convolution:
@@ -57,14 +56,15 @@ def _transposed(it: Convolution) -> Convolution:
 class _Convolved(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, image: torch.Tensor, layer: Any) -> torch.Tensor:
-        forwards, _, bias = context.layer = layer
+        forwards, backwards, bias = layer
+        context.layer = forwards.with_weight(forwards.weight), backwards  # without its layouts
         context.size = image.shape[2:]
         result: torch.Tensor = forwards(image, bias)
         return result
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
-        forwards, backwards, _ = context.layer
+        forwards, backwards = context.layer
         form = zip(
             context.size,
             forwards.padding,
@@ -79,7 +79,7 @@ class _Convolved(torch.autograd.Function):
             )
             spread[:, :, :: forwards.stride[0], :: forwards.stride[1]] = gradient
             gradient = spread
-        result = backwards(gradient, None)
+        result = (backwards or _transposed(forwards))(gradient, None)
         for axis, size in enumerate(context.size, 2):  # padding past the kernel's reach
             result = result.narrow(axis, (result.shape[axis] - size) // 2, size)
         return result, None

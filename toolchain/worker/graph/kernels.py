@@ -4,6 +4,7 @@ Convolutions go to oneDNN's AVX2 kernels by name, and matrix products to `core.p
 anything here can change the hash of every quantized file.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -25,6 +26,9 @@ _ANY_LAYOUT = {
     "hardswish", "hardsigmoid", "silu", "sigmoid", "gelu", "max_pool2d", "mean",
 }  # fmt: skip
 
+# Of weights whose layouts a process keeps for itself. Those take up to four times as much.
+_KEPT_BYTES = 32 * 2**20
+
 Observe = Callable[[Node, torch.Tensor], torch.Tensor | None]
 
 
@@ -38,10 +42,12 @@ class PinnedInterpreter(Interpreter):
         self._observe = observe
         self._quick = {node: it for node in module.graph.nodes if (it := quick_form(node))}
         self._convolutions: dict[Node, Convolution] = {}
+        self._room: float = _KEPT_BYTES
         self._reordered: set[Node] = set()
 
     def prepare(self) -> None:
         """Makes what is large and stays the same from call to call, for forks to share."""
+        self._room = math.inf
         for node in filter(self._is_ours, self.graph.nodes):
             source = node.args[0]
             while "val" not in source.meta:  # as for an observer, or an op that rounds
@@ -123,8 +129,8 @@ class PinnedInterpreter(Interpreter):
                 (list(given[key]) * 2)[:2] for key in ("stride", "padding", "dilation")
             )
             known = Convolution(weight, stride, padding, dilation, given["groups"])
-            if self._is_fixed(node.args[1]):
-                self._convolutions[node] = known
+            if self._is_fixed(node.args[1]) and weight.nbytes <= self._room:
+                self._convolutions[node], self._room = known, self._room - weight.nbytes
         return known
 
     def _is_fixed(self, weight: Node) -> bool:

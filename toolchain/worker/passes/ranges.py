@@ -116,9 +116,11 @@ class Calibration:
 
 def has_rare_events(study: Study) -> bool:
     """In the answers to any calibration sample. The few that a trial has may lack them."""
-    return study.journal.once(
+    are_there = study.journal.once(
         "rare events", lambda: max(study.once(Calibration).sightings.excesses()) > 1
     )
+    study.forget()  # the calibration's copy of the weights, since trials make their own
+    return are_there
 
 
 def named_calls(method: str, module: GraphModule) -> Iterator[tuple[str, Any]]:

@@ -57,6 +57,10 @@ class Study:
         value: _Value = self._kept[key]
         return value
 
+    def forget(self) -> None:
+        """Frees what `once` has kept."""
+        self._kept.clear()
+
     def let_go_of_the_model(self) -> None:
         """A quantizer folds batch norms into a copy of the weights, and one copy is enough."""
         if not (self._is_rehearsed or self.job["search"]):

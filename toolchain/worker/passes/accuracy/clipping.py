@@ -69,17 +69,14 @@ def _least_errors(trials: Trials) -> Ranges:
     ranges = [(min(float(it.min_val), 0), max(float(it.max_val), 0)) for it in sites]
     prober = RangeProber(methods, study.onednn, trials.weighed, numbers, ranges)
 
-    def probe(some: Sequence[Sample]) -> Iterator[list[Any]]:
+    def probe(some: Sequence[Sample]) -> Iterator[RangeErrors]:
         for sample, runs in zip(some, study.runs(some, with_extremes=False), strict=True):
-            errors = prober.errors(samples.some_calls(runs, _CALLS), sample["index"])
-            yield [it.tolist() for it in errors]
+            yield prober.errors(samples.some_calls(runs, _CALLS), sample["index"])
 
     fitted = every = [torch.zeros((), dtype=torch.float64)] * len(RangeErrors._fields)
     each = fan_out(probe, [*samples.not_held_out, *samples.tried_on], study.context)
     for count, errors in enumerate(each, 1):
-        every = [
-            old + torch.tensor(it, dtype=old.dtype) for old, it in zip(every, errors, strict=True)
-        ]
+        every = [old + it for old, it in zip(every, errors, strict=True)]
         fitted = every if count <= len(samples.not_held_out) else fitted
     found: Ranges = {}
     for n, (calls, whole) in enumerate(zip(sites.values(), ranges, strict=True)):

@@ -7,8 +7,7 @@ whose outputs are mere noise.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
-from math import inf
+from math import inf, isclose
 from typing import Any, Literal, NamedTuple, TypedDict, cast
 
 import torch
@@ -19,6 +18,7 @@ from toolchain.worker.core.calls import Call, qualified
 from toolchain.worker.graph.channels import channel_axis
 from toolchain.worker.graph.convolutions import Convolution
 from toolchain.worker.graph.gradients import DifferentiableInterpreter
+from toolchain.worker.graph.magnitudes import plain_name
 from toolchain.worker.graph.nodes import BIASED_OPS, follows_inputs, is_float, op_name
 from toolchain.worker.graph.observers import has_range, levels_of, observer_calls, watched
 from toolchain.worker.graph.program import Methods
@@ -61,23 +61,34 @@ def total_of(
     return sum(min(it, each_at_most) for each in parts for it in each.values())
 
 
-def mean_of(each: Iterable[Errors]) -> Errors:
+Probed = dict[str, dict[str, Any]]
+"""Errors whose lists are still tensors."""
+
+
+def listed(probed: Probed) -> Errors:
+    parts = {
+        part: {name: it if isinstance(it, float) else it.tolist() for name, it in values.items()}
+        for part, values in probed.items()
+    }
+    return cast(Errors, parts)
+
+
+def mean_of(each: Iterable[Probed]) -> Probed:
     sums: dict[str, Any] = {part: defaultdict(float) for part in Errors.__annotations__}
     count, seen = 0, Counter[tuple[str, str]]()
     for errors in each:
         count += 1
         for part, values in errors.items():
-            for name, value in values.items():  # type: ignore[attr-defined]
+            for name, value in values.items():
                 seen[part, name] += 1
-                sums[part][name] += torch.tensor(value) if isinstance(value, list) else value
-    means = {
+                sums[part][name] += value
+    return {
         part: {
-            name: it / count if isinstance(it, float) else (it / seen[part, name]).tolist()
+            name: it / (count if isinstance(it, float) else seen[part, name])
             for name, it in values.items()
         }
         for part, values in sums.items()
     }
-    return cast(Errors, means)
 
 
 class Prober:
@@ -94,22 +105,21 @@ class Prober:
             if is_float(node) and not free_symbols(node.meta["val"])
         }
 
-    def errors(self, calls: Sequence[Call], seed: int) -> Errors:
+    def errors(self, calls: Sequence[Call], seed: int) -> Probed:
         generator = torch.Generator().manual_seed(seed)
         return mean_of(self._of(call, generator) for call in calls)
 
-    def _of(self, call: Call, generator: torch.Generator) -> Errors:
+    def _of(self, call: Call, generator: torch.Generator) -> Probed:
         graph, found = self._graphs[call.method], mean_of([])
         graph.gains, graph.weight_shifts, graph.input_shifts = [], {}, {}
         weighed = self._weighed(call, graph.with_gradients(call.inputs))
         slopes = slopes_along_a_probe(weighed, [it for *_, it in graph.gains], generator)
         for (part, name, _), slope in zip(graph.gains, slopes, strict=False):
-            own: dict[str, float] = found[part]  # type: ignore[literal-required]
-            name = qualified(call.method, name)
+            own, name = found[part], qualified(call.method, name)
             squares = slope.double().nan_to_num(0, 0, 0).square().flatten()
             own[name] = own.get(name, 0) + float(squares.sum())
             if part == "tensors" and name in self._by_channel:
-                found["channels"][name] = squares.tolist()
+                found["channels"][name] = squares.float()
         found["weight_shifts"], found["input_shifts"] = (
             {qualified(call.method, name): it for name, it in shifts.items()}
             for shifts in (graph.weight_shifts, graph.input_shifts)
@@ -144,8 +154,8 @@ class _Disturbed(DifferentiableInterpreter):
         self._forms, self._rounding = dict(_rounded(module, levels)), dict(_weight_errors(module))
         self._of_errors: dict[Node, Convolution] = {}
         self.gains: list[tuple[str, str, torch.Tensor]] = []
-        self.weight_shifts: dict[str, list[float]] = {}
-        self.input_shifts: dict[str, list[float]] = {}
+        self.weight_shifts: dict[str, torch.Tensor] = {}
+        self.input_shifts: dict[str, torch.Tensor] = {}
 
     def _round(self, node: Node, values: torch.Tensor) -> Any:
         if not (form := self._forms.get(node)) or not values.numel():
@@ -192,23 +202,39 @@ class _Disturbed(DifferentiableInterpreter):
                 source, self._rounding[node].error, None, *rest[1:], **kwargs
             )
             return error
-        if node not in self._of_errors:
-            own = self._convolution(node, weight)
-            self._of_errors[node] = replace(own, weight=self._rounding[node].error, _packed={})
-        return self._of_errors[node](source, None)
+        if not (layer := self._of_errors.get(node)):
+            layer = self._convolution(node, weight).with_weight(self._rounding[node].error)
+            if node in self._convolutions:
+                self._of_errors[node] = layer
+        return layer(source, None)
 
     def _disturbed(self, part: str, node: Node, values: Any, error: Any, axis: int) -> Any:
         shape = [size if n == axis else 1 for n, size in enumerate(values.shape)]
         self.gains.append((part, node.name, gain := torch.zeros(shape, requires_grad=True)))
-        return torch.addcmul(values, error, gain)
+        return _WithNoGain.apply(values, error, gain)
+
+
+class _WithNoGain(torch.autograd.Function):
+    """`values + error * gain` at a gain of zero. The errors wait at half their size."""
+
+    @staticmethod
+    def forward(context: Any, values: Any, error: Any, gain: Any) -> Any:
+        context.save_for_backward(error.bfloat16())
+        context.shape = gain.shape
+        return values.detach()
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[Any, None, torch.Tensor]:
+        (error,) = context.saved_tensors
+        return gradient, None, (gradient * error).sum_to_size(context.shape)
 
 
 def _error(values: torch.Tensor, form: Form) -> Any:
     return steps_from_zero(values.detach(), *form).mul_(form[0]).sub_(values.detach())
 
 
-def _means(error: torch.Tensor, axis: int) -> list[float]:
-    return error.movedim(axis, -1).reshape(-1, error.shape[axis]).mean(0).tolist()
+def _means(error: torch.Tensor, axis: int) -> torch.Tensor:
+    return error.movedim(axis, -1).reshape(-1, error.shape[axis]).mean(0)
 
 
 def _is_a_table_or_a_weight(node: Node) -> bool:
@@ -227,10 +253,15 @@ def _rounded(module: GraphModule, levels: int) -> Iterator[tuple[Node, Form]]:
         if is_static and levels_of(it) <= levels and not _is_a_table_or_a_weight(node):
             scale, zero = it.calculate_qparams()
             forms[node] = form = (float(scale), int(zero), it.quant_min, it.quant_max)
-            source = node.args[0]
-            before = source.all_input_nodes if keeps_its_range(source) else [source]
-            if not before or any(forms.get(each) != form for each in before):
+            if not _is_on_the_grid(node.args[0], form, forms):
                 yield node, form
+
+
+def _is_on_the_grid(node: Node, form: Form, forms: dict[Node, Form]) -> bool:
+    if plain_name(node) == "hardsigmoid" and node.args[0] in forms:
+        return isclose(forms[node.args[0]][0], 6 * form[0], rel_tol=1e-6)
+    before = node.all_input_nodes if keeps_its_range(node) else [node]
+    return bool(before) and all(forms.get(it) == form for it in before)
 
 
 @torch.no_grad()

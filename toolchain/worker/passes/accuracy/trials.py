@@ -25,7 +25,16 @@ from toolchain.worker.driving.runs import judged_answers, outline_of
 from toolchain.worker.graph.program import modules_of
 from toolchain.worker.graph.work import multiply_adds, wide_share
 from toolchain.worker.passes.accuracy.costs import Costs
-from toolchain.worker.passes.accuracy.errors import NARROW, WIDE, Errors, Prober, mean_of, total_of
+from toolchain.worker.passes.accuracy.errors import (
+    NARROW,
+    WIDE,
+    Errors,
+    Probed,
+    Prober,
+    listed,
+    mean_of,
+    total_of,
+)
 from toolchain.worker.passes.accuracy.held_out import HeldOut
 from toolchain.worker.passes.applying import Quantizing
 from toolchain.worker.process.fan_out import fan_out
@@ -246,14 +255,14 @@ class Trials:
     def _probe(self, plan: Plan, places: list[int] | None = None, levels: int = NARROW) -> Errors:
         samples, methods = self.samples, self.calibrated(plan).methods
 
-        def probe(some: Sequence[Sample]) -> Iterator[Errors]:
+        def probe(some: Sequence[Sample]) -> Iterator[Probed]:
             for sample in some:
                 calls = samples.some_calls(samples.runs(sample), _PROBED_CALLS)
                 yield prober.errors(calls, sample["index"])
 
         prober = Prober(methods, self.study.onednn, self.weighed, levels)
         held_out = [it for n, it in enumerate(samples.tried_on) if n in (places or ())]
-        return mean_of(fan_out(probe, held_out or samples.fitted_to, self.study.context))
+        return listed(mean_of(fan_out(probe, held_out or samples.fitted_to, self.study.context)))
 
 
 def _squared(error: torch.Tensor) -> float:
