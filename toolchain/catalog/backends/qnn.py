@@ -184,6 +184,7 @@ QNN = Backend(
         passes.GATED_EQUALIZATION,
         passes.CLIPPING,
         Pass("passes.saturation", STATIC, passes.SATURATION),
+        Pass(f"{_OWN}.hard_sigmoids", STATIC),
         Pass(f"{_OWN}.caches", STATIC),
         Pass(f"{_OWN}.faint_channels", STATIC),
         Pass("passes.biases", STATIC, passes.BIASES),

@@ -27,9 +27,11 @@ from toolchain.worker.passes.study import Study
 from toolchain.worker.process.fan_out import fan_out
 
 Scales = dict[str, list[int]]
-_WORTH_A_CHANGE = 0.01  # of all errors, or of what the gates allow if that is less
+# Of all errors, or of twice what the gates allow if that is less.
+_WORTH_A_CHANGE, _WORTH_MORE_OPS = 0.001, 0.01
 _LEFT_BY_A_GATE, _LEFT_BY_16_BITS = 0.5, 0.05  # at most, of what the gates allow
 _MOST_REGIONS, _CALLS = 48, 8
+_SAMPLES_FOR_A_CHANNELS_PEAK = 32  # of a hardsigmoid, which would cut off a higher one
 _REACHES = {"relu": 0.0} | {name: reach for name, (_, reach) in GATED.items()}  # below zero
 
 
@@ -40,12 +42,15 @@ def equalize(study: Study, name: str, *, is_gated: bool) -> Scales | None:
     if study.exported.methods().keys() != {FORWARD}:  # shared weights would be stored twice
         return None
     module = study.quantizing().repair(FORWARD).module
-    if not (regions := [it for it in regions_of(module) if bool(it.gated) == is_gated]):
+    regions = [it for it in regions_of(module) if bool(it.gated) == is_gated]
+    if len(study.samples) // 2 < _SAMPLES_FOR_A_CHANNELS_PEAK:
+        regions = [it for it in regions if not it.hard_sigmoid]
+    if not regions:
         return None
     errors = trials.errors(study.plan)
     names = [[it.name for it in (region.layer, *region.axes)] for region in regions]
     own = [sum(errors["tensors"].get(it, 0) for it in each) for each in names]
-    least = _WORTH_A_CHANGE * min(total_of(errors), 2)
+    least = (_WORTH_MORE_OPS if is_gated else _WORTH_A_CHANGE) * min(total_of(errors), 2)
     ranked = sorted(zip(own, regions, strict=True), key=lambda it: -it[0])[:_MOST_REGIONS]
     if not (worst := [region for error, region in ranked if error > least]):
         return None
@@ -84,21 +89,24 @@ def _scales(
 ) -> Scales:
     samples, graph = trials.samples, _Peaks(module, trials.study.onednn, regions)
 
-    def look(some: Sequence[Sample]) -> Iterator[dict[str, Any]]:
+    def look(some: Sequence[Sample]) -> Iterator[dict[str, torch.Tensor]]:
         for runs in trials.study.runs(some, with_extremes=False):
             for call in samples.some_calls(runs, _CALLS):
                 graph.outputs(call.inputs)
-            yield {name: it.tolist() for name, it in graph.peaks.items()}
+            yield graph.peaks
 
     peaks: dict[str, torch.Tensor] = {}
     for seen in fan_out(look, samples.not_held_out, trials.study.context):
-        for name, peak in zip(seen, map(torch.tensor, seen.values()), strict=True):
+        for name, peak in seen.items():
             peaks[name] = peak.maximum(peaks.get(name, peak))
-    found = {
-        it.layer.name: Evening(module, it, peaks, errors).best(least, _most_left(it, errors))
-        for it in regions
-    }
-    return {name: scales for name, scales in found.items() if scales}
+    found, changed = Scales(), set[Node]()
+    for it in regions:
+        if changed.isdisjoint(it.axes):  # two factors of a product would each even it out
+            scales = Evening(module, it, peaks, errors).best(least, _most_left(it, errors))
+            if scales:
+                found[it.layer.name] = scales
+                changed.update(it.axes)
+    return found
 
 
 def _most_left(region: Region, errors: Errors) -> float:

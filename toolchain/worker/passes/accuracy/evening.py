@@ -19,6 +19,7 @@ _REGARDS = (1, 0.5, 0.25, 0.1)  # for the tensors other than the worst
 # Every channel reaches as far below zero as its gate is open, which can take half of the range.
 _WEIGHTS_OF_THE_LOW_END = (1, 2.5, 6)
 _LEFT_AT_MOST = 0.7  # of the error
+_ROOM = 2  # over a hardsigmoid's peak in each channel, since it cuts off what goes further
 _TINY = 1e-30
 
 
@@ -28,15 +29,22 @@ class Evening:
     def __init__(
         self, module: GraphModule, region: Region, peaks: Mapping[str, torch.Tensor], errors: Errors
     ) -> None:
-        self._is_gated = bool(region.gated)
+        self._is_gated, self._channels = bool(region.gated), peaks[region.start.name].shape[1]
         self._tensors: list[tuple[torch.Tensor, torch.Tensor]] = []  # peaks and errors, by channel
+        self._least = torch.tensor(float(_LEAST))
+        if gate := region.hard_sigmoid:
+            self._least = (_ROOM * WHOLE * peaks[gate.name][0]).ceil().clamp(_LEAST, WHOLE)
+        self._of_the_gate = torch.zeros_like(self._least)  # errors in a range that is fixed
         for node in region.axes:
             name = (region.layer if node is region.start else node).name
             ends = peaks[node.name] / peaks[node.name].amax(1).sum().clamp(min=_TINY)
             each, count = torch.tensor(errors["channels"].get(name, [])), ends.shape[1]
             if len(each) != count:
                 each = torch.full((count,), errors["tensors"].get(name, 0) / count)
-            self._tensors.append((ends, each))
+            if gate and node in (region.start, gate):
+                self._of_the_gate += each
+            else:
+                self._tensors.append((ends, each))
         self._readers = [
             (
                 columns_of(module, it).abs().amax(-1),
@@ -48,7 +56,7 @@ class Evening:
 
     def best(self, least_gain: float, most_left: float) -> list[int] | None:
         """In 255ths, which eight bits hold exactly."""
-        before = self._error(torch.ones_like(self._tensors[0][1]))
+        before = self._error(torch.ones(self._channels))
         after, steps = min(
             ((self._error(it / WHOLE), it) for it in self._candidates()), key=lambda it: it[0]
         )
@@ -56,16 +64,20 @@ class Evening:
         return steps.int().tolist() if is_worth_it else None
 
     def _candidates(self) -> Iterator[torch.Tensor]:
+        if self._least.dim():
+            yield from (((self._least / WHOLE).pow(it) * WHOLE).round() for it in _STRENGTHS)
+        if not self._tensors:
+            return
         worst = max(range(len(self._tensors)), key=lambda it: float(self._tensors[it][1].sum()))
         for weight in _WEIGHTS_OF_THE_LOW_END if self._is_gated else (1,):
             sizes = [_relative(high.maximum(weight * low)) for (high, low), _ in self._tensors]
             every = torch.stack(sizes).amax(0)
             for regard, strength in product(_REGARDS, _STRENGTHS):
                 scales = sizes[worst].maximum(every * regard).pow(strength)
-                yield (scales * WHOLE).round().clamp(min=_LEAST)
+                yield (scales * WHOLE).round().clamp(min=self._least)
 
     def _error(self, scales: torch.Tensor) -> float:
-        total = sum(
+        total = float((self._of_the_gate * scales.square()).sum()) + sum(
             float((ends / scales).amax(1).sum().square() * (each * scales.square()).sum())
             for ends, each in self._tensors
         )

@@ -31,6 +31,11 @@ class Region(NamedTuple):
     def gated(self) -> list[Node]:
         return [it for it in self.axes if plain_name(it) in GATED]
 
+    @property
+    def hard_sigmoid(self) -> Node | None:
+        """It comes right after `start`, and scales only as long as its result stays under 1."""
+        return next((it for it in self.axes if plain_name(it) == "hardsigmoid"), None)
+
 
 def regions_of(module: GraphModule) -> Iterator[Region]:
     for layer in module.graph.nodes:
@@ -58,6 +63,8 @@ def _has_its_own(node: Node, *roles: str) -> bool:
 
 def _followed(layer: Node, start: Node, axis: int) -> Region | None:
     axes, readers, waiting = {start: axis}, [], [start]
+    if [*map(plain_name, start.users)] == ["hardsigmoid"] and arguments_of(start)["bias"]:
+        axes |= dict.fromkeys(waiting := [*start.users], axis)
     for source in waiting:
         for node in source.users:
             if _is_a_layer(node) and node.args[0] is source and channel_axis(node) == axes[source]:
@@ -98,9 +105,9 @@ def rescale(module: GraphModule, region: Region, scales: torch.Tensor) -> None:
     for role in ("weight", "bias"):
         if stored := arguments_of(region.start)[role]:
             value = constant_value(module, stored).detach()
-            _replace(
-                module, region.start, stored, value / scales.view(-1, *[1] * (value.dim() - 1))
-            )
+            pivot = -3 if region.hard_sigmoid and role == "bias" else 0  # where that is zero
+            value = (value - pivot) / scales.view(-1, *[1] * (value.dim() - 1)) + pivot
+            _replace(module, region.start, stored, value)
     for reader in region.readers:
         columns = columns_of(module, reader)
         scaled = columns * scales.view(len(columns), 1, -1, 1)
