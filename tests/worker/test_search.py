@@ -9,17 +9,21 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
+from tests.fixtures.search_nets import FaintGates
 from tests.worker.forked import in_a_fork
-from tests.worker.lowering import IMAGE, SDK, graph_of, methods_of, sampled, traced
+from tests.worker.lowering import IMAGE, SDK, context_in, graph_of, methods_of, sampled, traced
 from toolchain.protocol import JOURNAL_SUFFIX, PLAN_FILE
 from toolchain.worker.core.journal import Journal
+from toolchain.worker.graph import kernels
 from toolchain.worker.graph.gradients import DifferentiableInterpreter
 from toolchain.worker.graph.nodes import op_name
 from toolchain.worker.graph.observers import observer_calls, watched
 from toolchain.worker.passes.accuracy import yardstick
+from toolchain.worker.passes.accuracy.mixing import error_for
 from toolchain.worker.passes.accuracy.regions import regions_of, rescale
 from toolchain.worker.passes.accuracy.trials import Trials
 from toolchain.worker.passes.applying import Quantizing
+from toolchain.worker.process.fan_out import fan_out
 from toolchain.worker.stages import plan
 from toolchain.worker.stages.set_up import set_up_backend
 
@@ -64,6 +68,25 @@ def test_a_convolutions_gradient_matches_torchs(size, kernel, stride, padding, d
     results = pinned.with_gradients((image.requires_grad_(),))[0], model(image)
     found, wanted = (torch.autograd.grad(it.square().sum(), image) for it in results)
     torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-4)
+
+
+def test_layouts_past_the_limit_are_not_kept_and_change_no_bit(monkeypatch):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(3, 128, 1), nn.Conv2d(128, 128, 3), nn.Conv2d(128, 4, 3, 2))
+    image, found = torch.randn(1, 3, 26, 26, requires_grad=True), []
+    for limit, kept in ((2**30, 3), (2**15, 2), (0, 0)):
+        monkeypatch.setattr(kernels, "_KEPT_BYTES", limit)
+        pinned = DifferentiableInterpreter(graph(model, image), onednn=True)
+        (result,) = pinned.with_gradients((image,))
+        found.append((result, *torch.autograd.grad(result.square().sum(), image)))
+        assert len(pinned._convolutions) == len(pinned._backwards) == kept
+    assert all(all(map(torch.equal, it, found[0])) for it in found)
+
+
+def test_tensors_come_back_from_helpers_with_all_their_bits(tmp_path):
+    tensors = [torch.randn(3, 2).T, torch.tensor(0.1, dtype=torch.float64), torch.zeros(0, 2).int()]
+    back = fan_out(lambda some: ({"own": [it]} for it in some), tensors, context_in(tmp_path))
+    torch.testing.assert_close([it["own"][0] for it in back], tensors, atol=0, rtol=0)
 
 
 class Excited(nn.Module):
@@ -120,6 +143,39 @@ def test_scaling_a_regions_channels_changes_no_answer(model, count):
     assert torch.equal(model(IMAGE), wanted)
 
 
+def test_scaling_a_hardsigmoid_changes_no_answer_until_it_is_full():
+    wanted = (model := FaintGates())(IMAGE).detach()
+    for scale, is_alike in ((0.1, True), (0.002, False)):
+        module = graph(model, IMAGE)
+        (region,) = [it for it in regions_of(module) if it.hard_sigmoid]
+        rescale(module, region, torch.tensor([1, *[scale] * 7]))
+        module.recompile()
+        assert torch.allclose(module(IMAGE), wanted, atol=1e-4) == is_alike
+
+
+def steps_off(folder):
+    job = graph_of(folder, f"{NETS}:HardGate", repairs=["saturation"])
+    prepared = Quantizing(methods_of(job), set_up_backend("qnn", SDK), job["draft"]).observe()
+    prepared.methods["forward"].module(IMAGE)
+    module = prepared.calibrate().methods["forward"].module
+    before = next(it for node, it in observer_calls(module) if op_name(watched(node)) == "conv2d")
+    scale, zero = before.calculate_qparams()
+    steps = 256 * nn.functional.hardsigmoid((torch.arange(256) - zero) * scale)
+    return float((steps - torch.arange(256)).abs().max())
+
+
+def test_each_code_before_a_hardsigmoid_gives_a_whole_code_after_it(tmp_path):
+    assert in_a_fork(steps_off, tmp_path) < 1e-3
+
+
+@settings(derandomize=True, deadline=None, max_examples=25, database=None)
+@given(st.floats(0.3, 3), st.floats(0.01, 100), st.floats(0.1, 0.9))
+def test_two_trials_tell_the_error_that_gives_a_share(power, factor, error):
+    known = [(it, factor * it**power) for it in (1, 0.05)]
+    assert error_for(factor * error**power, *known) == pytest.approx(error)
+    assert error_for(factor * error, known[0]) == pytest.approx(error)
+
+
 def first_range(folder, backend, repairs):
     job = graph_of(folder, f"{NETS}:Sixes", backend=backend, repairs=repairs)
     prepared = Quantizing(methods_of(job), set_up_backend(backend, SDK), job["draft"]).observe()
@@ -143,9 +199,9 @@ def test_a_journal_keeps_whole_lines_and_drops_damaged_ones(tmp_path):
     assert Journal(file).once("c", pytest.fail) == "anew"
 
 
-def searched(folder, factory, backend, args=(), aim=0.6, most_trials=40, stops_at=None):
+def searched(folder, factory, backend, args=(), aim=0.6, most_trials=40, stops_at=None, count=12):
     (folder := folder / "work").mkdir(exist_ok=True)
-    context, drawn, _ = sampled(folder, 12)
+    context, drawn, _ = sampled(folder, count)
     has = ("trials", "an aim")
     options = {"observer": None, "has": has, "repairs": ["biases", "saturation"]}
     job = graph_of(folder, f"{NETS}:{factory}", backend=backend, **options)
@@ -180,6 +236,16 @@ def test_uneven_channels_are_evened_out_at_eight_bits(tmp_path, backend, activat
     assert kept[-1]["share"] <= 0.6 and kept[-1]["wide_share"] == 0
     scales = found[step.replace(" ", "_")]["conv2d"]
     assert scales[0] == 255 and max(scales[1:]) < 64
+
+
+@pytest.mark.parametrize(("count", "is_scaled"), [(64, True), (12, False)])
+def test_faint_gates_are_opened_if_enough_samples_show_their_peaks(tmp_path, count, is_scaled):
+    kept, found, _ = in_a_fork(searched, tmp_path, "FaintGates", "qnn", (), 0.6, 40, None, count)
+    scales = (found["equalization"] or {}).get("conv2d_1")
+    assert bool(scales) == is_scaled
+    if is_scaled:
+        assert scales[0] > 200 and max(scales[1:]) < 32
+        assert kept[0]["share"] > 2 and kept[-1]["share"] <= 0.6 and kept[-1]["wide_share"] == 0
 
 
 def test_a_search_that_was_cut_off_goes_on_to_the_same_plan(tmp_path):

@@ -35,6 +35,7 @@ _NEARLY_FREE = 0.1  # of the cost
 _CLOSE = 0.8  # of the aim; trials are too noisy to come nearer
 _SHORT_OF_THE_AIM = 0.85  # so that the next trial is more likely to meet it than not
 _WORTH_THE_CPU = 0.5  # of the aim, that the tensors with 16 bits have to use up
+_TINY = 1e-9
 _HEADROOM = 2  # for a value beyond those of calibration
 
 
@@ -122,26 +123,34 @@ def _cost_of_floats_throughout(
 def _bisect(
     trials: Trials, steps: list[Step], aim: float, most: int
 ) -> Iterator[tuple[Chosen, Trial]]:
-    """Each trial says by what factor the errors are off, and so where to look next."""
+    """The nearest trial on each side says how the share follows the errors."""
     failing, meeting = 0, len(steps)
-    factor = max(1.0, trials.share / max(steps[0].error, 1e-9))
+    shares = {failing: max(trials.share, steps[0].error)}
     for left in range(min(most, trials.left), 0, -1):
-        is_met = meeting < len(steps)
-        to_win = steps[meeting].cost / steps[failing].cost - 1 if is_met else math.inf
-        if meeting - failing <= 1 or to_win < _NOT_WORTH_A_TRIAL:
-            return
-        wanted = _SHORT_OF_THE_AIM * aim / factor
-        place = bisect_left(steps, -wanted, failing + 1, meeting - 1, key=lambda it: -it.error)
-        if is_met and place == meeting - 1:
+        known = [(steps[it].error, shares[it]) for it in (failing, meeting) if it in shares]
+        wanted = error_for(_SHORT_OF_THE_AIM * aim, *known)
+        place = bisect_left(steps, -wanted, failing + 1, meeting, key=lambda it: -it.error)
+        if meeting not in shares:
+            place = meeting - 1 if left == 1 else min(place, meeting - 1)
+        elif steps[meeting].cost <= steps[place].cost * (1 + _NOT_WORTH_A_TRIAL):
+            if steps[meeting].cost <= steps[failing].cost * (1 + _NEARLY_FREE):
+                return
             place = (failing + meeting) // 2
-        elif not is_met and left == 1:
-            place = meeting - 1
+        if place == failing:
+            return
         chosen = steps[place].by_node
         yield chosen, (trial := trials.trial("mixing", trials.with_found(mixing=chosen)))
+        shares[place] = trial["share"]
         failing, meeting = (failing, place) if trial["share"] <= aim else (place, meeting)
-        factor = max(trial["share"], 1e-9) / max(steps[place].error, 1e-9)
         if _CLOSE * aim <= trial["share"] <= aim:
             return
+
+
+def error_for(share: float, *known: tuple[float, float]) -> float:
+    """By a power law through two errors and their shares, or in proportion to one."""
+    (error, its), *others = ([max(it, _TINY) for it in pair] for pair in known)
+    power = math.log(others[0][0] / error) / math.log(others[0][1] / its) if others else 1
+    return error * math.pow(share / its, power)
 
 
 def _best(tried: list[tuple[Chosen, Trial]], aim: float) -> tuple[Chosen, Trial]:
