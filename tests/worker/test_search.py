@@ -18,7 +18,7 @@ from toolchain.worker.graph import kernels
 from toolchain.worker.graph.gradients import DifferentiableInterpreter
 from toolchain.worker.graph.nodes import op_name
 from toolchain.worker.graph.observers import observer_calls, watched
-from toolchain.worker.passes.accuracy import yardstick
+from toolchain.worker.passes.accuracy import held_out, yardstick
 from toolchain.worker.passes.accuracy.mixing import error_for
 from toolchain.worker.passes.accuracy.regions import regions_of, rescale
 from toolchain.worker.passes.accuracy.trials import Trials
@@ -256,6 +256,17 @@ def test_a_search_that_was_cut_off_goes_on_to_the_same_plan(tmp_path):
     with pytest.raises(InterruptedError):
         in_a_fork(searched, tmp_path, "OnAPedestal", "qnn", (), 0.6, 40, 2)
     assert in_a_fork(searched, tmp_path, "OnAPedestal", "qnn") == (*whole[:2], whole[2] - 2)
+
+
+def steps_near_the_budget(folder, work):
+    held_out._WORK = work
+    return [it["step"] for it in searched(folder, "Uneven", "xnnpack", {"times": 14}, None)[0]]
+
+
+def test_a_large_model_within_its_budget_is_spared_the_passes(tmp_path):
+    assert "equalization" in in_a_fork(steps_near_the_budget, tmp_path, 1e12)
+    (tmp_path / "work").with_suffix(JOURNAL_SUFFIX).unlink()
+    assert in_a_fork(steps_near_the_budget, tmp_path, 1) == ["start"]
 
 
 def test_a_small_limit_is_kept_and_goes_to_the_precisions(tmp_path):

@@ -40,6 +40,7 @@ class HeldOut:
         }
         (runs,) = study.runs(study.samples[:1], with_extremes=False)
         room = max(_FEWEST, int(_WORK / sum(work[it.method] for run in runs for it in run.calls)))
+        self.is_large = room == _FEWEST
         count = min(room, _MOST_HELD_OUT, len(study.samples) // 2)
         self.tried_on = study.samples[len(study.samples) - count :]
         self.not_held_out = study.samples[: min(4 * room, len(study.samples) - count)]

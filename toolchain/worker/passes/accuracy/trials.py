@@ -38,6 +38,7 @@ from toolchain.worker.passes.accuracy.errors import (
 from toolchain.worker.passes.accuracy.held_out import HeldOut
 from toolchain.worker.passes.applying import Quantizing
 from toolchain.worker.process.fan_out import fan_out
+from toolchain.worker.process.system import release_memory
 from toolchain.worker.runners.graph import MethodsRunner
 
 if TYPE_CHECKING:
@@ -45,7 +46,8 @@ if TYPE_CHECKING:
 
 HOPELESS = 1e9  # the share of a plan that cannot be run, or gives NaN
 _FEWEST_SAMPLES, _FEWEST_TELLING = 4, 5
-_NEGLIGIBLE = 0.1  # a share that no pass is tried for
+# A share that no pass is tried for. A large model's passes take minutes and gigabytes.
+_NEGLIGIBLE, _GOOD_FOR_A_LARGE_MODEL = 0.1, 0.6
 _NOISE = 1.25  # a trial's share may be off by this factor, since rounding errors fall at random
 _LUCK = 2  # the same far over the aim, where a few tensors decide that will get more bits anyway
 _RUINED = 10  # from this share on, the outputs no longer show how much is wrong
@@ -73,9 +75,9 @@ class Trials:
         self.study, self.search, self.aim = study, search, study.job["aim"]
         self._context, self._measured = study.context, set[str]()
         self._trials: dict[str, Trial] = {}
-        self._first_cost, self._counts = 0.0, [0, 0]
+        self._first_cost, self._counts, self._good_enough = 0.0, [0, 0], _NEGLIGIBLE
         if len(study.samples) >= _FEWEST_SAMPLES:
-            self._counts = self.measure("samples", self._count_samples)
+            self._counts, self._good_enough = self.measure("samples", self._look_at_the_samples)
         if any(self._counts):
             self.keep(self.trial("start", study.plan))
             self._start = self._outcome(study.plan)
@@ -84,9 +86,11 @@ class Trials:
     def samples(self) -> HeldOut:
         return HeldOut(self.study, self.search, self.study.context)
 
-    def _count_samples(self) -> list[int]:
-        counts = [len(self.samples.fitted_to), len(self.samples.tried_on)]
-        return [0, 0] if self.samples.yardstick.is_blind else counts
+    def _look_at_the_samples(self) -> tuple[list[int], float]:
+        samples = self.samples
+        counts = [len(samples.fitted_to), len(samples.tried_on)]
+        good_enough = _GOOD_FOR_A_LARGE_MODEL if samples.is_large else _NEGLIGIBLE
+        return [0, 0] if samples.yardstick.is_blind else counts, good_enough
 
     @property
     def record(self) -> SearchRecord:
@@ -105,7 +109,7 @@ class Trials:
     @property
     def has_more_to_win(self) -> bool:
         has_room = self.left > (_KEPT_FOR_MIXING if self.aim else 0)
-        if not (has_room and min(_NEGLIGIBLE, self.aim or math.inf) < self.share < HOPELESS):
+        if not (has_room and min(self._good_enough, self.aim or math.inf) < self.share < HOPELESS):
             return False
         # A share that is a few near ties is chance, and only an aim makes that worth a try.
         is_chance = self._start.telling_samples < min(_FEWEST_TELLING, 0.75 * self._counts[1])
@@ -197,6 +201,7 @@ class Trials:
         return self.measure(["errors", _said_by(plan), places], partial(self._probe, plan, places))
 
     def calibrated(self, plan: Plan) -> Quantizing:
+        release_memory()  # the last plan's graphs refer to themselves, and hold their weights
         return self.study.quantizing(plan).observe().calibrate()
 
     def costs_of(self, observed: Quantizing) -> Costs:
