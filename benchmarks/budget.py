@@ -2,9 +2,9 @@
 
     .venv/bin/python -m benchmarks.budget FOLDER PHOTOS UNSEEN [--only CASE...] [--parts PART...]
 
-The builds get PHOTOS, and the files are judged on UNSEEN with none of ptebuild's code. `auto`,
-`fixed` and `wider` time a build with no stage cached, so run nothing else meanwhile. FOLDER keeps
-what has been measured, and the table shows all that it holds.
+The builds get PHOTOS, and the files are judged on UNSEEN with none of ptebuild's code. `auto` and
+`fixed` time a build with no stage cached, so run nothing else meanwhile. FOLDER keeps what has been
+measured, and the table shows all that it holds.
 """
 
 import argparse
@@ -26,7 +26,7 @@ from toolchain.recipe.load import load_recipe
 from toolchain.recipe.shipped import RECIPES
 
 PEERS = Path(__file__).resolve().with_name("budget_peers")
-PARTS = ("auto", "fixed", "wider", "check", "plain")
+PARTS = ("auto", "fixed", "check", "plain")
 QNN, XNNPACK = {"backend": "qnn", "soc": "SM8550"}, {"backend": "xnnpack"}
 
 
@@ -112,17 +112,8 @@ class Bench:
         return self._built(self._recipe)
 
     def fixed(self) -> dict:
-        return self._without_a_search(self.case.precision)
-
-    def wider(self) -> dict:
-        """A build that is refused stops early, so this times the next precision too."""
-        fixed = json.loads((self._folder / f"{self._label}.fixed.json").read_text())
-        is_next = fixed["status"] != "passed" and self.case.precision == "8a8w"
-        return self._without_a_search("16a8w") if is_next else {}
-
-    def _without_a_search(self, precision: str) -> dict:
-        """A stated precision would get most of its passes too."""
-        target = self.case.target | {"precision": precision, "search_trials": 0}
+        """Without the search, whose passes a stated precision would get too."""
+        target = self.case.target | {"precision": self.case.precision, "search_trials": 0}
         return self._built(self._written(f"{self._label}-fixed", target))
 
     def check(self) -> dict:
@@ -161,10 +152,7 @@ def print_table(folder: Path) -> None:
         found = {part: json.loads(it.read_text()) for part, it in files.items() if it.exists()}
         if not (auto := found.get("auto")):
             continue
-        ratios = (
-            f"{auto['seconds'] / it['seconds']:.2f} times {it['precision']} ({it['status']})"
-            for it in filter(None, map(found.get, ("fixed", "wider")))
-        )
+        seconds, fixed = auto["seconds"], found.get("fixed", {}).get("seconds")
         cells = (
             label,
             f"{case.precision}: {loss(case, found.get('plain'))}",
@@ -172,7 +160,7 @@ def print_table(folder: Path) -> None:
             auto["wide_share"],
             f"{(auto['bytes'] or 0) / 1e6:.1f}",
             auto["partitions"],
-            ", ".join([f"{auto['seconds']:.0f} s", *ratios]),
+            f"{seconds:.0f} s" + (f", {seconds / fixed:.2f} times a fixed one" if fixed else ""),
         )
         print(f"| {' | '.join(map(str, cells))} |")
 
