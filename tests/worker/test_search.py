@@ -260,7 +260,7 @@ def test_a_search_that_was_cut_off_goes_on_to_the_same_plan(tmp_path):
 
 def steps_near_the_budget(folder, work):
     held_out._WORK = work
-    return [it["step"] for it in searched(folder, "Uneven", "xnnpack", {"times": 14}, None)[0]]
+    return [it["step"] for it in searched(folder, "Uneven", "xnnpack", {"times": 22}, None)[0]]
 
 
 def test_a_large_model_within_its_budget_is_spared_the_passes(tmp_path):
