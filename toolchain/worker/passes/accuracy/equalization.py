@@ -27,8 +27,9 @@ from toolchain.worker.passes.study import Study
 from toolchain.worker.process.fan_out import fan_out
 
 Scales = dict[str, list[int]]
-# Of all errors, or of twice what the gates allow if that is less.
-_WORTH_A_CHANGE, _WORTH_MORE_OPS = 0.001, 0.01
+# Of all errors, or of twice what the gates allow if that is less. QNN runs a SiLU as a gate and a
+# product anyway, but a hardswish as one op.
+_WORTH_A_CHANGE, _WORTH_SPLITTING_AN_OP = 0.001, 0.01
 _LEFT_BY_A_GATE, _LEFT_BY_16_BITS = 0.5, 0.05  # at most, of what the gates allow
 _MOST_REGIONS, _CALLS = 48, 8
 _SAMPLES_FOR_A_CHANNELS_PEAK = 32  # of a hardsigmoid, which would cut off a higher one
@@ -50,11 +51,10 @@ def equalize(study: Study, name: str, *, is_gated: bool) -> Scales | None:
     errors = trials.errors(study.plan)
     names = [[it.name for it in (region.layer, *region.axes)] for region in regions]
     own = [sum(errors["tensors"].get(it, 0) for it in each) for each in names]
-    least = (_WORTH_MORE_OPS if is_gated else _WORTH_A_CHANGE) * min(total_of(errors), 2)
     ranked = sorted(zip(own, regions, strict=True), key=lambda it: -it[0])[:_MOST_REGIONS]
-    if not (worst := [region for error, region in ranked if error > least]):
+    if not (worst := [region for error, region in ranked if error > _least_gain(region, errors)]):
         return None
-    find = partial(_scales, trials, module, worst, errors, least)
+    find = partial(_scales, trials, module, worst, errors)
     if not (found := trials.measure([name, study.plan], find)):
         return None
     changed = trials.with_found(**{name: found})
@@ -84,9 +84,7 @@ class _Peaks(PinnedInterpreter):
         return result
 
 
-def _scales(
-    trials: Trials, module: GraphModule, regions: list[Region], errors: Errors, least: float
-) -> Scales:
+def _scales(trials: Trials, module: GraphModule, regions: list[Region], errors: Errors) -> Scales:
     samples, graph = trials.samples, _Peaks(module, trials.study.onednn, regions)
 
     def look(some: Sequence[Sample]) -> Iterator[dict[str, torch.Tensor]]:
@@ -102,11 +100,16 @@ def _scales(
     found, changed = Scales(), set[Node]()
     for it in regions:
         if changed.isdisjoint(it.axes):  # two factors of a product would each even it out
-            scales = Evening(module, it, peaks, errors).best(least, _most_left(it, errors))
-            if scales:
+            evening = Evening(module, it, peaks, errors)
+            if scales := evening.best(_least_gain(it, errors), _most_left(it, errors)):
                 found[it.layer.name] = scales
                 changed.update(it.axes)
     return found
+
+
+def _least_gain(region: Region, errors: Errors) -> float:
+    splits = "hardswish" in map(plain_name, region.gated)
+    return (_WORTH_SPLITTING_AN_OP if splits else _WORTH_A_CHANGE) * min(total_of(errors), 2)
 
 
 def _most_left(region: Region, errors: Errors) -> float:
