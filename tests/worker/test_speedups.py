@@ -169,12 +169,13 @@ def weights_from(folder, is_sped_up):
     return {name: it.numpy().tobytes() for name, it in loaded.items()}
 
 
-def save_a_checkpoint(folder):
-    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2, "vocab_size": 9}
-    config = transformers.LlamaConfig(num_hidden_layers=1, **sizes)
+def save_a_checkpoint(folder, inner):
+    sizes = {"hidden_size": 8, "num_attention_heads": 2, "vocab_size": 9}
+    config = transformers.LlamaConfig(num_hidden_layers=1, intermediate_size=inner, **sizes)
     transformers.LlamaModel(config).bfloat16().save_pretrained(folder)
 
 
-def test_an_unmapped_checkpoint_gives_the_same_weights(tmp_path):
-    in_a_fork(save_a_checkpoint, tmp_path)
+@pytest.mark.parametrize("inner", [8, 0], ids=["whole", "with empty tensors"])
+def test_an_unmapped_checkpoint_gives_the_same_weights(tmp_path, inner):
+    in_a_fork(save_a_checkpoint, tmp_path, inner)
     assert in_a_fork(weights_from, tmp_path, True) == in_a_fork(weights_from, tmp_path, False)
