@@ -143,6 +143,8 @@ def test_each_format_gives_the_same_boxes(tmp_path, files):
             photos("") | {"x.json": coco(first={"bbox": [900, 5, 2, 2]})},
             "line 3 (entry 1 of `annotations`): the box lies outside a.png",
         ),
+        (photos("") | {"x.json": "\ufeff\r\n"}, "x.json: the file is empty"),
+        (photos("") | {"a.xml": voc(*PETS), "b.xml": ""}, "b.xml: the file is empty"),
         (photos("") | {"x.json": coco()[:-9]}, "x.json, line 6: this is not JSON"),
         (
             photos("") | {"x.json": coco().replace("200", "300")},

@@ -1,8 +1,10 @@
 """Finds out in which format the data's boxes are."""
 
+from codecs import BOM_UTF8
+from collections.abc import Iterable
 from pathlib import Path
 
-from toolchain.worker.core.errors import RecipeMismatch
+from toolchain.worker.core.errors import InputError, RecipeMismatch
 from toolchain.worker.data.boxes.annotations import (
     Annotations,
     Photo,
@@ -55,6 +57,20 @@ def _found_in(folder: File, photos: Photos, split: str | None) -> Annotations | 
         return yolo
     if coco := find_coco(jsons, split):
         return read_coco(coco, photos)
+    _refuse_empty(it for it in xmls if _is_empty(it) and photos.find(it.name, it, it.id))
     if pascal := find_pascal(xmls, texts, split):
         return read_pascal(pascal, photos)
-    return yolo or read_yolo(None, texts, photos, split)
+    if not (found := yolo or read_yolo(None, texts, photos, split)):
+        _refuse_empty(filter(_is_empty, jsons))
+    return found
+
+
+def _is_empty(file: File) -> bool:
+    with file.path.open("rb") as opened:
+        return not any(line.removeprefix(BOM_UTF8).strip() for line in opened)
+
+
+def _refuse_empty(files: Iterable[File]) -> None:
+    """An export that failed would otherwise look like photos without labels."""
+    for file in files:
+        raise InputError(f"{file.id}: the file is empty. Export the labels again, or remove it.")
