@@ -61,6 +61,18 @@ def test_an_mp3_that_states_no_length_is_whole(tmp_path, cover):
     assert is_longer(file, RATE, 3 * RATE) and not is_longer(file, RATE, 4 * RATE)
 
 
+@pytest.mark.parametrize("name", LOSSY)
+def test_joined_recordings_are_refused_and_not_cut_to_the_first(tmp_path, name):
+    one = encoded(*LOSSY[name])
+    with pytest.raises(InputError, match="several recordings"):
+        read_mono(put(tmp_path, name, one + one), RATE, 30 * RATE)
+
+
+def test_tags_after_an_mp3_are_no_second_recording(tmp_path):
+    tagged = encoded("MP3") + b"APETAGEX" + bytes(5000) + b"TAG" + bytes(125)
+    assert len(read_mono(put(tmp_path, "a.mp3", tagged), RATE, 30 * RATE)) == len(SOUND)
+
+
 def test_a_flac_from_a_pipe_is_whole(tmp_path):
     whole = encoded("FLAC")
     piped = put(tmp_path, "a.flac", whole[:22] + bytes(20) + whole[42:])  # no length and no MD5

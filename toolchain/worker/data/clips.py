@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from mmap import ACCESS_READ, mmap
 
 import numpy as np
 import soundfile
@@ -30,6 +31,11 @@ _LOSSES = ("does not match value from 'ds64' chunk", "Junk after the last page")
 _UNKNOWN_SIZES = (range(0x7FFF0000, 0x80000001), range(0xFFFF0000, 0x100000000))
 _UNKNOWN_FRAMES = 2**63 - 1
 _FRAMES_AT_ONCE = 1 << 16
+_FIRST_PAGE, _LAST_PAGE = b"OggS\0\2", re.compile(rb"OggS\x00[\x04\x05]")
+# An MP3's first frame may state the count of its frames and then its size, where decoding stops.
+_STATED_SIZE = re.compile(rb"(?:Xing|Info)\x00{3}[\x03\x07\x0b\x0f].{4}(.{4})", re.DOTALL)
+_ANOTHER_MP3 = re.compile(rb"(?:TAG.{125})?(?:ID3|\xff[\xe2-\xff])", re.DOTALL)
+_A_FRAME = 2048  # bytes at most, by which encoders differ in that size
 
 
 class _Stream(soundfile.SoundFile):
@@ -82,6 +88,11 @@ def _opened(file: File) -> Iterator[_Stream]:
             )
         if _reports_a_loss(sound.extra_info):
             raise InputError(f"{file.id}: the file is cut off. {_REPLACE}")
+        if _is_joined(file, sound.format):
+            raise InputError(
+                f"{file.id}: this is several recordings joined byte by byte, of which only the "
+                "first can be read. Convert it to WAV, or split it."
+            )
         yield held.enter_context(_through_a_pipe(file)) if sound.format == "MP3" else sound
 
 
@@ -106,6 +117,17 @@ def _length_of_the_tag(start: bytes) -> int:
     """In a pipe, libsndfile cannot skip an ID3 tag that holds a cover."""
     size = sum(byte << 7 * at for at, byte in enumerate(reversed(start[6:])))
     return len(start) + size if start.startswith(b"ID3") else 0
+
+
+def _is_joined(file: File, container: str) -> bool:
+    with file.path.open("rb") as source, mmap(source.fileno(), 0, access=ACCESS_READ) as content:
+        if container == "OGG":
+            end = _LAST_PAGE.search(content)
+            return end is not None and content.find(_FIRST_PAGE, end.end()) > 0
+        start = _length_of_the_tag(content[:10])
+        stated = container == "MP3" and _STATED_SIZE.search(content[start : start + 64])
+        rest = start + int.from_bytes(stated[1]) if stated else len(content)
+        return len(content) - rest > _A_FRAME and bool(_ANOTHER_MP3.match(content, rest))
 
 
 def _reports_a_loss(log: str) -> bool:
