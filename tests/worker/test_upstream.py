@@ -214,8 +214,10 @@ def lowered_at_other_addresses(graph, salt, is_fixed):
 )
 def test_memory_addresses_change_no_byte(tmp_path, backend, precision, is_fixed):
     graph = graph_of(tmp_path, f"{__name__}:Branches", backend=backend, precision=precision)
-    files = {in_a_fork(lowered_at_other_addresses, graph, salt, is_fixed) for salt in range(3)}
-    assert (len(files) == 1) == is_fixed
+    salts = range(3 if is_fixed else 16)  # a few shuffles may agree by chance
+    files = (in_a_fork(lowered_at_other_addresses, graph, salt, is_fixed) for salt in salts)
+    first = next(files)
+    assert all(it == first for it in files) == is_fixed
 
 
 class Siblings(nn.Module):
