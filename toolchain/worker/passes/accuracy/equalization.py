@@ -37,8 +37,7 @@ _REACHES = {"relu": 0.0} | {name: reach for name, (_, reach) in GATED.items()}  
 
 
 def equalize(study: Study, name: str, *, is_gated: bool) -> Scales | None:
-    trials = study.trials
-    if has_rare_events(study) or not trials.has_more_to_win:
+    if has_rare_events(study) or not (trials := study.trials).has_more_to_win:
         return None
     if study.exported.methods().keys() != {FORWARD}:  # shared weights would be stored twice
         return None
