@@ -37,10 +37,10 @@ def extend(project, base, **changes):
     (project.folder / "small.yaml").write_text(yaml.safe_dump({"extends": base} | changes))
 
 
-def rebuilds_elsewhere(project, new_project, folder, executor):
+def rebuilds_elsewhere(project, new_project, folder, executor, *options):
     stranger = new_project(folder)
     shutil.copytree(project.folder / "dist/small", stranger.folder / "copy")
-    done = stranger.run("verify", "copy", "--rebuild", "--executor", executor, "--json")
+    done = stranger.run("verify", "copy", "--rebuild", "--executor", executor, "--json", *options)
     return {file["verdict"] for file in json.loads(done.stdout)["files"]} == {"identical"}
 
 
@@ -62,7 +62,8 @@ def test_deeplabv3_on_real_photos(project, new_project, tmp_path, docker_engine,
     assert len(manifest["calibration"]["samples"]) == 100
     assert "miou" in artifact["evaluation"]["pte"]["metrics"]
     assert manifest["run"]["peak_memory_bytes"] < 2.5e9 and manifest["run"]["warnings"] == []
-    assert rebuilds_elsewhere(project, new_project, tmp_path / "stranger", "native")
+    source = f"--source=data={photos / 'voc2012'}"  # since an output holds no path
+    assert rebuilds_elsewhere(project, new_project, tmp_path / "stranger", "native", source)
 
 
 def test_mobilenetv3_fails_at_8a8w_and_ships_under_auto(project, photos):
