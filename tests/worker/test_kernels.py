@@ -3,16 +3,20 @@ from unittest.mock import patch
 
 import pytest
 import torch
+from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
+    XNNPACKQuantizer,
+    get_symmetric_quantization_config,
+)
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from torch import nn
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from tests.worker.forked import in_a_fork
 from tests.worker.lowering import IMAGE, graph_of, methods_of
 from toolchain.worker.core.determinism import pin_torch
-from toolchain.worker.graph import winograd
+from toolchain.worker.graph import rounding, winograd
 from toolchain.worker.graph.kernels import PinnedInterpreter
-from toolchain.worker.graph.rounding import quick_form
 from toolchain.worker.passes.applying import Quantizing
 from toolchain.worker.stages.set_up import backend_named
 
@@ -129,7 +133,7 @@ def compare_quick_ops(folder, backend, precision):
     prepared = Quantizing(methods_of(graph), backend_named(backend), graph["draft"]).observe()
     prepared.methods["forward"].module(IMAGE)
     module = prepared.calibrate().convert().methods["forward"].module
-    assert any(map(quick_form, module.graph.nodes))
+    assert any(map(rounding.quick_form, module.graph.nodes))
     found = PinnedInterpreter(module, onednn=False).outputs((2 * IMAGE,))
     torch.testing.assert_close(found, list(module(2 * IMAGE)), atol=1e-6, rtol=0)
 
@@ -170,6 +174,32 @@ def weights_packed_in_a_call(folder, is_converted):
 def test_a_prepared_graph_leaves_its_forks_no_weight_to_pack(tmp_path, is_converted):
     shared, fresh = in_a_fork(weights_packed_in_a_call, tmp_path, is_converted)
     assert shared == 0 < fresh
+
+
+def run_with_rounded_weights(kernel, dilation):
+    """Gives how many float weights each interpreter made in a call, and whether they agree."""
+    model, image = nn.Conv2d(128, 128, kernel, 1, dilation, dilation), torch.randn(1, 128, 24, 24)
+    exported = torch.export.export(model.eval(), (image,)).module(check_guards=False)
+    config = get_symmetric_quantization_config(is_per_channel=True)
+    (observed := prepare_pt2e(exported, XNNPACKQuantizer().set_global(config)))(image)
+    module = convert_pt2e(observed)
+    counts, answers = [], []
+    for is_prepared in (True, False):
+        with patch.object(rounding, "_restored", wraps=rounding._restored) as restoring:
+            interpreter = PinnedInterpreter(module, onednn=True)
+            if is_prepared:
+                interpreter.prepare()
+            answers += interpreter.outputs((image,))
+        counts.append(restoring.call_count)
+    return counts, torch.equal(*answers)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "dilation"), [(1, 1), (3, 1), (2, 4)], ids=["direct", "winograd", "by taps"]
+)
+def test_a_prepared_graph_gives_the_same_bits_without_its_float_weights(kernel, dilation):
+    counts, is_the_same = in_a_fork(run_with_rounded_weights, kernel, dilation)
+    assert list(counts) == [0, 1] and is_the_same
 
 
 def hash_of_a_product(rows, inner, columns):

@@ -36,7 +36,7 @@ class Convolution:
         return self._direct("whole", image, self.weight, bias, *geometry)
 
     def prepare(self, shape: Sequence[int]) -> None:
-        """Lays the weight out for pictures of this shape, so that processes can share that."""
+        """Lays the weight out for pictures of this shape alone, and keeps nothing else of it."""
         if self._tiling(shape):
             self._transformed()
         elif self._is_by_taps:
@@ -44,6 +44,7 @@ class Convolution:
         else:
             geometry = self.padding, self.stride, self.dilation, self.groups
             self._laid_out("whole", shape, self.weight, *geometry)
+        self.weight = self.weight.to("meta")
 
     def with_weight(self, weight: torch.Tensor) -> "Convolution":
         return replace(self, weight=weight, _packed={})

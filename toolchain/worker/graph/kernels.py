@@ -49,12 +49,14 @@ class PinnedInterpreter(Interpreter):
         """Makes what is large and stays the same from call to call, for forks to share."""
         self._room = math.inf
         for node in filter(self._is_ours, self.graph.nodes):
-            source = node.args[0]
+            source, weight = node.args[:2]
             while "val" not in source.meta:  # as for an observer, or an op that rounds
                 source = source.args[0]
-            if not free_symbols(image := source.meta["val"]) and self._is_fixed(node.args[1]):
-                weight = constant_value(self.module, watched(node.args[1]))
-                self._convolution(node, weight).prepare(image.shape)
+            if not free_symbols(image := source.meta["val"]) and self._is_fixed(weight):
+                value = constant_value(self.module, watched(weight))
+                self._convolution(node, value).prepare(image.shape)
+                if weight.op == "call_function" and len(weight.users) == 1:
+                    self._quick[weight] = lambda *_: None  # no call needs it dequantized again
 
     def outputs(self, inputs: tuple[torch.Tensor, ...]) -> list[torch.Tensor]:
         self._reordered.clear()
