@@ -31,7 +31,7 @@ class Evening:
     ) -> None:
         self._is_gated, self._channels = bool(region.gated), peaks[region.start.name].shape[1]
         self._tensors: list[tuple[torch.Tensor, torch.Tensor]] = []  # peaks and errors, by channel
-        self._least = torch.tensor(float(_LEAST))
+        self._least, self._has_a_hard_gate = torch.tensor(float(_LEAST)), bool(region.hard_sigmoid)
         if gate := region.hard_sigmoid:
             self._least = (_ROOM * WHOLE * peaks[gate.name][0]).ceil().clamp(_LEAST, WHOLE)
         self._of_the_gate = torch.zeros_like(self._least)  # errors in a range that is fixed
@@ -64,7 +64,7 @@ class Evening:
         return steps.int().tolist() if is_worth_it else None
 
     def _candidates(self) -> Iterator[torch.Tensor]:
-        if self._least.dim():
+        if self._has_a_hard_gate:
             yield from (((self._least / WHOLE).pow(it) * WHOLE).round() for it in _STRENGTHS)
         if not self._tensors:
             return
